@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import count
 from statistics import fmean
 
+from gates.judging import Trial, judge
 from gates.policy import Policy
-from gates.runner import Trial, judge
 from gates.timing.comparison import Reading
 from gates.verdict import is_narrow
 

@@ -16,6 +16,7 @@ services:
   controller:
     <<: *gatekeeper
     build: {context: .., dockerfile: deploy/Dockerfile}
+    pid: host   # to see whether other work keeps the engine waiting for a CPU
     group_add: ["${DOCKER_GID:?set it to the group id of the Docker socket}"]
     environment: {GATEKEEPER_DATABASE: ""}   # SQLite, unless compose.postgres.yaml is added
     stop_grace_period: 30m   # a stop during a run restores the lane first

@@ -1,9 +1,11 @@
 """Keeps secrets out of everything that is stored in the database or shown."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from gatekeeper.recipes.recipe import Recipe
+from gates.results import Sample
 
 MASK = "[redacted]"
 MIN_LENGTH = 6  # a shorter value would also match ordinary words; its flag still gives it away
@@ -27,7 +29,7 @@ _PATTERNS = [
 # Our own identifiers and enumerations, which a secret must not garble by coincidence.
 _STRUCTURE = frozenset(
     {"id", "lane", "kind", "phase", "verdict", "outcome", "status", "gate", "code", "sha256"}
-    | {"step", "severity", "better", "parent", "evidence"}
+    | {"step", "severity", "better", "parent", "evidence", "baseline_evidence", "transcript"}
 )
 
 
@@ -59,15 +61,22 @@ class Redactor:
             text = pattern.sub(rf"\g<before>{MASK}", text)
         return text
 
-    def data(self, value: Any) -> Any:
+    def data(self, value: Any, kept: frozenset[str] = frozenset()) -> Any:
+        """Masks every text in a JSON value, except under the keys in `kept`."""
         if isinstance(value, dict):
             return {
-                key: item if key in _STRUCTURE and isinstance(item, str) else self.data(item)
+                key: item
+                if key in kept or (key in _STRUCTURE and isinstance(item, str))
+                else self.data(item, kept)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [self.data(item) for item in value]
+            return [self.data(item, kept) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+    def samples(self, samples: Iterable[Sample]) -> list[Any]:
+        """Returns them as JSON that is judged as they were, even if a key is a common word."""
+        return [self.data(each.model_dump(mode="json"), each.identifiers) for each in samples]
 
     def recipe(self, recipe: Recipe) -> Recipe:
         """Masks by position too, which catches secrets that are too short to search for."""

@@ -7,9 +7,8 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator
 
-from gates.client.findings import PROTOCOL_FAULTS
 from gates.documents import Strict, suggest
-from gates.results import Judgement, Sample
+from gates.results import PROTOCOL_FAULTS, Judgement, Sample
 from gates.target import Target
 
 M = TypeVar("M", bound=Sample)
@@ -31,7 +30,12 @@ class Gate(Strict, Generic[M]):
     version: ClassVar[int] = 1  # raise it when old samples no longer compare with new ones
     timed: ClassVar[bool] = False
     sample: ClassVar[type[Sample]]
-    compares: ClassVar[bool] = True  # with the baseline, which must then be measured
+    compares: ClassVar[bool] = True  # its figures with the baseline's, and not only its faults
+    # It can be asked again for more replies. All such gates share one rate of faults.
+    repeatable: ClassVar[bool] = False
+    # Besides the limits, whose names begin with min_ and max_.
+    more_is_stricter: ClassVar[frozenset[str]] = frozenset({"samples", "repeats"})
+    less_is_stricter: ClassVar[frozenset[str]] = frozenset({"advisory", "waive"})
 
     gate: str
     advisory: bool = False
@@ -43,6 +47,12 @@ class Gate(Strict, Generic[M]):
         judging = re.compile(r"advisory|waive|boot_noise|min_.*|max_(?!tokens).*")
         settings = self.model_dump(mode="json").items()
         return {"version": self.version} | {k: v for k, v in settings if not judging.fullmatch(k)}
+
+    @property
+    def pooling_method(self) -> dict[str, Any]:
+        """The settings that must be equal for two attempts' samples to be judged together."""
+        amounts = ("samples", "repeats", "tries", "baseline_tries")
+        return {name: value for name, value in self.method.items() if name not in amounts}
 
     @abstractmethod
     def measure(self, target: Target) -> AsyncGenerator[M, None]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -18,11 +18,15 @@ BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "policies").glo
 
 
 class Policy(Strict):
+    more_is_stricter: ClassVar[frozenset[str]] = frozenset({"zero_tolerance"})
+    less_is_stricter: ClassVar[frozenset[str]] = frozenset({"waive", "request_timeout"})
+
     gates: list[AnyGate] = Field(min_length=1, max_length=50)
     waive: list[Waiver] = []
     must_beat: list[str] = Field([], description="Gates or measures; one must be shown better.")
     request_timeout: Timeout = 300.0
-    allow_baseline_faults: bool = False
+    zero_tolerance: bool = Field(False, description="Any protocol fault fails, on either side.")
+    allow_baseline_faults: bool = Field(False, description="Zero tolerance for the candidate only.")
 
     @field_validator("gates", mode="before", json_schema_input_type=list[AnyGate | str])
     @classmethod
@@ -54,6 +58,11 @@ class Policy(Strict):
         first = self.gates[0]
         assert isinstance(first, Fit)
         return first
+
+    @property
+    def tolerates_nothing(self) -> bool:
+        """Tells whether one fault fails a candidate, whatever the baseline's faults are."""
+        return self.zero_tolerance or self.allow_baseline_faults
 
     @property
     def sha256(self) -> str:

@@ -1,11 +1,30 @@
 """What gates report. Reports and pages draw these with no code for any one gate."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
 Status = Literal["passed", "failed", "inconclusive", "error", "skipped"]
 Verdict = Literal["passed", "rejected", "inconclusive", "aborted", "error"]
+
+# Each of these breaks a client. Other findings only tell of a weaker model.
+PROTOCOL_FAULTS = frozenset(
+    {
+        "bad_arguments",
+        "bad_delta",
+        "crosstalk",
+        "degenerate",
+        "duplicate_call",
+        "empty_reply",
+        "finish_reason",
+        "markup_leak",
+        "schema_violation",
+        "server_error",
+        "swallowed_call",
+        "tool_choice",
+        "unknown_tool",
+    }
+)
 
 
 class Finding(BaseModel):
@@ -18,15 +37,36 @@ class Finding(BaseModel):
     baseline_evidence: str | None = None  # what the baseline did with the same task
     probe: str | None = None
     streamed: bool | None = None
+    turn: int = 0  # which of its probe's requests got the reply
+    inherited: bool = False  # the baseline has it on the same probe
+    quirk: str | None = None  # what is known of it in this version of the engine
+    fatal: bool = False  # the engine hung or went away, so there is no use in asking again
+
+    @property
+    def question(self) -> str:
+        return question(self.probe, bool(self.streamed)) if self.probe else ""
 
     @property
     def sentence(self) -> str:
-        where = f"probe '{self.probe}{', streamed' * bool(self.streamed)}'"
-        return f"{self.message} ({where})" if self.probe else self.message
+        return f"{self.message} (probe '{self.question}')" if self.probe else self.message
+
+    @property
+    def excuse(self) -> str | None:
+        """Says why it is not held against the candidate, if it is not."""
+        if self.waived:
+            return "waived"
+        if self.inherited:
+            return "inherited"
+        return "known quirk" if self.quirk else None
 
     @property
     def counts(self) -> bool:
-        return self.severity == "fault" and not self.waived
+        return self.severity == "fault" and not self.excuse
+
+
+def question(probe: str, streamed: bool) -> str:
+    """Names a probe together with the way in which it was asked."""
+    return f"{probe}, streamed" if streamed else probe
 
 
 class Evidence(BaseModel):
@@ -67,18 +107,39 @@ class Usage(BaseModel):
         self.seconds += seconds
 
     def since(self, earlier: "Usage") -> "Usage":
-        return Usage(**{name: value - getattr(earlier, name) for name, value in self})
+        return Usage(**{name: value - vars(earlier)[name] for name, value in vars(self).items()})
 
 
 class Sample(BaseModel):
     """One round of a gate's measuring. Samples are stored, and are all that a judge sees."""
 
+    # The fields that a judge matches between samples. Masking a secret must leave them alone.
+    identifiers: ClassVar[frozenset[str]] = frozenset({"probe"})
+
     findings: list[Finding] = []
     usage: Usage = Usage()
+    confirming: bool = False  # an extra try after a failure, which would skew a rate
+
+    @property
+    def questions(self) -> list[str]:
+        """Names the probes that it is a try at. A gate without probes gives one empty name."""
+        return [""]
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if self.is_fault(finding)]
+
+    def is_fault(self, finding: Finding) -> bool:
+        return finding.severity == "fault" and finding.code in PROTOCOL_FAULTS
 
     @property
     def broke(self) -> bool:
-        return any(finding.code == "server_error" for finding in self.findings)
+        return any(finding.fatal for finding in self.findings)
+
+    @property
+    def spoiled(self) -> bool:
+        """Tells whether something other than the model disturbed it."""
+        return any(finding.code == "disturbed" for finding in self.findings)
 
 
 class Judgement(BaseModel):

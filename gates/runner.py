@@ -1,34 +1,30 @@
-"""Runs a policy's gates. Owns stopping and waivers."""
+"""Runs a policy's gates, and stops asking as soon as the answer is known."""
 
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
-from gates.client.endpoint import EndpointError
-from gates.client.findings import PROTOCOL_FAULTS
+from gates.client.endpoint import EndpointError, StillWorking
 from gates.gate import Gate
+from gates.judging import (
+    Trial,
+    judge,
+    result_of,
+    shares_rate,
+    skipped,
+    weigh_faults,
+    with_waivers,
+)
 from gates.packs.sandbox import SandboxError
 from gates.policy import Policy
-from gates.results import Finding, GateResult, Judgement, Sample
+from gates.results import GateResult, Judgement, Sample, Status
 from gates.target import Target
 from gates.verdict import may_yet_beat
 
 log = logging.getLogger(__name__)
-
-MAX_FINDINGS = 50
-
-
-@dataclass
-class Trial:
-    """One gate's samples from both sides, from which its result can be judged again."""
-
-    gate: Gate[Any]
-    baseline: list[Sample] | None = None
-    candidate: list[Sample] = field(default_factory=list)  # begins with earlier attempts' samples
-    result: GateResult | None = None
-    obstacle: str | None = None  # why an advisory gate is left unmeasured
 
 
 async def run_gates(
@@ -39,35 +35,32 @@ async def run_gates(
     prepare: Callable[[Trial], Awaitable[None]] | None = None,
     exhaustive: bool = False,
 ) -> None:
-    """Reports each gate as it starts (no result yet) and as it ends. `fit` comes first."""
-    failed: Gate[Any] | None = None
-    for trial in trials:
+    """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
+    run = _Run(policy, trials, target, report, exhaustive)
+    for position, trial in enumerate(trials):
+        failed = run.failed
         # Timed gates finish as a group, so that a trade-off between them shows.
-        if (
-            failed
-            and not (failed.timed and trial.gate.timed and trial.gate.compares)
-            and not exhaustive
-        ):
+        grouped = failed and failed.timed and trial.gate.timed and trial.gate.compares
+        if failed and not grouped and not exhaustive:
             trial.result = skipped(trial.gate, f"not run, since {failed.gate} failed")
         else:
             if prepare:
                 await prepare(trial)
             report(trial)
-            trial.result = await _run(policy, trial, target, exhaustive)
-            if trial.result.status == "failed" and not trial.gate.advisory:
-                failed = failed or trial.gate
+            trial.result = await run.take(trial)
         report(trial)
+        # The later probes' replies count towards the rate anyway, and may settle it for free.
+        if trial.gate.repeatable and not any(t.gate.repeatable for t in trials[position + 1 :]):
+            await run.settle_fault_rates()
     fit = trials[0]
     if target.role == "trial" and fit.result and fit.result.status == "passed":
         # An engine that died under the later gates did not fit, and its death is the true reason.
-        target.role = "trial" if failed else "proven trial"
-        before, fit.result = fit.result, await _run(policy, fit, target, exhaustive=False)
-        if fit.result != before:
-            report(fit)
+        target.may_strain = not run.failed
+        run.revise(fit, await run.take(fit))
 
 
 async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
-    """Every round of a gate, as the baseline's side of a comparison."""
+    """Takes every round of a gate, as the baseline's side of a comparison."""
     samples, role, target.role = [], target.role, "baseline"
     try:
         async with aclosing(_rounds(gate, target)) as rounds:
@@ -80,40 +73,121 @@ async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
     return samples
 
 
-def judge(policy: Policy, trial: Trial, final: bool = True) -> GateResult | None:
-    findings = waived_findings(policy, trial.gate, trial.candidate)
-    if faults := protocol_faults(findings):
-        judgement: Judgement | None = Judgement(status="failed", summary=faults[0].sentence)
-    else:
-        gate = trial.gate.model_copy(update={"waive": [*policy.waive, *trial.gate.waive]})
-        judgement = gate.judge(trial.candidate, trial.baseline, final)
-    if judgement is None:
+@dataclass
+class _Run:
+    policy: Policy
+    trials: Sequence[Trial]
+    target: Target
+    report: Callable[[Trial], None]
+    exhaustive: bool
+
+    @property
+    def failed(self) -> Gate[Any] | None:
+        """Returns the first deciding gate that has failed."""
+        for trial in self.trials:
+            if trial.result and trial.result.status == "failed" and not trial.gate.advisory:
+                return trial.gate
         return None
-    distinct: dict[object, Finding] = {}
-    for each in (*faults, *findings, *judgement.findings):
-        distinct.setdefault((each.code, each.message, each.streamed), each)
-    judgement.findings = sorted(distinct.values(), key=lambda each: not each.counts)[:MAX_FINDINGS]
-    result = _result(trial.gate, judgement)
-    result.replies = sum(sample.usage.replies for sample in trial.candidate)
-    result.truncated = sum(sample.usage.truncated for sample in trial.candidate)
-    return result
+
+    async def take(self, trial: Trial) -> GateResult:
+        """Measures one gate until it can be judged."""
+        earlier = len(trial.candidate)
+
+        def is_decided(sample: Sample) -> bool:
+            if self.exhaustive and not (sample.broke or trial.gate.timed):
+                return False
+            # Weighing faults means going through the whole run, and a clean reply fails nothing.
+            news = sample.faults or len(trial.candidate) == earlier + 1
+            gate = with_waivers(self.policy, trial.gate)
+            if not (news or gate.judge(trial.candidate, trial.baseline, final=False)):
+                return False
+            result = judge(self.policy, trial, self.trials, final=False)
+            return bool(result and not may_yet_beat(self.policy.must_beat, result))
+
+        if not trial.obstacle:
+            await self._sample(trial, is_decided)
+        return self._judge(trial)
+
+    async def settle_fault_rates(self) -> None:
+        """Asks the probes again for as long as more replies could decide a rate of faults."""
+        self._judge_faulty_gates_again()
+        for trial in self._measured():
+            if not self._is_open(trial):
+                continue
+            # Replies to the other gates would make a fault of these look rarer than it is.
+            probes = [t for t in self._measured() if shares_rate(trial, t) and _has_faults(t)]
+            for source in cycle(probes):
+                if self.failed or source.obstacle or not self._is_open(trial):
+                    break
+                await self._ask_again(source, trial)
+
+    def revise(self, trial: Trial, result: GateResult) -> None:
+        if result != trial.result:
+            trial.result = result
+            self.report(trial)
+
+    async def _ask_again(self, source: Trial, trial: Trial) -> None:
+        def is_decided(sample: Sample) -> bool:
+            if sample.faults:
+                faults = weigh_faults(self.policy, source, self.trials)
+                if faults.blamed or faults.suspect:
+                    return bool(faults.blamed)
+            return not self._is_open(trial)
+
+        before = len(source.candidate)
+        await self._sample(source, is_decided)
+        if not any(sample.usage.replies for sample in source.candidate[before:]):
+            source.obstacle = source.obstacle or Judgement(status="error", summary="no reply came")
+        self.revise(source, self._judge(source))
+        self._judge_faulty_gates_again()
+
+    def _judge_faulty_gates_again(self) -> None:
+        """Their rate of faults has moved with the replies to the other gates."""
+        for trial in filter(_has_faults, self._measured()):
+            self.revise(trial, self._judge(trial))
+
+    def _measured(self) -> list[Trial]:
+        done = [each for each in self.trials if each.result and each.result.status != "skipped"]
+        return [each for each in done if not each.obstacle]
+
+    def _is_open(self, trial: Trial) -> bool:
+        rates = weigh_faults(self.policy, trial, self.trials).rates
+        return bool(rates and rates.standing == "open")
+
+    def _judge(self, trial: Trial) -> GateResult:
+        if not trial.obstacle:
+            try:
+                if result := judge(self.policy, trial, self.trials):
+                    return result
+                raise ValueError("it ran out of samples without a judgement")
+            except Exception as error:
+                trial.obstacle = _obstacle(trial, error)
+        return result_of(trial.gate, trial.obstacle)
+
+    async def _sample(self, trial: Trial, is_decided: Callable[[Sample], bool]) -> None:
+        self.target.baseline = trial.baseline or ()
+        gate = with_waivers(self.policy, trial.gate)
+        try:
+            async with aclosing(_rounds(gate, self.target)) as rounds:
+                async for sample in rounds:
+                    trial.candidate.append(sample)
+                    if is_decided(sample):
+                        return
+        except Exception as error:
+            trial.obstacle = _obstacle(trial, error)
 
 
-def waived_findings(policy: Policy, gate: Gate[Any], samples: Iterable[Sample]) -> list[Finding]:
-    waivers = {*policy.waive, *gate.waive}
-    return [
-        finding.model_copy(update={"waived": finding.code in waivers})
-        for sample in samples
-        for finding in sample.findings
-    ]
+def _obstacle(trial: Trial, error: Exception) -> Judgement:
+    """Describes what kept a gate from measuring. None of it is held against the model."""
+    status: Status = "inconclusive" if isinstance(error, StillWorking) else "error"
+    if isinstance(error, EndpointError | SandboxError):
+        return Judgement(status=status, summary=str(error))
+    log.error("the %s gate broke", trial.gate.gate, exc_info=error)
+    return Judgement(status=status, summary=f"{type(error).__name__}: {error}")
 
 
-def protocol_faults(findings: Iterable[Finding]) -> list[Finding]:
-    return [found for found in findings if found.counts and found.code in PROTOCOL_FAULTS]
-
-
-def skipped(gate: Gate[Any], why: str) -> GateResult:
-    return _result(gate, Judgement(status="skipped", summary=why))
+def _has_faults(trial: Trial) -> bool:
+    return any(sample.faults for sample in trial.candidate)
 
 
 async def _rounds(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, None]:
@@ -122,31 +196,3 @@ async def _rounds(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, Non
         async for sample in rounds:
             sample.usage, before = target.usage.since(before), target.usage.model_copy()
             yield sample
-
-
-async def _run(policy: Policy, trial: Trial, target: Target, exhaustive: bool) -> GateResult:
-    if trial.obstacle:
-        return _result(trial.gate, Judgement(status="error", summary=trial.obstacle))
-    target.baseline = trial.baseline or ()
-    try:
-        async with aclosing(_rounds(trial.gate, target)) as rounds:
-            async for sample in rounds:
-                trial.candidate.append(sample)
-                if exhaustive and not (sample.broke or trial.gate.timed):
-                    continue
-                result = judge(policy, trial, final=False)
-                if result and not may_yet_beat(policy.must_beat, result):
-                    return result
-        if result := judge(policy, trial):
-            return result
-        cause = "it ran out of samples without a judgement"
-    except (EndpointError, SandboxError) as error:
-        cause = str(error)
-    except Exception as error:  # our own bug must not be held against the model
-        log.exception("the %s gate broke", trial.gate.gate)
-        cause = f"{type(error).__name__}: {error}"
-    return _result(trial.gate, Judgement(status="error", summary=cause))
-
-
-def _result(gate: Gate[Any], judgement: Judgement) -> GateResult:
-    return GateResult(gate=gate.gate, advisory=gate.advisory, **dict(judgement))

@@ -25,6 +25,7 @@ class Boot(BaseModel):
     problem: str | None = None  # completes "The engine ..."
     log: str = ""
     offloads: bool = False  # it keeps weights in the host's memory
+    contention: float | None = None  # while it started
 
 
 class GpuState(BaseModel):
@@ -33,8 +34,17 @@ class GpuState(BaseModel):
     throttled: bool = False
 
 
+# Returns the share of the time since it was started in which other work kept the engine waiting
+# for a CPU, or None if that cannot be seen.
+Meter = Callable[[], float | None]
+
+
 async def _no_gpus() -> list[GpuState]:
     return []
+
+
+def _no_meter() -> Meter:
+    return lambda: None
 
 
 @dataclass
@@ -59,8 +69,10 @@ class Target:
     boot: Callable[[], Awaitable[Boot]] | None = None
     wait_turn: Callable[[], Awaitable[None]] | None = None  # yields to live traffic
     gpus: Callable[[], Awaitable[list[GpuState]]] = _no_gpus
-    # A trial has no clients, and may be strained once everything else has passed.
-    role: Literal["baseline", "serving", "trial", "proven trial"] = "serving"
+    contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
+    role: Literal["baseline", "serving", "trial"] = "serving"
+    may_strain: bool = False  # it is about to be stopped, so a prompt may be too much for it
+    longest_served: int = 0  # tokens of the longest prompt that the lane is known to have served
     boot_id: float = 0  # tells samples of one start from those of another
     version: str | None = None
     recipe: str | None = None  # as a command, for reproducers
@@ -103,7 +115,7 @@ class Target:
         for finding in check_reply(request, reply, expected):
             if finding.code not in ignore:
                 self.flag(exchange, finding)
-        self.reasons = self.reasons or bool(reply.reasoning) or "<think>" in reply.content
+        self.reasons = self.reasons or bool(reply.reasoning) or "think>" in reply.content
         self.usage.add(reply.completion_tokens or 0, reply.seconds, exchange.has("truncated"))
         return exchange
 

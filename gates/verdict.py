@@ -25,12 +25,20 @@ def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:
     return "passed", f"Passed {count(len(deciding), 'gate')}."
 
 
+def with_must_beat(names: Collection[str], results: Sequence[GateResult]) -> list[GateResult]:
+    """Returns the gates' results, and after them that of `must_beat` if the policy has one."""
+    return [*results, must_beat(names, results)] if names else list(results)
+
+
 def must_beat(names: Collection[str], results: Sequence[GateResult]) -> GateResult:
     """Being no worse is not enough: one of the named measures has to be shown better."""
     named = [each for result in results for each in _named(names, result)]
     best = max(named, key=lambda each: _gains(each)[0], default=None)
     result = GateResult(gate="must_beat", status="failed", summary="")
-    if best is None:
+    if best is None and all(each.status == "passed" for each in results if not each.advisory):
+        result.status = "inconclusive"
+        result.summary = "none of its measures had a baseline's to be compared with"
+    elif best is None:
         result.status, result.summary = "skipped", "none of its measures was compared"
     elif _gains(best)[0] > 0:
         result.status, result.summary = (

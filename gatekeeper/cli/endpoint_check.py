@@ -15,15 +15,15 @@ from gatekeeper.reports.figures import printable
 from gatekeeper.secrets import Redactor
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.documents import InputError, suggest
-from gates.gate import WAIVABLE
+from gates.judging import Trial
 from gates.packs.gate import sandbox_needs
 from gates.packs.sandbox import NoSandbox, Sandbox
 from gates.policy import Policy
 from gates.reproducer import reproducer
-from gates.results import Evidence, GateResult
-from gates.runner import Trial, run_gates
+from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
+from gates.runner import run_gates
 from gates.target import Target
-from gates.verdict import conclude
+from gates.verdict import conclude, with_must_beat
 
 MAX_SHOWN = 3000
 
@@ -48,11 +48,13 @@ async def check_endpoint(
         evidence[link := str(len(evidence) + 1)] = Evidence(**redactor.data(exchange.model_dump()))
         return link
 
+    def masked(result: GateResult) -> GateResult:
+        return GateResult(**redactor.data(result.model_dump()))
+
     def report(trial: Trial) -> None:
         spinner.update(terminal.text(trial.gate.gate))
         if trial.result:
-            trial.result = GateResult(**redactor.data(trial.result.model_dump()))
-            console.print(terminal.gate_line(trial.result), soft_wrap=True)
+            console.print(terminal.gate_line(masked(trial.result)), soft_wrap=True)
 
     trials, sent = [Trial(gate) for gate in policy.gates], _settings(settings)
     async with Endpoint(_base(url), key) as endpoint:
@@ -64,7 +66,10 @@ async def check_endpoint(
         console.print(terminal.text(f"{target.model} at {shown}{engine}\n", "bold"))
         with console.status("starting") as spinner:
             await run_gates(policy, trials, target, report, exhaustive=everything)
-    results = [trial.result for trial in trials if trial.result]
+    judged = [trial.result for trial in trials if trial.result]
+    results = [masked(each) for each in with_must_beat(policy.must_beat, judged)]
+    if policy.must_beat:
+        console.print(terminal.gate_line(results[-1]), soft_wrap=True)
     verdict, reason = conclude(results)
     if as_json:
         facts = {"url": shown, "model": target.model, "verdict": verdict, "reason": reason}
@@ -72,12 +77,14 @@ async def check_endpoint(
             facts | {"policy": {"sha256": policy.sha256}, "gates": results, "evidence": evidence}
         )
     else:
-        _explain(results, evidence, shown)
+        _explain(results, evidence, shown, everything)
         out.print("", terminal.verdict_line(verdict, reason), sep="\n", soft_wrap=True)
     return verdict_code(verdict)
 
 
-def _explain(results: list[GateResult], evidence: dict[str, Evidence], url: str) -> None:
+def _explain(
+    results: list[GateResult], evidence: dict[str, Evidence], url: str, everything: bool
+) -> None:
     timed = [each for each in results if any(m.interval for m in each.measurements)]
     out.print(*terminal.measurements_report(timed), *terminal.findings_report(results))
     faults = [f for each in results if each.status != "passed" for f in each.findings if f.counts]
@@ -85,9 +92,11 @@ def _explain(results: list[GateResult], evidence: dict[str, Evidence], url: str)
         text = printable(reproducer(evidence[faults[0].evidence], url))
         out.print("\n[bold]To reproduce the first[/]")
         print(text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}\n… (--json has all of it)")
-    if codes := sorted({fault.code for fault in faults} & WAIVABLE):
-        advice = f"To see every fault, add --all. To live with these: waive: [{', '.join(codes)}]"
-        out.print(terminal.text(advice, "dim"))
+    if any(fault.code in PROTOCOL_FAULTS for fault in faults):
+        advice = "A canary excuses a fault wherever the lane's baseline has it too."
+        if not everything:
+            advice = f"To see every fault, add --all. {advice}"
+        out.print(terminal.text(advice, "dim"), soft_wrap=True)
 
 
 async def _target(endpoint: Endpoint, wanted: str | None, redactor: Redactor) -> Target:

@@ -23,9 +23,9 @@ from gatekeeper.config.values import (
 )
 from gatekeeper.cron import Schedule, Window
 from gatekeeper.recipes.candidate import Reference, Text, Variable, Words
-from gates.client.findings import PROTOCOL_FAULTS
 from gates.documents import Strict, suggest
 from gates.packs.sandbox import DEFAULT_IMAGE
+from gates.results import PROTOCOL_FAULTS
 from gates.units import Seconds, Share, Timeout
 
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from gatekeeper.control import memory
 from gatekeeper.control.lane import Lane, Stop
 from gatekeeper.control.recorder import Recorder
-from gates.client.endpoint import EndpointError
+from gates.client.endpoint import EndpointError, StillWorking
+from gates.faults.tally import Tally, spot_of
+from gates.judging import Trial, waivers
 from gates.packs.sandbox import SandboxError
 from gates.policy import Policy
-from gates.results import Finding, Sample
-from gates.runner import Trial, measure_all, protocol_faults, waived_findings
+from gates.results import Finding, Judgement, Sample, Verdict
+from gates.runner import measure_all
 from gates.target import Target
 
 
@@ -25,58 +27,78 @@ async def measure(
     assert policy
     for trial in trials:
         gate = trial.gate
-        if gate.compares and not trial.obstacle and (again or trial.baseline is None):
-            if gate.gate != "fit":
-                record.note(f"Measuring the baseline{' again' * again}: {gate.gate}.")
-            try:
-                taken = await measure_all(gate, target)
-            except (SandboxError, EndpointError) as error:
-                if not gate.advisory:
-                    cause = f"The baseline could not be measured for {gate.gate}: {error}."
-                    raise Stop("error", cause) from None
-                trial.obstacle = f"the baseline could not be measured: {error}"
-                continue
-            if gate.advisory and (flaw := gate.unusable(taken)):
-                trial.obstacle = f"the baseline cannot be compared with: {flaw}"
-                continue
-            history = (
-                await memory.recall_baseline(lane, gate, max_age=float("inf"))
-                if gate.timed
-                else None
-            )
-            trial.baseline = [*(trial.baseline or _as_stale(history)), *taken]
-            # A fault may be gone after a restart, and must not block runs until it has aged.
-            if not (_faults(policy, trial, taken) or gate.unusable(taken)):
-                await memory.remember_baseline(lane, gate, target.boot_id, taken)
-            elif again:
-                raise Stop("error", f"The restored baseline could not be measured for {gate.gate}.")
+        if trial.obstacle or not (again or trial.baseline is None):
+            continue
+        if gate.gate != "fit":
+            record.note(f"Measuring the baseline{' again' if again else ''}: {gate.gate}.")
+        try:
+            taken = await measure_all(gate, target)
+        except (SandboxError, EndpointError) as error:
+            if not gate.advisory:
+                cause = f"The baseline could not be measured for {gate.gate}: {error}."
+                verdict: Verdict = "inconclusive" if isinstance(error, StillWorking) else "error"
+                raise Stop(verdict, cause) from None
+            summary = f"the baseline could not be measured: {error}"
+            trial.obstacle = Judgement(status="error", summary=summary)
+            continue
+        if gate.advisory and (flaw := gate.unusable(taken)):
+            summary = f"the baseline cannot be compared with: {flaw}"
+            trial.obstacle = Judgement(status="error", summary=summary)
+            continue
+        history = None
+        if gate.timed:
+            history = await memory.recall_baseline(lane, gate, max_age=float("inf"))
+        trial.baseline = [*(trial.baseline or _as_stale(history)), *taken]
+        # Such trouble may be gone after a restart, and must not block runs until it has aged.
+        if not (stop := objection(policy, [Trial(gate, taken)])):
+            await memory.remember_baseline(lane, gate, target.boot_id, taken)
+        elif again:
+            reason = f"The restored baseline could not be measured for {gate.gate}."
+            raise Stop(stop.verdict, f"{reason} {stop}")
 
 
 def require_fair(policy: Policy, trials: Sequence[Trial]) -> None:
-    """An outage is wasted on a comparison that cannot be made, or a fault that the lane has too."""
-    trials = [trial for trial in trials if not trial.gate.advisory]
-    faults = [fault for trial in trials for fault in _faults(policy, trial, trial.baseline or [])]
-    if broken := [fault for fault in faults if fault.code == "server_error"]:
-        raise Stop("error", f"The baseline could not be measured: {broken[0].sentence}.")
-    flaws = [
-        f"For {trial.gate.gate}, {flaw}."
-        for trial in trials
-        if trial.baseline and (flaw := trial.gate.unusable(trial.baseline))
-    ]
-    if faults and not policy.allow_baseline_faults:
-        codes = ", ".join(sorted({*policy.waive, *(fault.code for fault in faults)}))
+    """Ends the run, since an outage would be wasted, if the comparison cannot be made."""
+    if stop := objection(policy, [trial for trial in trials if not trial.gate.advisory]):
+        raise stop
+
+
+def objection(policy: Policy, trials: Sequence[Trial]) -> Stop | None:
+    """Says why no candidate could be judged against the baseline's samples."""
+    if broken := [fault for trial in trials for fault in _failures(trial)]:
+        return Stop("error", f"The baseline could not be measured: {broken[0].sentence}.")
+    flaws = []
+    verdict: Verdict = "inconclusive"  # if it was only disturbed, so that a later run may do better
+    for trial in trials:
+        if trial.baseline and (flaw := trial.gate.unusable(trial.baseline)):
+            flaws.append(f"For {trial.gate.gate}, {flaw}.")
+            if not any(sample.spoiled for sample in trial.baseline):
+                verdict = "error"
+    faults = [fault for trial in trials for fault in _unwaived(policy, trial)]
+    if faults and policy.zero_tolerance and not policy.allow_baseline_faults:
         advice = (
-            f"The baseline itself has a fault, {faults[0].sentence}; to live with it, "
-            f"put `waive: [{codes}]` in the policy, or to hold candidates to more than the "
-            "baseline, `allow_baseline_faults: true`."
+            f"The baseline itself has a fault, {faults[0].sentence}; to compare faults with its "
+            "own, remove `zero_tolerance` from the policy, or to hold candidates to more than the "
+            "baseline, add `allow_baseline_faults: true`."
         )
-        raise Stop("error", " ".join([advice, *flaws]))
+        return Stop("error", " ".join([advice, *flaws]))
     if flaws:
-        raise Stop("error", " ".join(["The baseline cannot be compared with.", *flaws]))
+        return Stop(verdict, " ".join(["The baseline cannot be compared with.", *flaws]))
+    return None
 
 
-def _faults(policy: Policy, trial: Trial, samples: list[Sample]) -> list[Finding]:
-    return protocol_faults(waived_findings(policy, trial.gate, samples))
+def _failures(trial: Trial) -> list[Finding]:
+    """Returns the server errors that leave nothing measured: a hang, or one at every try."""
+    samples, name = trial.baseline or [], trial.gate.gate
+    tally = Tally()
+    tally.add(name, samples)
+    errors = [f for sample in samples for f in sample.faults if f.code == "server_error"]
+    return [each for each in errors if each.fatal or tally.is_regular(spot_of(name, each))]
+
+
+def _unwaived(policy: Policy, trial: Trial) -> list[Finding]:
+    waived = waivers(policy, trial.gate)
+    return [f for sample in trial.baseline or [] for f in sample.faults if f.code not in waived]
 
 
 def _as_stale(samples: list[Sample] | None) -> list[Sample]:

@@ -5,20 +5,33 @@ import time
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from gatekeeper.control.lane import Lane
+from gatekeeper.control.lane import Lane, Stop
+from gatekeeper.control.start_log import StartLog
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.runtime import Instance, RuntimeUnreachable
+from gatekeeper.runtimes.runtime import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.target import Boot, user
 from gates.units import duration
 
 POLL_SECONDS = 0.02
 OBSERVE_SECONDS = 0.5
+READ_LOG_SECONDS = 10
 STRIKES = 2  # failed generations by an engine that has finished loading
 
 
 class NotGenerating(EndpointError):
     """The engine has loaded, and waiting longer will not help. Completes "The engine ..."."""
+
+
+class StillStarting(Stop):
+    """The engine is not ready but still writes to its log, which shows no broken model."""
+
+    def __init__(self, waited: float, setting: str) -> None:
+        reason = (
+            f"The engine was still starting, and still logging, after {duration(waited)}; "
+            f"read its log, and raise {setting} if it needs longer."
+        )
+        super().__init__("inconclusive", reason)
 
 
 async def first_token(lane: Lane, endpoint: Endpoint, recipe: Recipe) -> ServedModel:
@@ -32,9 +45,8 @@ async def first_token(lane: Lane, endpoint: Endpoint, recipe: Recipe) -> ServedM
 
 async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
     body = {"model": model, "messages": [user("Say OK.")], "max_tokens": 1}
-    asked = time.monotonic()
     reply = await endpoint.chat(body, lane.config.probe_timeout)
-    if reply.error and time.monotonic() - asked >= lane.config.probe_timeout:
+    if reply.lost and reply.seconds >= lane.config.probe_timeout:
         raise NotGenerating(f"hung: no token in {duration(lane.config.probe_timeout)}")
     if reply.error and reply.status in (0, 503):
         raise EndpointError(reply.error)
@@ -43,25 +55,42 @@ async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
 
 
 async def await_boot(lane: Lane, instance: Instance) -> Boot:
+    """Waits for as long as the engine's log advances, up to `max_offline`."""
     # A cluster has spent time on it already: scheduling, volumes, init containers.
     started = time.monotonic() - (max(time.time() - instance.boot, 0) if instance.replicas else 0)
     require_fair_ground(instance, instance)
+    stall = asyncio.create_task(_await_stall(lane, instance))
     waits = [asyncio.create_task(wait(lane, instance)) for wait in (_await_token, _await_death)]
     try:
-        timeout = lane.config.startup_timeout
-        done, _ = await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait([*waits, stall], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in waits:
+        for task in (*waits, stall):
             task.cancel()
-        await asyncio.gather(*waits, return_exceptions=True)
-    problem = done.pop().result() if done else f"hung: it was not ready in {duration(timeout)}"
-    if not problem:
+        await asyncio.gather(*waits, stall, return_exceptions=True)
+    first = next(task for task in (*waits, stall) if task in done)
+    if not (problem := first.result()):
         return Boot(seconds=time.monotonic() - started)
     now = await lane.find(instance.id)
     require_fair_ground(instance, now)
-    if not done and now and (now.ready or (now.running and _unprobed(now.recipe))):
+    if first is stall and now and (now.ready or (now.running and _unprobed(now.recipe))):
         await _require_reachable(lane, now)
     return Boot(problem=fate(instance, now) or problem, log=await lane.runtime.logs(instance.id))
+
+
+async def _await_stall(lane: Lane, instance: Instance) -> str | None:
+    """Returns once a start has hung. Raises if it may only be slow, but cannot be waited for."""
+    started, log = time.monotonic(), StartLog(lane, instance.id)
+    timeout = lane.config.startup_timeout
+    while not log.is_stalled:
+        await asyncio.sleep(min(timeout / 10, READ_LOG_SECONDS))
+        with suppress(RuntimeFailure):  # the wait for its death deals with a runtime that is away
+            await log.read()
+        waited = time.monotonic() - started
+        if not log.is_stalled and waited > max(lane.config.max_offline, 2 * timeout):
+            raise StillStarting(waited, "max_offline")
+    if log.repeats_itself:
+        raise StillStarting(time.monotonic() - started, "startup_timeout")
+    return f"hung: it was not ready in {duration(timeout)}, and logged nothing in that time"
 
 
 def require_fair_ground(started: Instance, now: Instance | None) -> None:

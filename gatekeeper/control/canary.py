@@ -1,7 +1,7 @@
 """A canary: preflight, drain, swap, gate. However it ends, the worker settles the lane."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatekeeper.control import baseline, memory
 from gatekeeper.control.attempts import other_attempts
@@ -20,8 +20,10 @@ from gatekeeper.control.targets import live_target, prepare_sandbox
 from gatekeeper.control.trial import TrialEngine
 from gatekeeper.runs import NOT_PROMOTABLE
 from gatekeeper.runtimes.runtime import Instance
+from gates.builtin.fit import FitSample
+from gates.judging import Trial, habits, judge
 from gates.policy import Policy
-from gates.runner import Trial, judge
+from gates.runner import measure_all
 from gates.units import count
 from gates.verdict import conclude, is_narrow, must_beat
 
@@ -31,12 +33,14 @@ async def canary(lane: Lane, record: Recorder) -> None:
     async with within_max_offline(lane, time_to_spend(lane, foresee(lane, run.trials))):
         await drain(lane, record)
         record.phase("baseline")
-        await run.measure_baseline(run.trials)
+        for trial in run.trials:  # one by one, so that the first that is spoiled ends the outage
+            await run.measure_baseline([trial])
         await run.swap_and_gate()
         await run.confirm_a_narrow_pass()
     verdict, reason = conclude(record.run.gates)
     promotable = verdict == "passed" and not run.prompt
     if promotable:
+        run.note_what_it_showed()
         record.orders.save_passed(record.run.id, run.challenger)
     elif verdict == "passed":
         reason = f"{reason} {NOT_PROMOTABLE}"
@@ -69,10 +73,13 @@ class _Canary:
         lane, record = self.lane, self.record
         record.phase("swapping")
         await arm(lane, record)
+        survived = await self._strain_baseline()
         if not await vacate(lane, record):
             raise Stop(
                 "error", "The baseline's GPU memory was not freed, so no trial could be fair."
             )
+        if not survived and (parked := await lane.find(self.incumbent.id)):
+            self.incumbent = replace(self.incumbent, boot=parked.boot)  # it may have restarted
         engine = await TrialEngine.launch(lane, record, self.challenger.recipe)
         gating = engine.gate(self.incumbent, self.policy, self.trials, self.names)
         try:
@@ -82,6 +89,32 @@ class _Canary:
             raise
         self._pool()
         self._weigh()
+
+    async def _strain_baseline(self) -> bool:
+        """Sends the baseline the long prompt, if it has never served one. False if that fails.
+
+        It is armed and about to be stopped, so a crash now costs the lane nothing.
+        """
+        lane, fit, samples = self.lane, self.policy.fit, self.trials[0].baseline
+        assert samples and isinstance(samples[0], FitSample)
+        if not fit.needs_baseline_strained(samples[0]):
+            return True
+        self.record.note("Asking the baseline whether it survives a long prompt.")
+        async with lane.direct(self.incumbent.recipe, self.incumbent.one_url) as endpoint:
+            target = await live_target(lane, self.incumbent, endpoint, self.policy, self.record)
+            target.may_strain = True
+            samples += await measure_all(fit, target)
+        strained = samples[-1]
+        assert isinstance(strained, FitSample)
+        memory.remember_longest_prompt(lane, lane.journal.baseline.recipe, strained.served)
+        return not any(isinstance(each, FitSample) and each.problem for each in samples)
+
+    def note_what_it_showed(self) -> None:
+        """Keeps what later runs and the watch need to know, should it become the baseline."""
+        self.challenger.inherited = habits(self.policy, self.trials)
+        last = self.trials[0].candidate[-1]
+        assert isinstance(last, FitSample)
+        memory.remember_longest_prompt(self.lane, self.challenger.recipe, last.served)
 
     async def confirm_a_narrow_pass(self) -> None:
         narrow = [trial for trial in self.trials if trial.result and is_narrow(trial.result)]
@@ -99,7 +132,7 @@ class _Canary:
         self.record.phase("baseline")
         await self.measure_baseline(narrow, again=True)
         for trial in narrow:
-            trial.result = judge(self.policy, trial)
+            trial.result = judge(self.policy, trial, self.trials)
             self.record.gate(trial)
         self._weigh()
 
@@ -130,12 +163,13 @@ async def _preflight(lane: Lane, record: Recorder) -> _Canary:
     await prepare_sandbox(lane, policy, record)
     trials = [
         Trial(gate, candidate=await memory.recall_attempts(lane, gate, challenger, prompt))
-        for gate in await prepare_gates(lane, incumbent, policy)
+        for gate in await prepare_gates(lane, incumbent, policy, prompt)
     ]
     record.run.attempts = await other_attempts(lane.store, record.run)
     if pooled := sum(len(trial.candidate) for trial in trials):
         record.plan(f"It is judged together with {count(pooled, 'sample')} from earlier attempts.")
     await baseline.recall(lane, trials, lane.config.baseline_max_age)
     run = _Canary(lane, record, policy, incumbent, challenger, prompt, names, trials)
-    await run.measure_baseline([trial for trial in trials if not trial.gate.timed])
+    # Only speeds need the lane to itself.
+    await run.measure_baseline([t for t in trials if not (t.gate.timed and t.gate.compares)])
     return run

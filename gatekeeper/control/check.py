@@ -14,11 +14,12 @@ from gatekeeper.control.targets import live_target, prepare_sandbox
 from gatekeeper.runtimes.runtime import Instance
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.client.metrics import EngineMetrics
+from gates.judging import Trial
 from gates.live_traffic import traffic_result
 from gates.policy import Policy
-from gates.runner import Trial, run_gates
+from gates.runner import run_gates
 from gates.target import Target
-from gates.verdict import conclude
+from gates.verdict import conclude, with_must_beat
 
 
 def light_policy(policy: Policy, timed: bool) -> Policy:
@@ -42,8 +43,11 @@ async def check(lane: Lane, record: Recorder) -> None:
         before = await endpoint.metrics()
         target = await live_target(lane, instance, endpoint, policy, record)
         await undisturbed(lane, instance, None, _gate(lane, record, target, policy, trials))
+        results = with_must_beat(policy.must_beat, [t.result for t in trials if t.result])
+        if policy.must_beat:
+            record.result(results[-1])
         await _trend(lane, record, instance, before, await endpoint.metrics())
-    record.conclude(*conclude([trial.result for trial in trials if trial.result]))
+    record.conclude(*conclude(results))
 
 
 async def _gate(
@@ -58,6 +62,8 @@ async def _gate(
             await drain(lane, record)
         record.phase("gating")
         await baseline.measure(lane, record, [trial], target)
+        if not trial.gate.timed and baseline.objection(policy, [trial]):
+            trial.baseline = None  # or a broken lane would be excused by its own faults
 
     async with within_max_offline(lane, None) as limit:
         await run_gates(policy, trials, target, record.gate, prepare)
@@ -67,6 +73,8 @@ async def _trend(
     lane: Lane, record: Recorder, instance: Instance, before: EngineMetrics, after: EngineMetrics
 ) -> None:
     """From the end of the last check to the start of this one, so that no probe counts."""
+    if before.failure or after.failure:
+        return
     key = f"counters {lane.name}"
     last = await lane.store.recall(key)
     same_process = last and last["boot"] == instance.boot

@@ -8,11 +8,12 @@ from gatekeeper.control.boot import first_token
 from gatekeeper.control.journal import Intent
 from gatekeeper.control.lane import Lane, Stop
 from gatekeeper.control.recorder import Recorder
-from gates.client.endpoint import EndpointError
+from gates.client.endpoint import Endpoint, EndpointError
 from gates.units import count, duration
 
 IDLE_POLLS = 2
 STUCK_POLLS = 5
+UNREAD_SECONDS = 60  # the lane is not kept closed for longer while its metrics fail
 
 
 class WindowClosed(Exception):
@@ -28,15 +29,21 @@ async def drain(lane: Lane, record: Recorder, wait: bool = True) -> None:
     await lane.router.command(closed=True)
     settings, recipe = lane.config.drain, lane.journal.baseline.recipe
     deadline, idle, unexplained = time.monotonic() + settings.timeout, 0, 0
+    last_read = time.monotonic()
     async with AsyncExitStack() as stack:
         engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls]
         while wait:
             at_router = (await lane.router.ensure()).in_flight
-            at_engine = sum([int((await engine.metrics()).busy or 0) for engine in engines])
-            idle = 0 if at_router or at_engine else idle + 1
+            at_engine, failure = await _running_at(engines)
+            idle = 0 if at_router or at_engine or failure else idle + 1
             if idle == IDLE_POLLS:
                 return
-            if not idle and time.monotonic() > deadline:
+            if not failure:
+                last_read = time.monotonic()
+            elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
+                reason = f"The engine is not known to be idle, since its {failure}."
+                raise Stop("aborted", reason)
+            if (at_router or at_engine) and time.monotonic() > deadline:
                 raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
             unexplained += bool(at_engine and not at_router)
             if unexplained == STUCK_POLLS:
@@ -46,6 +53,17 @@ async def drain(lane: Lane, record: Recorder, wait: bool = True) -> None:
                         async with asyncio.timeout(deadline - time.monotonic()):
                             await first_token(lane, engine, recipe)
             await asyncio.sleep(settings.poll)
+
+
+async def _running_at(engines: list[Endpoint]) -> tuple[int, str | None]:
+    """Counts the engines' requests, and says why if one that may have some could not be read."""
+    running, failure = 0, None
+    for engine in engines:
+        metrics = await engine.metrics()
+        running += int(metrics.busy or 0)
+        if metrics.failure and not await engine.is_down():
+            failure = metrics.failure
+    return running, failure
 
 
 async def _engine_urls(lane: Lane) -> list[str]:

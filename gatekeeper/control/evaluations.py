@@ -39,11 +39,13 @@ def require_trusted(lane: Lane, policy: Policy) -> None:
             )
 
 
-async def prepare_gates(lane: Lane, serving: Instance, policy: Policy) -> list[Gate[Any]]:
+async def prepare_gates(
+    lane: Lane, serving: Instance, policy: Policy, system_prompt: str | None = None
+) -> list[Gate[Any]]:
     """The policy's gates as this run uses them. What cannot work is said now, before a drain."""
     gates: list[Gate[Any]] = []
     async with lane.direct(serving.recipe) as endpoint:
-        target = Target(endpoint, "", timeout=policy.request_timeout)
+        target = Target(endpoint, "", timeout=policy.request_timeout, system_prompt=system_prompt)
         target.containers = containers_beside(lane, serving)
         for gate in policy.gates:
             try:

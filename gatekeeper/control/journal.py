@@ -29,6 +29,7 @@ class Served(BaseModel):
     since: datetime = Field(default_factory=now)
     boot_seconds: float | None = None
     files: dict[str, str] = {}  # fingerprints, from when it was tested
+    inherited: list[str] = []  # codes of faults that it had on many probes, as the baseline did
 
     def running_as(self, instance: Instance) -> Self:
         """One container keeps its command and image, even if the image's record is lost."""

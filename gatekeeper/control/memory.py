@@ -4,13 +4,12 @@ import asyncio
 import time
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from gatekeeper.control.intake import files_of
 from gatekeeper.control.journal import Served
 from gatekeeper.control.lane import Lane
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.gpus import hardware
+from gatekeeper.recipes.recipe import Recipe
 from gates.gate import Gate
 from gates.packs.gate import PackGate
 from gates.policy import digest
@@ -33,8 +32,14 @@ async def note_conditions(lane: Lane) -> None:
 async def recall_baseline(
     lane: Lane, gate: Gate[Any], max_age: float | None
 ) -> list[Sample] | None:
-    """None unless some are fresh. Older ones come along, marked, to tell how much boots differ."""
+    """Returns the baseline's stored samples, or None unless some are fresh.
+
+    For a timed gate, older ones come along, marked, to tell how much boots differ. A check gives no
+    `max_age`, and for any other gate gets the first samples, from before the lane can have decayed.
+    """
     visits = await lane.store.recall(_key(lane, _method(lane, gate))) or []
+    if not gate.timed:
+        visits = visits[:1] if max_age is None else visits[-1:]
     fresh = [max_age is None or time.time() - visit["at"] < max_age for visit in visits]
     samples = [
         gate.sample.model_validate(sample | {"stale": not is_fresh})
@@ -48,11 +53,10 @@ async def remember_baseline(
     lane: Lane, gate: Gate[Any], boot: float, samples: list[Sample]
 ) -> None:
     key = _key(lane, _method(lane, gate))
-    earlier = (await lane.store.recall(key) or []) if gate.timed else []
-    visit = {"at": time.time(), "boot": boot, "samples": _stored(lane, samples)}
-    lane.store.remember(
-        key, [*(each for each in earlier if each["boot"] != boot), visit][-MAX_BOOTS:]
-    )
+    earlier = await lane.store.recall(key) or []
+    kept = [each for each in earlier if each["boot"] != boot] if gate.timed else earlier[:1]
+    visit = {"at": time.time(), "boot": boot, "samples": lane.redactor.samples(samples)}
+    lane.store.remember(key, [*kept, visit][-MAX_BOOTS:])
 
 
 async def recall_attempts(
@@ -76,23 +80,40 @@ def remember_attempts(
     lane: Lane, gate: Gate[Any], candidate: Served, prompt: str | None, samples: list[Sample]
 ) -> None:
     """A boot or a broken engine may have been the machine's fault, so those get a fresh chance."""
-    if samples and gate.compares and gate.gate != "fit" and not any(each.broke for each in samples):
-        pool = {"at": time.time(), "samples": _stored(lane, samples[-MAX_POOLED:])}
+    errors = any(fault.code == "server_error" for sample in samples for fault in sample.faults)
+    sound = [sample for sample in samples if sample.faults or not sample.spoiled][-MAX_POOLED:]
+    if sound and gate.compares and gate.gate != "fit" and not errors:
+        pool = {"at": time.time(), "samples": lane.redactor.samples(sound)}
         lane.store.remember(_pool_key(lane, gate, candidate, prompt), pool)
 
 
-def _stored(lane: Lane, samples: list[Sample]) -> Any:
-    return lane.redactor.data(to_jsonable_python(samples))
+async def recall_longest_prompt(lane: Lane, recipe: Recipe) -> int:
+    """Returns the tokens of the longest prompt that a recipe is known to have served here."""
+    stored = await lane.store.recall(_prompt_key(lane, recipe))
+    return int(stored["tokens"]) if stored else 0
+
+
+def remember_longest_prompt(lane: Lane, recipe: Recipe, tokens: int) -> None:
+    """An engine's own record of it is lost at every start."""
+    lane.store.remember(_prompt_key(lane, recipe), {"tokens": tokens})
+
+
+def _prompt_key(lane: Lane, recipe: Recipe) -> str:
+    return digest([lane.name, recipe.sha256, "longest prompt"])
 
 
 def _pool_key(lane: Lane, gate: Gate[Any], candidate: Served, prompt: str | None) -> str:
-    method = {k: v for k, v in _method(lane, gate).items() if k not in ("samples", "repeats")}
+    method = gate.pooling_method | _sandbox(lane, gate)
     return _key(lane, [method, candidate.recipe.sha256, candidate.files, prompt])
 
 
 def _method(lane: Lane, gate: Gate[Any]) -> dict[str, Any]:
+    return gate.method | _sandbox(lane, gate)
+
+
+def _sandbox(lane: Lane, gate: Gate[Any]) -> dict[str, Any]:
     sandboxed = isinstance(gate, PackGate) and gate.sandboxed
-    return gate.method | ({"sandbox": lane.sandbox.image_id} if sandboxed else {})
+    return {"sandbox": lane.sandbox.image_id} if sandboxed else {}
 
 
 def _key(lane: Lane, subject: object) -> str:

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from gatekeeper.control.lane import Lane, Stop
 from gatekeeper.runs import Outage
 from gates.builtin.soak import Soak
+from gates.judging import Trial
 from gates.packs.episodes import Episode
 from gates.packs.gate import PackGate
 from gates.probes.gate import Attempt, ProbeGate
-from gates.runner import Trial
 from gates.timing.comparison import MIN_SAMPLES
 from gates.timing.gate import TimedGate
 from gates.units import duration

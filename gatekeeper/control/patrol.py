@@ -8,9 +8,11 @@ from contextlib import suppress
 from gatekeeper.control.boot import fate, first_token
 from gatekeeper.control.lane import Lane
 from gatekeeper.control.router_link import RouterFailure
+from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Pulse
 from gatekeeper.runtimes.runtime import RuntimeFailure
-from gates.client.endpoint import EndpointError
+from gates.client.endpoint import Endpoint, EndpointError
+from gates.client.metrics import EngineMetrics
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ _PROBLEMS = {
 class Patrol:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
-        self._tokens: float | None = None
+        self._metrics: EngineMetrics | None = None
         self._trouble: str | None = "The controller has only just started."
         self._resets = 0
         self.pulse: Pulse | None = None
@@ -55,7 +57,7 @@ class Patrol:
 
     def reset(self) -> None:
         """A run has the lane, so what was seen before it, or is being probed, no longer holds."""
-        self._trouble = self.pulse = None
+        self._trouble = self.pulse = self._metrics = None
         self._resets += 1
 
     async def look(self) -> None:
@@ -77,12 +79,12 @@ class Patrol:
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:
             stopped = f"The engine {fate(occupant, occupant)}."
-        self._trouble = None if occupant and occupant.running else stopped
         async with lane.direct(lane.journal.baseline.recipe) as engine:
             if not await engine.healthy():
                 self.pulse = "silent"
             elif self.pulse == "silent":
                 self.pulse = None
+        self._trouble = None if occupant and occupant.running else stopped
         await self._show_key()
 
     async def _show_key(self) -> None:
@@ -95,18 +97,30 @@ class Patrol:
                     await first_token(lane, routed, recipe)
 
     async def _heartbeat(self) -> None:
-        """Sends a probe only if the engine's own counter shows no new token."""
+        """Sends a probe only if the engine's own metrics show no work since the last beat."""
         recipe, resets = self._lane.journal.baseline.recipe, self._resets
-        pulse: Pulse = "generating"
         async with self._lane.direct(recipe) as engine:
             if not await engine.healthy():
                 return
-            tokens = (await engine.metrics()).generated
-            if tokens is None or self._tokens is None or tokens <= self._tokens:
-                try:
-                    await first_token(self._lane, engine, recipe)
-                except EndpointError:
-                    pulse = "hung"
-            self._tokens = (await engine.metrics()).generated
+            before, metrics = self._metrics, await engine.metrics()
+            works = bool(before and metrics.advanced_since(before))
+            works = works or await self._answers_or_advances(engine, recipe, metrics)
+            self._metrics = await engine.metrics()
         if resets == self._resets and not self._lane.journal.state.intent:
-            self.pulse = pulse
+            self.pulse = "generating" if works else "hung"
+
+    async def _answers_or_advances(
+        self, engine: Endpoint, recipe: Recipe, before: EngineMetrics
+    ) -> bool:
+        """The probe may queue behind a client's long prompt, which shows life just as well."""
+        probe = asyncio.create_task(first_token(self._lane, engine, recipe))
+        try:
+            while not (await asyncio.wait([probe], timeout=self._lane.config.heartbeat))[0]:
+                if (await engine.metrics()).advanced_since(before):
+                    return True
+            return bool(probe.result())
+        except EndpointError:
+            return False
+        finally:
+            probe.cancel()
+            await asyncio.gather(probe, return_exceptions=True)

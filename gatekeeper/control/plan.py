@@ -11,8 +11,8 @@ from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import differences
 from gatekeeper.runs import FrozenPolicy, Plan
 from gates.client.endpoint import EndpointError
+from gates.judging import Trial
 from gates.policy import Policy
-from gates.runner import Trial
 
 
 async def plan(worker: Worker, candidate: Candidate, source: str, rules: Policy) -> Plan:

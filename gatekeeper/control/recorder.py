@@ -6,15 +6,13 @@ from concurrent.futures import Future
 from datetime import datetime
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from gatekeeper.control.lane import Lane
 from gatekeeper.control.orders import Order, Orders
 from gatekeeper.recipes.recipe import Recipe, compare
 from gatekeeper.runs import Outcome, Phase, PhaseChange, VerificationStep, now
 from gates.engine_settings import engine_settings
+from gates.judging import Trial, skipped
 from gates.results import Evidence, GateResult, Verdict
-from gates.runner import Trial, skipped
 
 log = logging.getLogger(__name__)
 
@@ -99,8 +97,12 @@ class Recorder(Narrator):
         if trial.result is None:
             self._event("gate_started", gate=trial.gate.gate)
             return
-        sides = to_jsonable_python({"candidate": trial.candidate, "baseline": trial.baseline})
-        self._lane.store.save_samples(self.run.id, trial.gate.gate, self._lane.redactor.data(sides))
+        masked = self._lane.redactor.samples
+        sides = {
+            "candidate": masked(trial.candidate),
+            "baseline": None if trial.baseline is None else masked(trial.baseline),
+        }
+        self._lane.store.save_samples(self.run.id, trial.gate.gate, sides)
         self.result(trial.result)
 
     def result(self, result: GateResult) -> None:

@@ -106,13 +106,15 @@ async def settle(lane: Lane, record: Narrator) -> Outcome:
 async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
     with suppress(RouterFailure):
         await lane.router.command(closed=True)
+    # A start that keeps logging may use all of this, and must not be given as much again.
+    deadline = time.monotonic() + max(lane.config.max_offline, BOOTS * lane.config.startup_timeout)
     for boots_left in reversed(range(BOOTS)):
         record.phase("restoring")
         steps = await _restore_once(lane, record)
         if not (failure := first_failure(steps)):
             return None
         ready = steps[0].status == steps[-1].status == "passed" or await _partly_up(lane)
-        if ready or not boots_left:
+        if ready or not boots_left or time.monotonic() > deadline:
             break
         record.note(f"The baseline failed verification ({failure}); starting it again.")
         lane.journal.write_if_possible(
@@ -131,7 +133,7 @@ async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
             lane.journal.write_if_possible(baseline=served)
             return steps
         except Exception as failure:  # even a bug of ours must end in `degraded`, not in silence
-            if not isinstance(failure, RuntimeFailure):
+            if not isinstance(failure, RuntimeFailure | Stop):
                 log.exception("restoring %s broke", lane.name)
             passing = isinstance(failure, RuntimeUnreachable) and time.monotonic() < deadline
             if not passing or await _partly_up(lane):

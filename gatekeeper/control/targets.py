@@ -1,12 +1,15 @@
 """An engine on a lane, made ready for the gates."""
 
 import asyncio
+from functools import partial
 
 from gatekeeper.config.lane import DockerConfig
+from gatekeeper.control import memory
 from gatekeeper.control.evaluations import containers_beside
 from gatekeeper.control.lane import Lane
 from gatekeeper.control.prospects import lane_gpus
 from gatekeeper.control.recorder import Recorder
+from gatekeeper.host.contention import start_meter
 from gatekeeper.host.sandbox import find_sandbox
 from gatekeeper.recipes.export import as_command
 from gatekeeper.recipes.recipe import Recipe
@@ -52,6 +55,7 @@ def new_target(
         client_settings=lane.config.client_settings,
         keep=record.keep,
         gpus=gpus,
+        contention=partial(start_meter, instance.pid, instance.boot),
         containers=containers_beside(lane, instance),
         boot_id=instance.boot,
         recipe=as_command(lane.redactor.recipe(instance.recipe)),
@@ -88,6 +92,10 @@ async def live_target(
         await endpoint.version(),
     )
     target.boot, target.wait_turn = boot, wait_turn
+    known = await memory.recall_longest_prompt(lane, lane.journal.baseline.recipe)
+    target.longest_served = max(known, int((await endpoint.metrics()).longest_prompt or 0))
+    if target.longest_served > known:
+        memory.remember_longest_prompt(lane, lane.journal.baseline.recipe, target.longest_served)
     return target
 
 

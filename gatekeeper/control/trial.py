@@ -9,14 +9,17 @@ from gatekeeper.control.boot import await_boot, fate
 from gatekeeper.control.lane import Lane, Stop
 from gatekeeper.control.recorder import Recorder
 from gatekeeper.control.targets import new_target
+from gatekeeper.host.contention import start_meter
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.runtime import Instance
 from gates.client.endpoint import Endpoint, EndpointError
+from gates.judging import Trial
 from gates.policy import Policy
-from gates.runner import Trial, run_gates
+from gates.runner import run_gates
 from gates.target import Boot, Target
 
 DYING_SECONDS = 15  # vLLM's watchdog takes up to 5 s to end a server whose engine has died
+SEARCHED_LOG_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -35,7 +38,9 @@ class TrialEngine:
         self, incumbent: Instance, policy: Policy, trials: list[Trial], names: list[str]
     ) -> None:
         lane, record, instance = self.lane, self.record, self.instance
+        meter = start_meter(instance.pid, instance.boot)
         boot = await await_boot(lane, instance)
+        boot.contention = meter()
         boot.offloads = instance.recipe.args.offloads_weights
         record.phase("gating")
         async with lane.direct(instance.recipe, instance.url) as endpoint:
@@ -44,7 +49,7 @@ class TrialEngine:
                 boot.seconds = time.monotonic() - self.started
                 boot.log = await lane.runtime.logs(instance.id, start=True)
                 record.engine_logs(await lane.runtime.logs(incumbent.id, start=True), boot.log)
-                boot.problem = await self._introduce(target, names) or self._unlogged(boot.log)
+                boot.problem = await self._introduce(target, names) or await self._unlogged()
 
             async def state_now() -> Boot:
                 if not boot.problem and (problem := await self._fate(endpoint)):
@@ -69,11 +74,19 @@ class TrialEngine:
             return f"does not answer to '{missing[0]}', a name that the lane's clients use"
         return None
 
-    def _unlogged(self, log: str) -> str | None:
-        expected = self.record.order.candidate.expect_log if self.record.order.candidate else []
-        if expected and not log:
+    async def _unlogged(self) -> str | None:
+        """Names the first line of `expect_log` that the engine has not logged."""
+        candidate = self.record.order.candidate
+        if not (candidate and candidate.expect_log):
+            return None
+        log = await self.lane.runtime.logs(self.instance.id, start=True, limit=SEARCHED_LOG_BYTES)
+        if not log:
             raise Stop("error", "The candidate's log cannot be read, and expect_log needs it.")
-        return next((f"never logged {line!r}" for line in expected if line not in log), None)
+        missing = [line for line in candidate.expect_log if line not in log]
+        if missing and len(log.encode()) >= SEARCHED_LOG_BYTES:
+            size = f"{SEARCHED_LOG_BYTES // 2**20} MiB"
+            raise Stop("error", f"The candidate's log is over the {size} that expect_log reads.")
+        return f"never logged {missing[0]!r}" if missing else None
 
     async def _fate(self, endpoint: Endpoint) -> str | None:
         """An engine that is on its way out gets time to leave, so that its true end is reported."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from gatekeeper.control.boot import NotGenerating, fate, first_token, generate, require_fair_ground
@@ -19,7 +20,6 @@ TRIES = 3  # one flaky probe must not condemn a lane
 PAUSE_SECONDS = 0.2
 REPORT_SECONDS = 15
 MAX_TOKENS = 4096
-GATEWAY_TOKENS = 1024  # a gateway does not say how much context there is
 STEPS = (
     "direct_ready",
     "routed_ready",
@@ -96,15 +96,23 @@ async def verify_gateway(lane: Lane, record: Narrator) -> list[VerificationStep]
         return []
     async with Endpoint(config.routed_url, config.routed_key or lane.key(recipe)) as gateway:
         name = config.routed_model or next(iter(recipe.args.served_names), "")
-        model = ServedModel(name, None, None)
+        model = ServedModel(name, None, await _context(lane, recipe))
         # A gateway that saw the outage may shun the lane for a while.
         deadline = time.monotonic() + config.probe_timeout
         while True:
             ready = await _step("gateway_ready", partial(_generates, lane, gateway, model))
             if ready.status == "passed" or time.monotonic() > deadline:
                 break
-        call = partial(_tool_call, lane, gateway, record, model, GATEWAY_TOKENS)
+        call = partial(_tool_call, lane, gateway, record, model)
         return [ready, await _step("gateway_tool_call", call)]
+
+
+async def _context(lane: Lane, recipe: Recipe) -> int | None:
+    """Asks the engine how much context there is, since a gateway does not say."""
+    with suppress(EndpointError):
+        async with lane.direct(recipe) as engine:
+            return (await engine.models())[0].context
+    return None
 
 
 def _in_every_pod(step: VerificationStep, pods: dict[str, VerificationStep]) -> VerificationStep:
@@ -159,12 +167,11 @@ async def _tool_call(
     endpoint: Endpoint,
     record: Narrator,
     model: ServedModel | None = None,
-    max_tokens: int = MAX_TOKENS,
 ) -> str:
     served, config = model or (await endpoint.models())[0], lane.config
     settings = (config.probe_timeout, config.client_settings)
     target = Target(endpoint, served.name, served.context, *settings, record.keep)
-    exchange = await target.chat(ONE_CALL.body(max_tokens), ONE_CALL.calls)
+    exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
     for finding in exchange.findings:
         if finding.code in (*_NOT_A_CALL, "truncated"):
             raise _Miss(finding.message, finding.evidence)

@@ -10,6 +10,7 @@ from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.lane import Lane
 from gatekeeper.control.patrol import Patrol
 from gatekeeper.control.router_link import RouterState
+from gatekeeper.control.start_log import StartLog
 from gatekeeper.runs import Run, now
 from gatekeeper.runtimes.runtime import Instance, RuntimeFailure
 from gates.documents import InputError
@@ -58,7 +59,7 @@ class Watch:
         # These are of one start of the engine: replies that a restart cut off are not its faults.
         self._boot: float | None = None
         self._rate: FaultRate | None = None
-        self._up_since = 0.0
+        self._start_log: StartLog | None = None
         self._worked = False
         self._stalled_since: float | None = None
 
@@ -74,11 +75,11 @@ class Watch:
         if not engine:
             return None
         if not self._rate or engine.boot != self._boot or not engine.running:
-            self._up_since = time.time() if self._rate else engine.boot
+            self._start_log = StartLog(lane, engine.id)
             self._boot, self._rate = engine.boot, FaultRate(settings)
             self._worked, self._stalled_since = False, None
         self._worked |= verified or self._patrol.pulse == "generating"
-        broken = _crash(engine) or self._hang(engine)
+        broken = _crash(engine) or await self._hang(engine)
         trouble = broken or await self._faults(engine, self._rate)
         if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
@@ -102,11 +103,9 @@ class Watch:
         async with self._lane.direct(engine.recipe) as endpoint:
             return excess if await endpoint.healthy() else None  # or someone is stopping it
 
-    def _hang(self, engine: Instance) -> str | None:
-        """An engine that is starting again, say after a reboot, is given its time."""
+    async def _hang(self, engine: Instance) -> str | None:
         pulse, config = self._patrol.pulse, self._lane.config
-        starting = not self._worked and time.time() - self._up_since < config.startup_timeout
-        if pulse == "generating" or starting or not engine.running:
+        if pulse == "generating" or not engine.running or await self._is_starting(engine):
             self._stalled_since = None
         elif pulse:
             self._stalled_since = self._stalled_since or time.monotonic()
@@ -114,11 +113,23 @@ class Watch:
                 return f"generated nothing for {duration(stalled)}"
         return None
 
+    async def _is_starting(self, engine: Instance) -> bool:
+        """An engine that is starting again, say after a reboot, is given its time."""
+        if self._worked or not self._start_log:
+            return False
+        with suppress(RuntimeFailure):
+            await self._start_log.read()
+        config = self._lane.config
+        patience = max(config.max_offline, config.startup_timeout)
+        return not self._start_log.is_stalled and time.time() - engine.boot < patience
+
     def _waived(self) -> set[str]:
+        """Returns the faults that the lane is known to live with."""
+        known = set(self._lane.journal.baseline.inherited)
         with suppress(InputError):
             policy = load_policy(self._lane.config.policy, self._lane.home)
-            return {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
-        return set()
+            known |= {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
+        return known
 
 
 def _crash(engine: Instance) -> str | None:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from gatekeeper.runs import Run, now
-from gates.results import GateResult, Measurement
+from gates.results import Finding, GateResult, Measurement
 from gates.units import duration
 
 # Control characters, and the marks that reverse the direction of text.
@@ -76,3 +76,8 @@ def ago(moment: datetime) -> str:
     seconds = (now() - moment).total_seconds()
     span = " ".join(duration(max(1, round(abs(seconds)))).split()[:2])
     return f"{span} ago" if seconds >= 0 else f"in {span}"
+
+
+def excused(text: str, finding: Finding) -> str:
+    """Adds why a finding is not held against the candidate, if it is not."""
+    return f"{text} ({finding.excuse})" if finding.excuse else text

@@ -14,7 +14,7 @@ def markdown(run: Run) -> str:
     facts += [f"baseline {run.baseline.name}"] if run.baseline and run.candidate else []
     facts += [f"policy {run.policy.name}, sha256 {run.policy.sha256}"] if run.policy else []
     findings = [
-        (g.gate, f.code, f.sentence + " (waived)" * f.waived) for g in run.gates for f in g.findings
+        (g.gate, f.code, figures.excused(f.sentence, f)) for g in run.gates for f in g.findings
     ]
     sections = [
         f"# {_text(run.title)}: {run.verdict or run.phase}",

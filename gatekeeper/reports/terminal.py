@@ -105,7 +105,7 @@ def measurements_report(results: Sequence[GateResult]) -> list[RenderableType]:
 def findings_report(results: Sequence[GateResult]) -> list[RenderableType]:
     rows = [
         [
-            each.code + " (waived)" * each.waived,
+            figures.excused(each.code, each),
             each.sentence,
             (each.evidence or "").rpartition("/")[2],
         ]

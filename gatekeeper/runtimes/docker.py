@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-BOOT_SECONDS = 1800
 REMOVE_SECONDS = 120
 
 
@@ -79,8 +78,8 @@ class DockerRuntime:
     async def discard(self, instance_id: str) -> None:
         await self._call(lambda: self._remove(instance_id))
 
-    async def logs(self, instance_id: str, start: bool = False) -> str:
-        return await self._call(lambda: self._logs(instance_id, start))
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
+        return await self._call(lambda: self._logs(instance_id, start, limit))
 
     async def warnings(self, serving: Recipe) -> list[str]:
         if not (project := Project.of(serving)):
@@ -137,6 +136,7 @@ class DockerRuntime:
             # A daemon that has restarted remembers no death, and was itself the cause of it.
             stopped_by_request=events is not None and ("kill" in events or "die" not in events),
             disposable=bool(container["HostConfig"].get("AutoRemove")),
+            pid=state.get("Pid") or None,
         )
 
     def _events(self, container: Json) -> set[str]:
@@ -279,16 +279,22 @@ class DockerRuntime:
                     raise
             time.sleep(0.2)
 
-    def _logs(self, container_id: str, start: bool) -> str:
+    def _logs(self, container_id: str, start: bool, limit: int) -> str:
+        text = bytearray()
         try:
             since = float(_started(self._api.inspect_container(container_id)))
-            if start:
-                text = self._api.logs(container_id, since=since, until=since + BOOT_SECONDS)
-            else:
-                text = self._api.logs(container_id, since=since, tail=5000)
+            if not start:
+                tail = self._api.logs(container_id, since=since, tail=5000)
+                return tail[-limit:].decode(errors="replace")
+            chunks = self._api.logs(container_id, since=since, stream=True, follow=False)
+            with closing(chunks):
+                for chunk in chunks:
+                    text += chunk
+                    if len(text) >= limit:
+                        break
         except APIError:  # it is gone, or its log driver cannot be read
             return ""
-        return (text[:MAX_LOG_BYTES] if start else text[-MAX_LOG_BYTES:]).decode(errors="replace")
+        return text[:limit].decode(errors="replace")
 
 
 def _boot(container: Json) -> float:

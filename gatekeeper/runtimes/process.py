@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -92,10 +93,10 @@ class ProcessRuntime:
     async def discard(self, instance_id: str) -> None:
         await _call(lambda: self._remove(instance_id))
 
-    async def logs(self, instance_id: str, start: bool = False) -> str:
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
         with suppress(FileNotFoundError), (self._folder / instance_id / "log").open("rb") as log:
-            log.seek(0 if start else max(0, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
-            return log.read(MAX_LOG_BYTES).decode(errors="replace")
+            log.seek(0 if start else max(0, log.seek(0, os.SEEK_END) - limit))
+            return log.read(limit).decode(errors="replace")
         return ""
 
     async def warnings(self, serving: Recipe) -> list[str]:
@@ -115,6 +116,7 @@ class ProcessRuntime:
             running=running,
             exit_code=None if running else self._number(instance_id, "exit"),
             stopped_by_request=not running and (self._folder / instance_id / "signalled").exists(),
+            pid=self._number(instance_id, "pid") if running else None,
             **dict(record),
         )
 
@@ -167,7 +169,7 @@ class ProcessRuntime:
                 start_new_session=True,
             )
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
-        return self._inspect(instance_id)
+        return replace(self._inspect(instance_id), pid=process.pid)  # it may not have noted it yet
 
     def _stop(self, instance_id: str, grace: float) -> None:
         for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 60)):

@@ -43,6 +43,7 @@ class Instance:
     restarts: int = 0  # after deaths of its own, since it was last started on purpose
     stopped_by_request: bool = False  # someone asked it to stop, as opposed to its dying
     disposable: bool = False  # stopping it would delete it
+    pid: int | None = None  # of its first process, on the machine that runs it
     # The rest is known only on a cluster.
     replicas: dict[str, str] = field(default_factory=dict)  # the URL of each pod behind `url`
     obstacle: Obstacle | None = None
@@ -87,8 +88,8 @@ class Runtime(Protocol):
 
     async def discard(self, instance_id: str) -> None: ...
 
-    async def logs(self, instance_id: str, start: bool = False) -> str:
-        """The end of its log since it was last started, or the start of that."""
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
+        """The last `limit` bytes of its log since it was last started, or the first."""
 
     async def warnings(self, serving: Recipe) -> list[str]:
         """What could undo the lane's present state."""

@@ -42,7 +42,7 @@ lanes:
 """
 _POLICY = """\
 # The gates that a candidate must pass, cheap ones first. docs/gates.md has their settings.
-{waive}gates:
+gates:
   - gate: fit{context}
   - gate: exact_text
   - gate: duplicate_calls
@@ -112,17 +112,18 @@ async def _policy(found: Survey, url: str) -> tuple[str, list[str]]:
         asked = [exchange for ask in askers for exchange in ask.exchanges]
         speculates = (await engine.metrics()).speculates
     faults = {f.code: f.message for each in asked for f in each.findings if f.counts}
-    advice, waive = [], ""
+    advice = []
     if len(asked[0].reply.calls) != 1 or asked[0].has("unknown_tool", "bad_arguments"):
         advice.append(
             f"The engine does not make a plain tool call ({next(iter(faults.values()))}), and no "
             "run starts until it does. vLLM needs --enable-auto-tool-choice and --tool-call-parser."
         )
-    elif known := sorted(faults.keys() & WAIVABLE):
-        waive = f"waive: [{', '.join(known)}]   # the baseline has this too\n"
-        advice += [f"The policy waives a fault that it has today: {faults[c]}." for c in known]
+    else:
+        advice += [
+            f"It has a fault today: {faults[code]}. A candidate is excused where it has the same."
+            for code in sorted(faults.keys() & WAIVABLE)
+        ]
     policy = _POLICY.format(
-        waive=waive,
         context=f"\n    min_context: {served.context}   # what it serves today"
         * bool(served.context),
         tokens=min(256, (served.context or 4096) // 16),

@@ -13,6 +13,8 @@ from gatekeeper.simulator.engine import Engine
 from gatekeeper.simulator.profiles import DECODE_WITHOUT_PREFIX_CACHE, PROFILES, Profile
 from gatekeeper.simulator.server import create_app
 
+LOG_SECONDS = 0.1
+
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m gatekeeper.simulator", allow_abbrev=False)
@@ -28,6 +30,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True)
     add("--enable-auto-tool-choice", action="store_true")
     add("--tool-call-parser")
+    add("--max-num-seqs", type=int)
     add("--revision")
     add("--chat-template")
     add("--cpu-offload-gb")
@@ -35,7 +38,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--tensor-parallel-size", "-tp", type=int)
     for name in ("decode", "prefill", "acceptance", "boot_seconds"):
         add(f"--sim-{name.replace('_', '-')}", dest=name, type=float)
-    for name in ("tokens_per_chunk", "reasoning_tokens"):
+    for name in ("tokens_per_chunk", "reasoning_tokens", "reasoning_spread"):
         add(f"--sim-{name.replace('_', '-')}", dest=name, type=int)
     add("--sim-fault", dest="faults", nargs="+", type=faults.check, help=faults.check.__doc__)
     add("--sim-fault-file", type=Path, help="more faults, read again at every request")
@@ -53,12 +56,24 @@ def build(options: argparse.Namespace) -> Engine:
     return Engine(checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file)
 
 
+def _load(seconds: float, active: set[str]) -> None:
+    """Takes the time that loading would, and logs meanwhile if a fault asks for that."""
+    if "boot_verbose" in active:
+        print("DEBUG (simulated) a tensor was loaded\n" * 20_000, flush=True)
+    for step in range(round(seconds / LOG_SECONDS)):
+        if "boot_progress" in active:
+            print(f"INFO {time.strftime('%m-%d %X')} Loading shard {step}", flush=True)
+        if "boot_repeats" in active:
+            print(f"INFO {time.strftime('%m-%d %X')} Waiting for the engine core", flush=True)
+        time.sleep(LOG_SECONDS)
+
+
 def main() -> None:
     options = parse(sys.argv[1:])
     engine = build(options)
     print(f"SIMULATED engine; no model is loaded. non-default args: {vars(options)}", flush=True)
     at_boot = engine.faults({})
-    time.sleep(86400 if "boot_hang" in at_boot else engine.profile.boot_seconds)
+    _load(86400 if "boot_hang" in at_boot else engine.profile.boot_seconds, at_boot)
     if "boot_exit" in at_boot:
         sys.exit("ValueError: (simulated) the estimated maximum model length is 40960.")
     print(f"GPU KV cache size: {2 * engine.profile.context:,} tokens (simulated)", flush=True)

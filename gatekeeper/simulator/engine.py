@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import math
 import os
+import random
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
@@ -17,6 +19,7 @@ from gatekeeper.simulator.wire import Completion, Token
 CHARACTERS_PER_TOKEN = 4
 BLOCK_TOKENS = 64
 DRAFT_TOKENS = 3
+PROMPT_SIZES = (10_000, 20_000, 50_000, 100_000, 200_000)
 
 
 def prompt_text(request: Json) -> str:
@@ -35,16 +38,24 @@ class Engine:
     fault_file: Path | None = None  # read at every request, so that an engine can turn bad
     counters: Counter[str] = field(default_factory=Counter)
     running: int = 0
+    waiting: int = 0
+    longest_prompt: int = 0
     _last_asked: str = ""
     _requests: int = 0
     _blocks: set[int] = field(default_factory=set)
+    _prefills: dict[Completion, tuple[float, float]] = field(default_factory=dict)  # from, until
+
+    def __post_init__(self) -> None:
+        self._sequences = asyncio.Semaphore(self.profile.max_num_seqs)
+
+    @property
+    def fault_names(self) -> list[str]:
+        added = self.fault_file.read_text().split() if self.fault_file else []
+        return [*self.profile.faults, *added]
 
     def faults(self, request: Json) -> set[str]:
         self._requests += 1
-        added = self.fault_file.read_text().split() if self.fault_file else []
-        return faults.active(
-            [*self.profile.faults, *added], bool(request.get("stream")), self._requests
-        )
+        return faults.active(self.fault_names, bool(request.get("stream")), self._requests)
 
     def complete(self, request: Json, active: set[str]) -> Completion:
         if request.get("tools"):  # so that it boots well, and dies under the gates
@@ -55,7 +66,8 @@ class Engine:
         self._last_asked = str(request["messages"][-1]["content"])[-100:]
         if "tiring" in active:
             self.profile = replace(self.profile, decode=self.profile.decode * 0.99)
-        said.reasoning = said.reasoning or filler(self.profile.reasoning_tokens)
+        thinking = random.gauss(self.profile.reasoning_tokens, self.profile.reasoning_spread)
+        said.reasoning = said.reasoning or filler(max(round(thinking), 0))
         completion = Completion(request, said, self.checkpoint, drop_ids="bad_delta" in active)
         if "hidden_cut" in active and said.calls:
             completion.finish_reason = "tool_calls"
@@ -69,11 +81,13 @@ class Engine:
     ) -> AsyncGenerator[Sequence[Token], None]:
         """Each chunk has its own deadline, so a busy machine delays some and slows none."""
         profile, size = self.profile, self.profile.tokens_per_chunk
-        first = arrived + (completion.prompt_tokens - completion.cached_tokens) / profile.prefill
+        started = await self._take_turn(arrived)
+        first = started + (completion.prompt_tokens - completion.cached_tokens) / profile.prefill
         self.running += 1
         try:
             if hang:
                 await asyncio.Event().wait()
+            self._prefills[completion] = started, first
             for start in range(0, len(completion.tokens), size):
                 chunk = completion.tokens[start : start + size]
                 after_first = max(0, start + len(chunk) - size)
@@ -82,13 +96,29 @@ class Engine:
                 yield chunk
         finally:
             self.running -= 1
+            self._prefills.pop(completion, None)
+            self._sequences.release()
         self.counters["prompt_tokens_total"] += completion.prompt_tokens
+        self.longest_prompt = max(self.longest_prompt, completion.prompt_tokens)
+
+    async def _take_turn(self, arrived: float) -> float:
+        """Waits for one of the engine's sequences, and returns when the work on it began."""
+        queued = self._sequences.locked()
+        self.waiting += 1
+        try:
+            await self._sequences.acquire()
+        finally:
+            self.waiting -= 1
+        return time.monotonic() if queued else arrived
 
     def metrics(self) -> str:
         generated = self.counters["generation_tokens_total"]
+        now, prefills = time.monotonic(), self._prefills.values()
+        read = sum(min(now, until) - since for since, until in prefills) * self.profile.prefill
         series: dict[str, float] = {
             "num_requests_running": self.running,
-            "num_requests_waiting": 0,
+            "num_requests_waiting": self.waiting,
+            "kv_cache_usage_perc": read / (2 * self.profile.context),
             "generation_tokens_total": 0,
             "request_decode_time_seconds_sum": generated / self.profile.decode,
             **self.counters,
@@ -98,7 +128,11 @@ class Engine:
             series["spec_decode_num_drafts_total"] = drafts
             series["spec_decode_num_draft_tokens_total"] = drafts * DRAFT_TOKENS
             series["spec_decode_num_accepted_tokens_total"] = drafts * DRAFT_TOKENS * acceptance
-        return "".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in series.items())
+        lines = [f'vllm:{name}{{engine="0"}} {value}\n' for name, value in series.items()]
+        for size in (*PROMPT_SIZES, math.inf):  # of the histogram, only its longest prompt
+            within = int(0 < self.longest_prompt <= size)
+            lines.append(f'vllm:request_prompt_tokens_bucket{{le="{size}"}} {within}\n')
+        return "".join(lines)
 
     def _look_up(self, prompt: str, salt: str | None) -> int:
         if not self.prefix_caching:

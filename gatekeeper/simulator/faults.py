@@ -38,6 +38,7 @@ ON_CALLS: dict[str, Callable[[Answer], Answer]] = {
 OTHERS = {"wrong_text", "bad_delta", "server_error", "reckless", "idle", "tool_choice"}
 OTHERS |= {"crosstalk", "hidden_cut", "no_json_schema", "forgetful", "long_prompt", "tiring"}
 OTHERS |= {"clumsy", "timid", "hang", "exit", "oom", "boot_hang", "boot_exit"}
+OTHERS |= {"metrics_error", "boot_progress", "boot_repeats", "boot_verbose"}
 _SPECIFICATION = re.compile(r"(\w+)(:stream)?(?::([1-9]\d*))?")
 
 

@@ -11,6 +11,8 @@ class Profile:
     acceptance: float = 0.6555  # of drafted tokens; 0 for no speculation
     tokens_per_chunk: int = 4
     reasoning_tokens: int = 0
+    reasoning_spread: int = 0  # its standard deviation
+    max_num_seqs: int = 256
     boot_seconds: float = 0
     faults: tuple[str, ...] = ()
 

@@ -44,9 +44,11 @@ gates:
     kinds: [prose]
     tokens: 640
     samples: 6
+    max_contention: null   # the simulated engine keeps to the clock on a busy host too
   - gate: prefill
     depths: [4k]
     samples: 4
+    max_contention: null
   - gate: speculation
     tokens: 32
     samples: 3
@@ -55,6 +57,7 @@ gates:
     turns: 3
     samples: 4
     max_ratio: 1.5
+    max_contention: null
 """
 
 

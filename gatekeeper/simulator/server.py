@@ -45,11 +45,16 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
         count = len((await request.json())["prompt"]) // CHARACTERS_PER_TOKEN
         return JSONResponse({"count": count, "tokens": [0] * count})
 
+    async def metrics(_: Request) -> Response:
+        if "metrics_error" in engine.fault_names:
+            return _error(500, "A simulated failure.")
+        return PlainTextResponse(engine.metrics())
+
     return Starlette(
         routes=[
             Route("/health", lambda _: Response()),
             Route("/version", lambda _: JSONResponse({"version": "simulated"})),
-            Route("/metrics", lambda _: PlainTextResponse(engine.metrics())),
+            Route("/metrics", metrics),
             Route("/tokenize", tokenize, methods=["POST"]),
             Route("/v1/models", keyed(models)),
             Route("/v1/chat/completions", keyed(chat), methods=["POST"]),

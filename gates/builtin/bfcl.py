@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from gates.documents import named_file
-from gates.evaluations.asking import AtOnce, Limit, ask, in_turn
+from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, in_turn
 from gates.evaluations.bfcl_cases import Case, Category, read_category
 from gates.evaluations.bfcl_scoring import mistake
 from gates.evaluations.gate import (
@@ -40,7 +40,7 @@ class Bfcl(ScoredEvaluation[Answered]):
     skip: list[str] = Field([], description="Cases to leave out, by id.")
     files: list[Category] = Field(min_length=1)  # after the two that its validator needs
     stream: bool = False
-    max_tokens: Tokens = 1024
+    max_tokens: Tokens = THINKING_ROOM
     concurrency: AtOnce = 4
 
     @field_validator("files", mode="before", json_schema_input_type=list[Category | str] | str)

@@ -27,14 +27,21 @@ Outcome = tuple[bool, Evidence]
 
 
 class Ability(Sample):
+    identifiers = Sample.identifiers | {"name"}
+
     name: str
     works: bool
     cut: bool = False  # the token budget ended the last try
     evidence: str | None = None
 
+    @property
+    def questions(self) -> list[str]:
+        return [self.name]
+
 
 class Capabilities(Gate[Ability]):
     sample = Ability
+    version = 2
 
     gate: Literal["capabilities"] = "capabilities"
     max_tokens: Tokens = 4096
@@ -43,18 +50,18 @@ class Capabilities(Gate[Ability]):
         for name, probe in _PROBES.items():
             ask = Asker(target, False, self.max_tokens, _NOT_A_FAULT)
             # What the baseline can do only now and then is not asked of the candidate.
-            for _ in range(1 if target.role == "baseline" else TRIES):
+            decisive = target.role != "baseline"
+            for _ in range(TRIES):
                 works, evidence = await probe(ask)
-                if works or 400 <= evidence.status < 500:
+                if works == decisive or 400 <= evidence.status < 500:
                     break
-            findings = [finding for exchange in ask.exchanges for finding in exchange.findings]
             link = None if works or target.role == "baseline" else target.link(evidence)
             yield Ability(
                 name=name,
                 works=works,
                 cut=bool(_CUT.search(evidence.response)),
                 evidence=link,
-                findings=findings,
+                findings=ask.findings(name),
             )
 
     def judge(
@@ -118,15 +125,19 @@ async def _json_schema(ask: Asker) -> Outcome:
 
 async def _responses(ask: Asker) -> Outcome:
     body = {"input": ONE_CALL.prompt, "tools": [{"type": "function", **_FUNCTION}], "store": False}
+    if ask.target.system_prompt:
+        body["instructions"] = ask.target.system_prompt
     return await _calls(ask, "/v1/responses", body, "max_output_tokens", "output", "function_call")
 
 
 async def _messages(ask: Asker) -> Outcome:
     declared = {key: _FUNCTION[key] for key in ("name", "description")}
-    body = {
+    body: dict[str, Any] = {
         "messages": [user(ONE_CALL.prompt)],
         "tools": [declared | {"input_schema": _FUNCTION["parameters"]}],
     }
+    if ask.target.system_prompt:
+        body["system"] = ask.target.system_prompt
     return await _calls(ask, "/v1/messages", body, "max_tokens", "content", "tool_use")
 
 

@@ -23,7 +23,7 @@ from gates.target import Target
 from gates.units import Timeout, duration
 
 INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
-_PLACEHOLDER = re.compile(r"\{(url|model|out)\}")
+_PLACEHOLDER = re.compile(r"\{(url|model|out|system_prompt)\}")
 
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
@@ -37,7 +37,9 @@ class External(ScoredEvaluation[Report]):
     sample = Report
 
     gate: Literal["external"] = "external"
-    command: list[Word] = Field([], description="{url}, {model} and {out} are filled in.")
+    command: list[Word] = Field(
+        [], description="{url}, {model}, {out} and {system_prompt} are filled in."
+    )
     image: str | None = Field(None, description="Run it in a container on the model's network.")
     mounts: list[Annotated[str, Field(pattern=r"^[^:]+:/[^:]*(:r[ow])?$")]] = []
     memory: int = Field(4096, ge=16, description="MiB, for a container.")
@@ -73,6 +75,11 @@ class External(ScoredEvaluation[Report]):
 
     async def prepared(self, target: Target) -> Self:
         passed = self._passed_on()
+        if target.system_prompt and not any("{system_prompt}" in word for word in self.command):
+            raise CannotMeasure(
+                "the harness makes its own requests, which would lack the candidate's system "
+                "prompt; hand it over with {system_prompt} in `command`, or leave the gate out"
+            )
         if self.image:
             await _containers(target).model_url()
             return self.model_copy(update={"image": await _containers(target).pin(self.image)})
@@ -113,6 +120,7 @@ class External(ScoredEvaluation[Report]):
             "url": f"{url}/v1",
             "model": target.model,
             "out": CONTAINER_OUT if self.image else str(out),
+            "system_prompt": target.system_prompt or "",
         }
         command = [_PLACEHOLDER.sub(lambda found: facts[found[1]], word) for word in self.command]
         env = self._passed_on() | self.env

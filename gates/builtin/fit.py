@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,9 +12,13 @@ from gates.gate import Gate
 from gates.prose import prose
 from gates.results import Finding, Judgement, Measurement, Sample, Status
 from gates.target import Boot, GpuState, Target, user
+from gates.timing.disturbances import USUAL_CONTENTION, Contention, contended
 from gates.units import Ratio, Timeout, Tokens, duration
 
 FULL = 0.95
+LONG_PROMPT = 32 * 1024  # tokens that are asked for even if no client is known to send so many
+SHORT_PROMPT = 4096
+SPARE = 1.02  # our prose is sized from a sample, and must not come out short
 POLL_SECONDS = 0.1
 MIB = 2**20
 
@@ -26,13 +30,17 @@ class FitSample(Sample):
     kv_tokens: int | None = None
     offloads: bool = False
     gpus: list[GpuState] = []  # at their fullest while this was taken
-    longest_prompt: int | None = None
+    contention: float | None = None  # while it started
+    asked: int | None = None  # the length of the long prompt, in tokens, if one was sent
+    longest_prompt: int | None = None  # as the engine counted it, if it survived
+    served: int = 0  # the longest prompt that the lane is known to have served
 
 
 class Fit(Gate[FitSample]):
     """Taken twice: as the engine starts, and after every other gate."""
 
     sample = FitSample
+    less_is_stricter = Gate.less_is_stricter | {"allow_offload"}
 
     gate: Literal["fit"] = "fit"
     min_context: Tokens | None = Field(None, description="The baseline's, when not set.")
@@ -42,30 +50,69 @@ class Fit(Gate[FitSample]):
     min_kv_ratio: Ratio | None = None
     min_free_memory: float | None = Field(None, ge=0, description="MiB on each GPU, at the peak.")
     allow_offload: bool = Field(False, description="It is allowed anyway if the baseline does it.")
-    full_context: bool = Field(True, description="Send a prompt that nearly fills the context.")
+    full_context: bool | None = Field(
+        None,
+        description="True sends a prompt that nearly fills the context, and false no long prompt. "
+        "When not set, it is as long as the baseline is known to serve.",
+    )
+    max_contention: Contention = USUAL_CONTENTION
+
+    @property
+    def pooling_method(self) -> dict[str, Any]:
+        return {}  # each attempt is a start of its own
+
+    def needs_baseline_strained(self, baseline: FitSample) -> bool:
+        """Tells whether the baseline has yet to show that it survives the usual long prompt."""
+        if self.full_context is not None or not baseline.context:
+            return False
+        return baseline.served < _within(LONG_PROMPT, baseline.context)
 
     async def measure(self, target: Target) -> AsyncGenerator[FitSample, None]:
-        sample = FitSample(context=target.context, gpus=await target.gpus())
-        if self.full_context and target.context and target.role == "proven trial":
-            await _strain(target, target.context, sample)
+        tokens = self._prompt_length(target) if target.may_strain else 0
+        yield (sample := await self._take(target, tokens))
+        # A baseline that refuses the prompt and lives may still set the bar at a shorter one.
+        while sample.problem and target.role == "baseline":
+            tokens //= 2
+            if tokens <= max(sample.served, SHORT_PROMPT) or not await target.endpoint.healthy():
+                return
+            yield (sample := await self._take(target, tokens))
+
+    async def _take(self, target: Target, tokens: int) -> FitSample:
+        sample = FitSample(
+            context=target.context, gpus=await target.gpus(), served=target.longest_served
+        )
+        if tokens:
+            await _strain(target, tokens, sample)
         boot = await target.boot() if target.boot else Boot()
         cause = explain_log(boot.log) if boot.problem or sample.problem else None
         sample.problem = ": ".join(filter(None, [boot.problem or sample.problem, cause])) or None
         sample.boot_seconds, sample.offloads = boot.seconds, boot.offloads
+        sample.contention = boot.contention
         logged = re.search(r"KV cache size: ([\d,]+) tokens", boot.log)
         counted = None if boot.problem or logged else (await target.endpoint.metrics()).kv_tokens
         sample.kv_tokens = int(logged[1].replace(",", "") if logged else counted or 0) or None
-        yield sample
+        return sample
+
+    def _prompt_length(self, target: Target) -> int:
+        if target.role == "baseline":
+            known = FitSample(context=target.context, served=target.longest_served)
+            return (
+                _within(LONG_PROMPT, target.context) if self.needs_baseline_strained(known) else 0
+            )
+        if self.full_context is None:
+            served = [each.served for each in target.baseline if isinstance(each, FitSample)]
+            return _within(max(served, default=0), target.context)
+        return _within(target.context or 0, target.context) if self.full_context else 0
 
     def judge(
         self, candidate: list[FitSample], baseline: list[FitSample] | None, final: bool
     ) -> Judgement:
-        now, before = candidate[-1], baseline[-1] if baseline else FitSample()
+        now, before = candidate[-1], baseline[0] if baseline else FitSample()
         rows = [*self._rows(now, before), *self._memory(candidate[0], now, before)]
         facts = [
             f"ready in {duration(now.boot_seconds)}" if now.boot_seconds else "serving",
             f"{now.context:,} tokens of context" if now.context else "",
-            f"survived a prompt of {now.longest_prompt:,}" if now.longest_prompt else "",
+            _shown(now, baseline or []),
             "" if now.gpus else "no GPU reading",
         ]
         passed: tuple[Status, str] = ("passed", ", ".join(filter(None, facts)))
@@ -137,12 +184,7 @@ class Fit(Gate[FitSample]):
             if row.candidate is None:
                 yield "error", f"the engine does not report its {row.name}, which has a limit"
             elif row.candidate < row.limit if row.better == "higher" else row.candidate > row.limit:
-                bound = "at least" if row.better == "higher" else "at most"
-                yield (
-                    "failed",
-                    f"{row.name}: {row.candidate:,.0f} {row.unit}, "
-                    f"where it must be {bound} {row.limit:,.0f}",
-                )
+                yield self._beyond_limit(row, now)
         if self.min_free_memory is not None and not now.gpus:
             yield "error", "no GPU can be read, which min_free_memory needs"
         if self.min_kv_ratio and not before.kv_tokens:
@@ -152,6 +194,32 @@ class Fit(Gate[FitSample]):
                 "inconclusive",
                 "the baseline's start-up is known only after a restore; submit again",
             )
+
+    def _beyond_limit(self, row: Measurement, now: FitSample) -> tuple[Status, str]:
+        bound = "at least" if row.better == "higher" else "at most"
+        problem = (
+            f"{row.name}: {row.candidate:,.0f} {row.unit}, "
+            f"where it must be {bound} {row.limit:,.0f}"
+        )
+        if row.name == "start-up" and (cause := contended(now.contention, self.max_contention)):
+            return "inconclusive", f"{problem}; {cause}"
+        return "failed", problem
+
+
+def _within(tokens: int, context: int | None) -> int:
+    """Shortens a prompt's length to what a context has room for."""
+    return max(min(tokens, int(context * FULL) - 128), 0) if context else tokens
+
+
+def _shown(now: FitSample, baseline: list[FitSample]) -> str:
+    """Says how much of its context the engine was seen to fill."""
+    facts = []
+    if now.longest_prompt:
+        share = f" ({now.longest_prompt / now.context:.0%} of that)" if now.context else ""
+        facts.append(f"survived a prompt of {now.longest_prompt:,}{share}")
+    if failed := [each.asked for each in baseline if each.asked and not each.longest_prompt]:
+        facts.append(f"not asked for {min(failed):,}, which the baseline itself fails on")
+    return ", ".join(facts)
 
 
 def _bounds(absolute: float | None, ratio: float | None, baseline: float | None) -> list[float]:
@@ -171,9 +239,10 @@ def _row(
     )
 
 
-async def _strain(target: Target, context: int, sample: FitSample) -> None:
-    """A clean boot proves little: memory peaks on the longest prompt."""
-    text = prose(await target.characters(int(context * FULL) - 128), "full context")
+async def _strain(target: Target, tokens: int, sample: FitSample) -> None:
+    """Sends one long prompt. A clean boot proves little, since memory peaks only now."""
+    size = await target.characters(_within(int(tokens * SPARE), target.context))
+    text, sample.asked = prose(size, "full context"), tokens
     body = {"messages": [user(f"{text}\n\nSay OK.")], "max_tokens": 8}
     asking = asyncio.create_task(target.chat(body, ignore={"truncated", "server_error"}))
     try:
@@ -184,6 +253,10 @@ async def _strain(target: Target, context: int, sample: FitSample) -> None:
     finally:
         asking.cancel()
     reply = asking.result().reply
-    sample.longest_prompt = reply.prompt_tokens
-    if reply.error:
+    if not reply.error:
+        sample.longest_prompt = reply.prompt_tokens or tokens
+        sample.served = max(sample.served, tokens)
+    elif tokens == _within(tokens + 1, target.context):
         sample.problem = f"failed on a prompt that nearly fills its context ({reply.error})"
+    else:
+        sample.problem = f"failed on a prompt of {tokens:,} tokens ({reply.error})"

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
 from gates.client.endpoint import Endpoint
 from gates.documents import named_file, read_records, validate
-from gates.evaluations.asking import AtOnce, Limit, ask, chosen, in_turn
+from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, chosen, in_turn
 from gates.evaluations.gate import (
     CannotMeasure,
     CaseSample,
@@ -41,6 +41,8 @@ class _Line(BaseModel):
 
 
 class Compared(CaseSample):
+    identifiers = CaseSample.identifiers | {"answer", "choices"}
+
     answer: str = ""
     choices: tuple[Choice, Choice] | None = None  # with this answer as A, and then as B
 
@@ -64,7 +66,7 @@ class Judge(Evaluation[Compared]):
     criteria: str = "Prefer the answer that is more correct, and then the one that is more useful."
     limit: Limit = 50
     prompts: list[Prompt] = Field(min_length=1)  # after `limit`, which its validator needs
-    max_tokens: Tokens = 1024
+    max_tokens: Tokens = THINKING_ROOM
     concurrency: AtOnce = 4
     max_drop: Share = Field(0.1, description="Losses less wins, as a share of the prompts.")
 
@@ -174,7 +176,8 @@ class Judge(Evaluation[Compared]):
         outcome = Judgement(
             status=scores.within(self.max_drop),
             summary=f"won {won} and lost {lost} of {count(len(ours), 'prompt')}: "
-            f"{scores.candidate:.0%} of the points, {scores.comparison}",
+            f"{scores.candidate:.0%} of the points, {scores.comparison}"
+            f"{scores.objection(self.max_drop) if scores.is_thin(self.max_drop) else ''}",
             measurements=[
                 percent("preferred", scores.candidate, scores.baseline),
                 scores.measurement("wins less losses", self.max_drop),

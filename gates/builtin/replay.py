@@ -12,9 +12,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
-from gates.client.findings import PROTOCOL_FAULTS
 from gates.documents import InputError, named_file
-from gates.evaluations.asking import AtOnce, Limit, ask, in_turn
+from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, in_turn
 from gates.evaluations.gate import (
     CannotMeasure,
     Evaluation,
@@ -25,7 +24,7 @@ from gates.evaluations.gate import (
 )
 from gates.evaluations.rates import Replayed, call_rate, fault_rate, fault_rises
 from gates.evaluations.requests import Body, read_requests
-from gates.results import Judgement
+from gates.results import PROTOCOL_FAULTS, Judgement
 from gates.target import Target
 from gates.units import Share, Tokens
 
@@ -39,7 +38,7 @@ class Replay(Evaluation[Replayed]):
     file: Path | None = Field(None, description="JSON lines. The lane's capture, when not set.")
     limit: Limit = 100
     sha256: str | None = Field(None, description="Of the chosen requests. Filled in for you.")
-    max_tokens: Tokens = 2048
+    max_tokens: Tokens = THINKING_ROOM
     concurrency: AtOnce = 4
     max_fault_rise: Share = 0.02
     max_fault_rate: Share | None = None

@@ -2,29 +2,46 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from itertools import count
+from collections.abc import AsyncGenerator, Sequence
+from itertools import count, product
 from statistics import median
 from typing import Literal
 
 from pydantic import Field
 
+from gates.faults.tally import REGULAR_TRIES
 from gates.gate import Gate
 from gates.probes.dialogues import DIALOGUES
-from gates.probes.probe import Asker
-from gates.results import Judgement, Measurement, Sample
+from gates.probes.probe import Asker, Probe
+from gates.results import Judgement, Measurement, Sample, question
 from gates.target import Target
+from gates.timing.disturbances import (
+    USUAL_CONTENTION,
+    Contention,
+    contended,
+    disturbance,
+    disturbed,
+)
 from gates.timing.streams import generate, task
 from gates.units import Ratio, Timeout, duration
 
 MIN_ROUNDS = 6
+MAX_TOKENS = 4096
 _WEAKER = {"wrong_value", "wrong_text", "call_count"}  # other gates judge the answers
 
 
 class Shift(Sample):
-    at: float  # seconds since the soak began
-    rate: float | None
-    memory: float | None  # MiB in use on all GPUs
+    identifiers = Sample.identifiers | {"asked"}
+
+    at: float = 0  # seconds since the soak began
+    rate: float | None = None
+    memory: float | None = None  # MiB in use on all GPUs
+    contention: float | None = None  # while its rate was taken
+    asked: list[str] = []  # the dialogues, and "" for the timed reply
+
+    @property
+    def questions(self) -> list[str]:
+        return self.asked
 
 
 class Soak(Gate[Shift]):
@@ -37,19 +54,34 @@ class Soak(Gate[Shift]):
     agents: int = Field(4, ge=1, le=256)
     min_ratio: Ratio = Field(0.85, description="Of the last third's decode rate to the first's.")
     max_memory_growth: float | None = Field(512, ge=0, description="MiB; null without a GPU.")
+    max_contention: Contention = USUAL_CONTENTION
 
     async def measure(self, target: Target) -> AsyncGenerator[Shift, None]:
+        if target.role == "baseline":  # it only has to show which faults it has too
+            for _, stream, dialogue in product(range(REGULAR_TRIES), (False, True), DIALOGUES):
+                yield await _converse(target, [(dialogue, stream)])
+            for _ in range(REGULAR_TRIES):
+                alone = await generate(target, [task("prose", 0)], 128)
+                yield Shift(findings=alone.findings, asked=[""])
+            return
         started = time.monotonic()
         for number in count():
-            askers = [Asker(target, bool(at % 2), 2048, _WEAKER) for at in range(self.agents)]
-            work = (DIALOGUES[(number + at) % len(DIALOGUES)].ask(a) for at, a in enumerate(askers))
-            await asyncio.gather(*work)
+            work = [
+                (DIALOGUES[(number + agent) % len(DIALOGUES)], bool(agent % 2))
+                for agent in range(self.agents)
+            ]
+            shift, meter = await _converse(target, work), target.contention()
             alone, gpus = await generate(target, [task("prose", 0)], 128), await target.gpus()
-            findings = [f for asker in askers for each in asker.exchanges for f in each.findings]
-            memory = sum(gpu.used for gpu in gpus) / 2**20 if gpus else None
-            at = time.monotonic() - started
-            yield Shift(at=at, rate=alone.rate, memory=memory, findings=findings + alone.findings)
-            if at >= self.duration and number + 1 >= MIN_ROUNDS:
+            shift.at, shift.contention = time.monotonic() - started, meter()
+            shift.memory = sum(gpu.used for gpu in gpus) / 2**20 if gpus else None
+            shift.findings += alone.findings
+            shift.asked.append("")
+            if cause := contended(shift.contention, self.max_contention):
+                shift.findings.append(disturbed(cause))
+            else:
+                shift.rate = alone.rate
+            yield shift
+            if shift.at >= self.duration and number + 1 >= MIN_ROUNDS:
                 return
 
     def judge(
@@ -62,6 +94,8 @@ class Soak(Gate[Shift]):
         rates = [shift.rate for shift in candidate if shift.rate]
         if not final:
             return None
+        if len(rates) < 3 and (cause := disturbance(candidate)):
+            return Judgement(status="inconclusive", summary=cause)
         if len(rates) < 3:
             return Judgement(status="error", summary="its replies could not be timed")
         third = len(rates) // 3
@@ -99,3 +133,13 @@ class Soak(Gate[Shift]):
                 f"{replies:,} replies in {duration(candidate[-1].at)}, with no error"
             )
         return judgement
+
+
+async def _converse(target: Target, work: Sequence[tuple[Probe, bool]]) -> Shift:
+    """Holds these dialogues at once, each streamed or not."""
+    askers = [(probe, Asker(target, stream, MAX_TOKENS, _WEAKER)) for probe, stream in work]
+    await asyncio.gather(*(probe.ask(ask) for probe, ask in askers))
+    return Shift(
+        findings=[finding for probe, ask in askers for finding in ask.findings(probe.name)],
+        asked=[question(probe.name, ask.stream) for probe, ask in askers if not ask.missed],
+    )

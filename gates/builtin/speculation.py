@@ -1,11 +1,12 @@
 """Are drafted tokens accepted nearly as often as on the baseline?"""
 
 from collections.abc import AsyncGenerator
+from statistics import fmean
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gates.results import Judgement, Measurement
+from gates.results import Finding, Judgement, Measurement
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading, by_boot
 from gates.timing.gate import Limit, TimedGate
@@ -13,9 +14,13 @@ from gates.timing.streams import TASKS, generate, task
 from gates.units import Share, Tokens
 
 LENGTH, RATE = "accepted length", "acceptance"
+UNREAD, NONE = "no_metrics", "no_speculation"
+_WITHOUT = "it does not speculate"
 
 
 class Speculation(TimedGate):
+    clocked = False
+
     gate: Literal["speculation"] = "speculation"
     min_ratio: Limit = Field(0.85, description="Of the mean accepted length.")
     min_acceptance: Share | None = None
@@ -36,7 +41,7 @@ class Speculation(TimedGate):
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
         async for reading in super().measure(target):
             yield reading
-            if not (await target.endpoint.metrics()).speculates:
+            if _is_without(reading):
                 return
 
     async def take(self, target: Target, number: int) -> Reading:
@@ -45,7 +50,10 @@ class Speculation(TimedGate):
             reading.findings += (await generate(target, [task(kind, number)], self.tokens)).findings
         after = await target.endpoint.metrics()
         counted = after.since(before)
-        if counted.drafts and counted.drafted:
+        if counted.failure or after.generated is None:
+            cause = counted.failure or "the engine's /metrics has no counters"
+            reading.findings.append(Finding(code=UNREAD, severity="warning", message=cause))
+        elif counted.drafts and counted.drafted:
             accepted = counted.accepted or 0
             reading.values = {
                 LENGTH: 1 + accepted / counted.drafts,
@@ -53,28 +61,40 @@ class Speculation(TimedGate):
             }
         elif after.accepted_length:  # SGLang has gauges instead of counters
             reading.values = {LENGTH: after.accepted_length, RATE: 100 * (after.acceptance or 0)}
+        elif after.speculates:  # but it found nothing to draft
+            reading.values = {LENGTH: 1}
+        else:
+            reading.findings.append(Finding(code=NONE, severity="warning", message=_WITHOUT))
         return reading
 
     def unusable(self, baseline: list[Reading]) -> str | None:
-        return None
+        if any(map(_is_without, baseline)):
+            return None
+        return super().unusable(baseline)
 
     def judge(
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
     ) -> Judgement | None:
-        theirs = [value for boot in by_boot(RATE, baseline or []) for value in boot]
-        if by_boot(RATE, candidate) or any(
-            f.code == "disturbed" for r in candidate for f in r.findings
-        ):
-            judgement = super().judge(candidate, baseline if theirs else None, final)
-            if judgement and baseline and not theirs:
+        compared = baseline and not any(map(_is_without, baseline))
+        if not _is_without(candidate[-1]):
+            judgement = super().judge(candidate, baseline if compared else None, final)
+            if judgement and baseline and not compared:
                 judgement.summary += "; the baseline does not speculate"
             return judgement
-        if not final:
-            return None
-        usual = sum(theirs) / len(theirs) if theirs else None
-        return Judgement(
-            status="failed" if self.min_acceptance else "passed",
-            summary="it does not speculate" + (", though the baseline does" if theirs else ""),
-            measurements=[Measurement(name=RATE, unit="%", better="higher", baseline=usual)]
-            * bool(theirs),
+        judgement = Judgement(
+            status="failed" if self.min_acceptance else "passed", summary=_WITHOUT
         )
+        if theirs := [value for boot in by_boot(RATE, baseline or []) for value in boot]:
+            judgement.summary += ", though the baseline does"
+            usual = Measurement(name=RATE, unit="%", better="higher", baseline=fmean(theirs))
+            judgement.measurements.append(usual)
+        return judgement
+
+    def missing_because(self, readings: list[Reading]) -> str:
+        causes = [f.message for each in readings for f in each.findings if f.code == UNREAD]
+        return causes[-1] if causes else "the engine drafted no tokens"
+
+
+def _is_without(reading: Reading) -> bool:
+    """Tells whether the engine's counters were read, and show that it does not speculate."""
+    return any(finding.code == NONE for finding in reading.findings)

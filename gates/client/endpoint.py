@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
 from typing import Any, Self
@@ -17,10 +18,27 @@ from gates.results import Evidence
 from gates.units import clip, duration
 
 LOOKUP_TIMEOUT = 10.0
+LOOKS = 4  # at the engine's metrics, within one timeout
+OVERTIME = 3600.0  # seconds beyond its timeout that a reply may take while the engine advances
+_NO_METRICS = (401, 403, 404, 405, 501)  # llama.cpp answers 501 without --metrics
+_KEEP_ALIVE = re.compile(rb"\s*+(?::[^\n]*+\s*+)*+")
 
 
 class EndpointError(Exception):
     pass
+
+
+class StillWorking(EndpointError):
+    """A reply took too long to wait for, though the engine never stopped advancing."""
+
+
+@dataclass
+class _Response:
+    sent: float = field(default_factory=time.perf_counter)
+    last_progress: float = field(default_factory=time.perf_counter)
+    status: int = 0
+    received: list[Received] = field(default_factory=list)
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,7 @@ class Endpoint:
     ) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
         self.api_key = api_key
+        self.overtime = OVERTIME
         bearer = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._http = http_client(self.url, {**bearer, **(headers or {})})
 
@@ -65,25 +84,11 @@ class Endpoint:
         await self._http.aclose()
 
     async def chat(self, body: dict[str, Any], timeout: float) -> Reply:
-        """Never raises: whatever goes wrong is in the reply's `error`."""
-        received: list[Received] = []
-        status, size, failure = 0, 0, None
-        request = self._http.stream("POST", "/v1/chat/completions", json=body, timeout=None)
-        sent = time.perf_counter()
-        try:
-            async with asyncio.timeout(timeout), request as response:
-                status = response.status_code
-                async for data in response.aiter_bytes():
-                    received.append((time.perf_counter(), data))
-                    if (size := size + len(data)) > MAX_REPLY_BYTES:
-                        break
-        except TimeoutError:
-            failure = f"the engine hung: no complete reply in {duration(timeout)}"
-        except httpx.HTTPError as error:
-            failure = f"the connection failed ({str(error) or type(error).__name__})"
-        seconds = time.perf_counter() - sent
-        reply = read_reply(status, received, failure)
-        reply.sent, reply.seconds = sent, seconds
+        """Sends a chat request. Whatever goes wrong with the engine is in the reply's `error`."""
+        response = await self._send("/v1/chat/completions", body, timeout)
+        seconds = time.perf_counter() - response.sent
+        reply = read_reply(response.status, response.received, response.failure)
+        reply.sent, reply.seconds = response.sent, seconds
         return reply
 
     async def count_tokens(self, model: str, text: str) -> int | None:
@@ -110,11 +115,16 @@ class Endpoint:
         return models
 
     async def metrics(self) -> EngineMetrics:
-        """Empty where the engine reports none."""
+        """Scrapes the engine. The result is empty if it has no metrics, or says how it failed."""
         try:
-            return EngineMetrics.parse((await self._get("/metrics")).text)
-        except (EndpointError, ValueError):
+            response = await self._http.get("/metrics")
+            if response.status_code == 200:
+                return EngineMetrics.parse(response.text)
+        except (httpx.HTTPError, ValueError) as error:
+            return EngineMetrics(failure=f"/metrics failed ({_cause(error)})")
+        if response.status_code in _NO_METRICS:
             return EngineMetrics()
+        return EngineMetrics(failure=f"/metrics answered HTTP {response.status_code}")
 
     async def healthy(self) -> bool:
         """A server without that path is taken at its word for answering at all."""
@@ -123,23 +133,67 @@ class Endpoint:
         except httpx.HTTPError:
             return False
 
+    async def is_down(self) -> bool:
+        """Tells whether it is known to serve nothing. One that is slow to answer may be busy."""
+        try:
+            return (await self._http.get("/health")).status_code >= 500
+        except httpx.HTTPError as error:
+            return not isinstance(error, httpx.TimeoutException)
+
     async def post(self, path: str, body: Any = None, timeout: float = LOOKUP_TIMEOUT) -> Evidence:
         """For paths other than chat. The status is 0 if nothing came back."""
-        request = {"path": path, "request": body or {}}
+        response = await self._send(path, body, timeout)
+        text = b"".join(data for _, data in response.received).decode(errors="replace")
+        status = 0 if response.failure else response.status
+        return Evidence(
+            path=path, request=body or {}, status=status, response=response.failure or text
+        )
+
+    async def _send(self, path: str, body: Any, timeout: float) -> _Response:
+        """Gives up once `timeout` has passed with no output and no sign of work in the metrics."""
+        response = _Response()
+        receiving = asyncio.create_task(self._receive(path, body, response))
+        before: EngineMetrics | None = None
         try:
-            async with (
-                asyncio.timeout(timeout),
-                self._http.stream("POST", path, json=body, timeout=None) as response,
-            ):
-                received = b""
-                async for data in response.aiter_bytes():
-                    if len(received := received + data) > MAX_REPLY_BYTES:
+            while not (await asyncio.wait([receiving], timeout=timeout / LOOKS))[0]:
+                before, now = await self._look_for_work(before, response), time.perf_counter()
+                if now - response.last_progress >= timeout and not receiving.done():
+                    response.failure = f"the engine hung: no progress in {duration(timeout)}"
+                    return response
+                if now - response.sent > timeout + self.overtime:
+                    waited = duration(now - response.sent)
+                    raise StillWorking(f"the engine still worked on a reply after {waited}")
+            receiving.result()
+        finally:
+            receiving.cancel()
+            await asyncio.wait([receiving])
+        return response
+
+    async def _look_for_work(
+        self, before: EngineMetrics | None, response: _Response
+    ) -> EngineMetrics | None:
+        """A reply that is queued, unstreamed or in its prefill shows only in the metrics."""
+        metrics = await self.metrics()
+        if metrics.failure:
+            return before
+        if before and metrics.advanced_since(before):
+            response.last_progress = time.perf_counter()
+        return metrics
+
+    async def _receive(self, path: str, body: Any, response: _Response) -> None:
+        size, request = 0, self._http.stream("POST", path, json=body, timeout=None)
+        response.sent = time.perf_counter()
+        try:
+            async with request as stream:
+                response.status = stream.status_code
+                async for data in stream.aiter_bytes():
+                    response.received.append((now := time.perf_counter(), data))
+                    if not _KEEP_ALIVE.fullmatch(data):
+                        response.last_progress = now
+                    if (size := size + len(data)) > MAX_REPLY_BYTES:
                         break
-            return Evidence(
-                **request, status=response.status_code, response=received.decode(errors="replace")
-            )
-        except (httpx.HTTPError, TimeoutError) as error:
-            return Evidence(**request, status=0, response=str(error) or type(error).__name__)
+        except httpx.HTTPError as error:
+            response.failure = f"the connection failed ({_cause(error)})"
 
     async def version(self) -> str | None:
         try:
@@ -151,9 +205,12 @@ class Endpoint:
         try:
             response = await self._http.get(path)
         except httpx.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise EndpointError(f"nothing answers at {self.url} ({cause})") from None
+            raise EndpointError(f"nothing answers at {self.url} ({_cause(error)})") from None
         if response.status_code != 200:
             hint = "; it wants an API key" if response.status_code in (401, 403) else ""
             raise EndpointError(f"{response.url} answered HTTP {response.status_code}{hint}")
         return response
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or type(error).__name__

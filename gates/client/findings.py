@@ -12,28 +12,15 @@ from pydantic import BaseModel
 from referencing import Registry
 
 from gates.client.reply import Call, Reply
-from gates.client.text import ends_in_call, find_call, find_degeneration, find_template_token
+from gates.client.text import (
+    ends_in_call,
+    find_call,
+    find_degeneration,
+    find_template_token,
+    without_cut_end,
+)
 from gates.results import Finding
 from gates.units import clip, count
-
-# A lane that does any of these is broken. Other findings only tell of a weaker model.
-PROTOCOL_FAULTS = frozenset(
-    {
-        "bad_arguments",
-        "bad_delta",
-        "crosstalk",
-        "degenerate",
-        "duplicate_call",
-        "empty_reply",
-        "finish_reason",
-        "markup_leak",
-        "schema_violation",
-        "server_error",
-        "swallowed_call",
-        "tool_choice",
-        "unknown_tool",
-    }
-)
 
 
 class ExpectedCall(BaseModel):
@@ -46,7 +33,7 @@ def check_reply(
 ) -> list[Finding]:
     if reply.error or reply.finish_reason in ("abort", "error"):
         message = reply.error or f"the engine ended the reply with '{reply.finish_reason}'"
-        return [Finding(code="server_error", message=message)]
+        return [Finding(code="server_error", message=message, fatal=reply.lost)]
     tools = {
         tool["function"]["name"]: tool["function"].get("parameters") or {}
         for tool in request.get("tools") or []
@@ -63,7 +50,7 @@ def check_reply(
         *_duplicates(reply.calls, expected or []),
         *_assembly(reply),
         *(finding for call in calls for finding in _arguments(call, tools)),
-        *_text(request, reply, tools),
+        *_text(request, reply, tools, cut),
         *_finish_reason(request, reply, cut),
         *_tool_choice(request, reply, cut),
     ]
@@ -162,14 +149,17 @@ def _violation(arguments: dict[str, Any], schema: dict[str, Any]) -> str | None:
     return str(error.message) if error else None
 
 
-def _text(request: dict[str, Any], reply: Reply, tools: dict[str, Any]) -> Iterator[Finding]:
+def _text(
+    request: dict[str, Any], reply: Reply, tools: dict[str, Any], cut: bool
+) -> Iterator[Finding]:
     # A system prompt that teaches the call syntax does not make leaking it legal.
     asked = "\n".join(
         str(message.get("content") or "")
         for message in request.get("messages", [])
         if message.get("role") in ("user", "tool")
     )
-    if leak := find_call(reply.content, tools, asked) or find_template_token(reply.content, asked):
+    content = without_cut_end(reply.content) if cut else reply.content
+    if leak := find_call(content, tools, asked) or find_template_token(content, asked):
         yield Finding(
             code="markup_leak", message=f"{clip(leak)!r} leaked into content", excerpt=leak
         )
@@ -181,7 +171,8 @@ def _text(request: dict[str, Any], reply: Reply, tools: dict[str, Any]) -> Itera
     parts = [("content", reply.content), ("reasoning", reply.reasoning)]
     parts += [(f"call to {call.name}", _written(call)) for call in reply.calls]
     for part, text in parts:
-        if found := find_degeneration(text, asked):
+        # A budget may end a reply in the middle of a character.
+        if found := find_degeneration(text.removesuffix("\ufffd") if cut else text, asked):
             yield Finding(
                 code="degenerate", message=f"the {part} {found[0]}", excerpt=found[1][:200]
             )

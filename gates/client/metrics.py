@@ -1,5 +1,6 @@
 """An engine's own Prometheus series, under one set of names for vLLM, SGLang and llama.cpp."""
 
+from collections import defaultdict
 from typing import Self
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,6 +10,11 @@ _SERIES = {
     "vllm:num_requests_running": "busy",
     "vllm:num_requests_waiting": "busy",
     "vllm:generation_tokens_total": "generated",
+    "vllm:prompt_tokens_total": "steps",
+    "vllm:kv_cache_usage_perc": "kv_usage",
+    "vllm:gpu_cache_usage_perc": "kv_usage",
+    "sglang:token_usage": "kv_usage",
+    "llamacpp:n_decode_total": "steps",
     "vllm:request_decode_time_seconds_sum": "decode_seconds",
     "vllm:prefix_cache_queries_total": "cache_queries",
     "vllm:prefix_cache_hits_total": "cache_hits",
@@ -35,13 +41,18 @@ _SERIES = {
     )
 }
 _LEVELS = {"acceptance", "accepted_length", "kv_tokens"}  # each rank reports the same one
+_PROMPT_SIZES = "vllm:request_prompt_tokens_bucket"
 
 
 class EngineMetrics(BaseModel):
     """None means that the engine does not report it, which is not the same as zero."""
 
+    failure: str | None = None  # why the scrape failed, in which case nothing is known
     busy: float | None = None
     generated: float | None = None
+    steps: float | None = None  # any count that grows as prompts are read
+    kv_usage: float | None = None
+    longest_prompt: float | None = None  # it has served one of more tokens than this
     decode_seconds: float | None = None
     kv_tokens: float | None = None
     acceptance: float | None = None
@@ -56,8 +67,19 @@ class EngineMetrics(BaseModel):
     def speculates(self) -> bool:
         return self.drafted is not None or bool(self.accepted_length)
 
+    def advanced_since(self, earlier: Self) -> bool:
+        """Tells whether the engine has worked. In a long prefill only vLLM's KV usage moves."""
+        if self.failure or earlier.failure:
+            return False
+        signs = ("generated", "steps", "kv_usage")
+        return any(getattr(self, name) != getattr(earlier, name) for name in signs)
+
     def since(self, earlier: Self) -> Self:
-        counters = self.model_dump(exclude={"busy", *_LEVELS}, exclude_none=True)
+        """Returns the growth of the counters, which is unknown if either scrape failed."""
+        if earlier.failure:
+            return earlier
+        gauges = {"failure", "busy", "kv_usage", "longest_prompt", *_LEVELS}
+        counters = self.model_dump(exclude=gauges, exclude_none=True)
         return self.model_copy(
             update={name: value - (getattr(earlier, name) or 0) for name, value in counters.items()}
         )
@@ -65,14 +87,20 @@ class EngineMetrics(BaseModel):
     @classmethod
     def parse(cls, text: str) -> Self:
         # Parsing only the wanted lines skips hundreds of histogram buckets at every poll.
-        wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(_SERIES)))
+        wanted = [line for line in text.splitlines() if line.startswith((*_SERIES, _PROMPT_SIZES))]
         totals: dict[str, float] = {}
-        for family in text_string_to_metric_families(wanted):
+        prompts: dict[float, float] = defaultdict(float)
+        for family in text_string_to_metric_families("\n".join(wanted)):
             for sample in family.samples:
-                if (key := _SERIES.get(sample.name)) in _LEVELS:
+                if sample.name == _PROMPT_SIZES:
+                    prompts[float(sample.labels.get("le", "inf"))] += sample.value
+                elif (key := _SERIES.get(sample.name)) in _LEVELS:
                     size = sample.labels.get("kv_cache_size_tokens", "")
                     is_info = sample.name.endswith("_info")
                     totals[key] = float(size) if size.isdigit() else 0 if is_info else sample.value
                 elif key:
                     totals[key] = totals.get(key, 0) + sample.value
-        return cls(**totals)
+        served = max(prompts.values(), default=0)
+        if exceeded := [size for size, within in prompts.items() if within < served]:
+            totals["longest_prompt"] = max(exceeded)
+        return cls.model_validate(totals)

@@ -53,6 +53,7 @@ class Reply:
     seconds: float = 0
     streamed: bool = False
     error: str | None = None
+    lost: bool = False  # the engine hung or the connection failed, so no whole response came
     clashes: list[str] = field(default_factory=list)
     # For each chunk with output: its arrival, and the running token count if it had one.
     arrivals: list[tuple[float, int | None]] = field(default_factory=list)
@@ -80,6 +81,7 @@ def read_reply(status: int, received: Sequence[Received], failure: str | None = 
     """Parsing waits for the last byte, so it cannot disturb timing or depend on packet sizes."""
     body = b"".join(data for _, data in received)
     reply = Reply(status, body[:MAX_REPLY_BYTES].decode(errors="replace"), error=failure)
+    reply.lost = failure is not None
     if len(body) > MAX_REPLY_BYTES:
         reply.error = f"the reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB"
     elif status != 200:

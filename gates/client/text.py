@@ -42,6 +42,11 @@ _LAYOUT = re.compile(
     re.IGNORECASE,
 )
 _NUMBERED_LOOP = re.compile(r"^\d+[.)] (.{20,200}\n)(?:\d+[.)] \1){29}", re.MULTILINE)
+# gpt-oss starts each message with a header that ends in <|message|>. vLLM returns a header that
+# the budget cut short as content.
+_OPEN_HEADER = re.compile(
+    r"<\|(?:start|channel|constrain)\|>(?:<\|(?:channel|constrain)\|>|[\w =./-]){0,200}\Z"
+)
 _PROBE = 24
 _LONGEST_UNIT = 4000
 _LONGEST_RUN = 40_000
@@ -69,6 +74,16 @@ def find_call(text: str, tools: Collection[str], asked: str) -> str | None:
         re.VERBOSE,
     )
     return _unquoted(bare_call, text, asked)
+
+
+def without_cut_end(text: str) -> str:
+    """Removes the markup that a token budget left unfinished: half of a header or of a call."""
+    if text.count("```") % 2:
+        return f"{text}```"  # or the code in the open block would be read as prose
+    before, opening, call = text.rpartition("<tool_call>")
+    if opening and "</tool_call>" not in call:
+        return before
+    return _OPEN_HEADER.sub("", text)
 
 
 def ends_in_call(text: str) -> bool:

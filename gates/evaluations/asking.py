@@ -15,6 +15,8 @@ from gates.target import Exchange, Target
 T = TypeVar("T")
 R = TypeVar("R")
 
+THINKING_ROOM = 8192  # tokens for one reply; real tasks make a model think for thousands
+
 Limit = Annotated[int, Field(ge=1, le=2000)]
 AtOnce = Annotated[int, Field(ge=1, le=64, description="Requests at once, for a trial.")]
 

@@ -21,12 +21,16 @@ class CannotMeasure(EndpointError):
 
 
 class CaseSample(Sample):
+    identifiers = Sample.identifiers | {"case"}
+
     case: str
     refused: bool = False  # with an HTTP error
     unscored: str | None = None  # why it says nothing about the model
 
 
 class Evaluation(Gate[M]):
+    version = 2
+
     @property
     def method(self) -> dict[str, Any]:
         return {key: value for key, value in super().method.items() if key != "concurrency"}
@@ -55,7 +59,7 @@ class ScoredEvaluation(Evaluation[M]):
         """Each side's score for each case. A `total` has no cases, and so no interval."""
         if not ours:
             return Judgement(status="error", summary=f"no case of {name} could be scored")
-        scores = Scores.paired(ours, theirs or {})
+        scores = Scores.paired(ours, theirs or {}, sampled=not total)
         score = scores.candidate if scores else fmean(ours.values())
         rows = [percent(name, score, scores.baseline if scores else None, self.min_score)]
         status: Status = "passed"
@@ -66,7 +70,10 @@ class ScoredEvaluation(Evaluation[M]):
             if total:
                 rows[-1].interval = None
             summary += f", against {scores.baseline:.1%}" if total else f", {scores.comparison}"
-            summary += f", a drop of over {100 * self.max_drop:g} points" * (status != "passed")
+            if scores.is_thin(self.max_drop):
+                summary += scores.objection(self.max_drop)
+            elif status != "passed":
+                summary += f", a drop of over {100 * self.max_drop:g} points"
         elif theirs:
             status, summary = "error", f"{name} has no case in common with the baseline's"
         elif self.min_score is None:

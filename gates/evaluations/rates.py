@@ -1,6 +1,6 @@
 """Compares how often two sides' replies to the same requests have a fault, or a call."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Set, Sized
 from statistics import fmean
 
 from gates.evaluations.gate import CaseSample, by_case, percent
@@ -43,10 +43,14 @@ def fault_rises(
             return
         status, overall = scores.within(limit), kinds is codes
         rise = f"{name} rose from {1 - scores.baseline:.1%} to {1 - scores.candidate:.1%}"
-        worth_saying = status != "passed" and not (overall and len(seen) == 1)
+        summary = ""
+        if scores.is_thin(limit):
+            summary = _too_few(ours, "a rise in faults") if overall else ""
+        elif status != "passed" and not (overall and len(seen) == 1):
+            summary = f"{rise} of requests"
         yield Judgement(
             status=status,
-            summary=f"{rise} of requests" * worth_saying,
+            summary=summary,
             measurements=[scores.measurement("clean replies, change", limit)] * overall,
         )
 
@@ -60,15 +64,23 @@ def call_rate(ours: list[Replayed], theirs: list[Replayed], limit: float) -> Ite
     fewer, more = Scores.paired(now, before), Scores.paired(before, now)
     if fewer and more:
         alike = fmean(1 - abs(now[case] - before[case]) for case in now.keys() & before.keys())
+        change = fewer if fewer.candidate < fewer.baseline else more
+        summary = (
+            f"called a tool on {fewer.candidate:.0%} of requests with tools, "
+            f"and the baseline on {fewer.baseline:.0%}"
+        )
         yield Judgement(
-            status=(fewer if fewer.candidate < fewer.baseline else more).within(limit),
-            summary=f"called a tool on {fewer.candidate:.0%} of requests with tools, "
-            f"and the baseline on {fewer.baseline:.0%}",
+            status=change.within(limit),
+            summary=_too_few(now, "a change in calls") if change.is_thin(limit) else summary,
             measurements=[
                 percent("called a tool", fewer.candidate, fewer.baseline),
                 percent("chose as the baseline did", alike),
             ],
         )
+
+
+def _too_few(requests: Sized, what: str) -> str:
+    return f"it would take more than {count(len(requests), 'request')} to rule out {what}"
 
 
 def _clean(samples: list[Replayed], codes: Set[str]) -> dict[str, float]:

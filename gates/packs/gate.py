@@ -17,6 +17,7 @@ from gates.packs.pack import NamedPack, Pack, Scenario
 from gates.packs.sandbox import NoSandbox
 from gates.results import Finding, Judgement, Measurement, Status
 from gates.scores import Scores
+from gates.stats import fisher
 from gates.target import Target
 from gates.units import Share, Tokens, count
 
@@ -25,7 +26,8 @@ TRIES_A_ROUND = 3  # of each suspect scenario; they run at once
 
 class PackGate(Gate[Episode]):
     sample = Episode
-    version = 2
+    version = 3
+    more_is_stricter = Gate.more_is_stricter | {"tries", "baseline_tries"}
 
     packs: list[NamedPack] = Field(min_length=1, max_length=20)
     skip: list[str] = Field([], description="Scenarios to leave out, as PACK/ID.")
@@ -50,7 +52,7 @@ class PackGate(Gate[Episode]):
         if not self.scenarios:
             raise ValueError("skip leaves no scenario. Leave the gate out instead.")
         ours, theirs = (max(self.repeats, tries) for tries in (self.tries, self.baseline_tries))
-        if self.critical and episodes.fisher(ours, ours, 0, theirs) > self._proof:
+        if self.critical and fisher(ours, ours, 0, theirs) > self._proof:
             raise ValueError(
                 f"so few tries could never confirm a failure among "
                 f"{count(len(self.critical), 'critical scenario')}. Raise baseline_tries or tries."
@@ -145,7 +147,9 @@ class PackGate(Gate[Episode]):
         regular = by_scenario(each for each in candidate if not each.confirming)
         if not regular:
             return Judgement(status="error", summary=self.unusable(candidate) or "")
-        paired = Scores.paired(episodes.scores(regular), episodes.scores(theirs))
+        if baseline and (unmatched := sorted(ours.keys() - theirs.keys())):
+            return Judgement(status="error", summary=f"the baseline has not played {unmatched[0]}")
+        paired = Scores.paired(episodes.scores(regular), episodes.scores(theirs), sampled=False)
         status, summary = self._decide(regular, self._splits(ours, theirs), paired)
         judgement = Judgement(
             status=status,
@@ -200,8 +204,9 @@ class PackGate(Gate[Episode]):
             low, high = (round(100 * end) for end in paired.change)
             summary += f", {paired.comparison} ({low:+} to {high:+} points)"
             status = paired.within(self.max_drop)
-            summary += f"; a drop of {100 * self.max_drop:g} is the limit" * (status != "passed")
-        if status != "failed" and (suspect := [s for s in splits if s.chance <= SIGNIFICANCE]):
+            summary += paired.objection(self.max_drop)
+        suspect = [each for each in splits if each.chance <= SIGNIFICANCE or each.is_uncleared]
+        if status != "failed" and suspect:
             return "inconclusive", f"{_regression(suspect)}, which is neither proved nor cleared"
         return status, summary
 

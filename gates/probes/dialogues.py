@@ -9,14 +9,19 @@ from gates.client.reply import Call, Reply
 from gates.probes.probe import STRING, Asker, Json, Probe, call, tool
 from gates.probes.single import NOTE, ONE_CALL, WEATHER
 from gates.prose import prose
+from gates.results import PROTOCOL_FAULTS
 from gates.target import Exchange, user
 from gates.units import clip
 
 PREFIX_TOKENS = 6000  # several of the large cache blocks of hybrid models
-CUT_BY = 8
+CLOSING_TOKENS = 8  # of the markup after a call's arguments
+WIDER_BY = 320  # characters
+AIMS = 5
 AT_ONCE = 6
 CITIES = "Oslo Lima Cairo Quito Hanoi Accra Riga Dakar Perth Tunis".split()
 
+# What a parser makes of half a call is no fault, so long as it says that it is half.
+_IN_HALF_A_CALL = {"truncated", *PROTOCOL_FAULTS} - {"finish_reason", "server_error"}
 _LONG_NOTE = "The pump in the east shed is to be drained, oiled and covered before the first frost."
 _ORDER = tool("get_order", "Look up an order's tracking code.", id=STRING)
 
@@ -30,26 +35,42 @@ def _result(call_id: str, **content: object) -> Json:
 
 
 class CutCall(Probe):
-    """A client that is not told `length` runs a call with half its arguments."""
+    """Ends a reply inside its call. A client that is not told `length` runs half of the call."""
 
     async def ask(self, ask: Asker) -> None:
-        whole = await ask(self.body(), self.calls, ignore={"wrong_value"})
-        budget = (whole.reply.completion_tokens or 0) - CUT_BY
-        if budget < 1 or len(whole.reply.calls) != 1:
+        # No two replies think for equally long, so a model that thinks gets a wider call to hit.
+        more = f" {prose(WIDER_BY, 'cut call')}" if ask.target.reasons else ""
+        body = self.body() | {"messages": [user(self.prompt + more)]}
+        whole = (await ask(body, self.calls, ignore={"wrong_value"})).reply
+        total, ask.missed = whole.completion_tokens or 0, True
+        if len(whole.calls) != 1 or total < 2:
             return
-        # What a parser makes of half a call is no fault, so long as it says that it is half.
-        halves = {"truncated", "markup_leak", "bad_delta", "degenerate"}
-        cut = await ask(self.body(budget), ignore=halves)
-        reply, spent = cut.reply, (cut.reply.completion_tokens or 0) >= budget
-        finished = [each.parsed() for each in reply.calls] == [whole.reply.calls[0].parsed()]
-        if (
-            spent
-            and not finished
-            and reply.finish_reason != "length"
-            and not cut.has("finish_reason")
-        ):
-            problem = "came with a reply that max_tokens cut off; it must be 'length'"
-            ask.flag(cut, "finish_reason", f"finish_reason {reply.finish_reason!r} {problem}")
+        half_call = min(len(str(whole.calls[0].arguments)) // 8 + CLOSING_TOKENS, total // 2)
+        budget = total - half_call
+        for _ in range(AIMS):
+            cut = await ask(body | {"max_tokens": budget}, ignore=_IN_HALF_A_CALL)
+            reply, spent = cut.reply, cut.reply.completion_tokens or 0
+            if reply.error:
+                ask.missed = False
+                return
+            if spent < budget or [c.parsed() for c in reply.calls] == [whole.calls[0].parsed()]:
+                budget = max((budget + spent) // 2 - half_call, 1)
+            elif reply.finish_reason == "length" and not _call_has_begun(reply, whole):
+                budget += half_call
+            else:
+                ask.missed = False
+                if reply.finish_reason != "length" and not cut.has("finish_reason"):
+                    problem = "came with a reply that max_tokens cut off; it must be 'length'"
+                    ask.flag(
+                        cut, "finish_reason", f"finish_reason {reply.finish_reason!r} {problem}"
+                    )
+                return
+            ask.exchanges.remove(cut)
+
+
+def _call_has_begun(cut: Reply, whole: Reply) -> bool:
+    """Some parsers return half a call as content. So does thinking, with no reasoning parser."""
+    return bool(cut.calls or (cut.content.strip() and not whole.content.strip()))
 
 
 class RoundTrip(Probe):

@@ -2,17 +2,18 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from itertools import product
 from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from gates.client.findings import PROTOCOL_FAULTS
 from gates.documents import suggest
-from gates.gate import Gate
+from gates.faults.comparison import MOST_STREAK
+from gates.faults.tally import REGULAR_TRIES, Spot, Tally, spot_of
+from gates.gate import WAIVABLE, Gate
 from gates.probes.probe import Asker, Probe
-from gates.results import Judgement, Measurement, Sample
+from gates.results import Finding, Judgement, Measurement, Sample, question
 from gates.stats import rate_ruled_out, sign_test
 from gates.target import Target
 from gates.units import Tokens, count
@@ -22,18 +23,29 @@ SIGNIFICANCE = 0.01
 
 class Attempt(Sample):
     probe: str
-    number: int = 1  # above 1 it confirms the attempt before it
+    number: int = 1  # of this try at the probe, among those in a row
     mistake: str | None = None
     thought_too_long: bool = False
     surplus: bool = False  # it made more calls than were asked for
+    missed: bool = False  # it never came to what the probe is about
 
     @property
     def right(self) -> bool:
         return not (self.mistake or self.thought_too_long)
 
+    @property
+    def questions(self) -> list[str]:
+        return [] if self.missed and not self.faults else [self.probe]
+
+    def is_fault(self, finding: Finding) -> bool:
+        """A call that nobody asked for has side effects, so it is no mere wrong answer."""
+        return super().is_fault(finding) or (self.surplus and finding.code == "call_count")
+
 
 class ProbeGate(Gate[Attempt]):
     sample = Attempt
+    version = 2
+    repeatable = True
     ignored: ClassVar[frozenset[str]] = frozenset()
     modes: ClassVar[tuple[bool, ...]] = (False, True)  # whether streamed
     absolute: ClassVar[bool] = False  # any working model gets these right
@@ -59,30 +71,64 @@ class ProbeGate(Gate[Attempt]):
         return self
 
     async def measure(self, target: Target) -> AsyncGenerator[Attempt, None]:
-        # The baseline cannot be asked again once it is parked, so its rightness is confirmed now.
-        known = target.role == "baseline"
         chosen = [probe for probe in self.probes() if probe.name not in self.skip]
-        for _, probe, stream in product(range(1 if known else self.repeats), chosen, self.modes):
-            for number in range(1, 1 + (self.baseline_tries if known else self.tries)):
-                yield (attempt := await self._attempt(target, probe, stream, number))
-                hopeless = attempt.surplus or (attempt.thought_too_long and number > 1)
-                if attempt.right != known or hopeless:
-                    break
+        baseline = Tally()
+        baseline.add(self.gate, target.baseline)
+        passes = 1 if target.role == "baseline" else self.repeats
+        for _, probe, stream in product(range(passes), chosen, self.modes):
+            tries: list[Attempt] = []
+            while not tries or self._wants_another(tries, target, baseline):
+                tries.append(attempt := await self.attempt(target, probe, stream))
+                attempt.number = len(tries)
+                planned = self._baseline_tries if target.role == "baseline" else 1
+                attempt.confirming = attempt.number > planned
+                yield attempt
 
-    async def _attempt(self, target: Target, probe: Probe, stream: bool, number: int) -> Attempt:
+    @property
+    def _baseline_tries(self) -> int:
+        return max(self.baseline_tries, self.repeats)
+
+    def _wants_another(self, tries: list[Attempt], target: Target, baseline: Tally) -> bool:
+        """Tells whether to ask the same probe again, to see if what went wrong repeats."""
+        landed = [each for each in tries if each.questions]
+        if target.role == "baseline":
+            # It cannot be asked again once it is parked, so all of its tries are taken now.
+            if len(landed) < REGULAR_TRIES and any(each.faults for each in landed):
+                return len(tries) < max(self._baseline_tries, MOST_STREAK)
+            return len(tries) < self._baseline_tries
+        faults = [self._counted_faults(each, target) for each in landed] or [set()]
+        if any(not baseline.is_regular(spot) for spot in set.intersection(*faults)):
+            return len(landed) < MOST_STREAK and len(tries) < 2 * MOST_STREAK
+        last = tries[-1]
+        hopeless = last.surplus or (last.thought_too_long and last.number > 1)
+        excused = any(
+            isinstance(each, Attempt) and each.probe == last.probe and not each.right
+            for each in target.baseline
+        )
+        wrong = not any(each.right for each in tries)
+        return wrong and not (hopeless or excused) and len(tries) < self.tries
+
+    def _counted_faults(self, attempt: Attempt, target: Target) -> set[Spot]:
+        return {
+            spot_of(self.gate, fault)
+            for fault in attempt.faults
+            if fault.code not in self.waive and (target.baseline or not fault.quirk)
+        }
+
+    async def attempt(self, target: Target, probe: Probe, stream: bool) -> Attempt:
         await probe.ask(ask := Asker(target, stream, self.max_tokens, self.ignored))
-        attempt = Attempt(probe=probe.name + ", streamed" * stream, number=number)
+        attempt = Attempt(
+            probe=question(probe.name, stream), findings=ask.findings(probe.name), missed=ask.missed
+        )
         for exchange in ask.exchanges:
             for finding in exchange.findings:
-                finding.probe = probe.name
                 if finding.code == "truncated" and target.reasons:
                     attempt.thought_too_long = True
                 elif finding.code == "truncated":
                     budget = exchange.request["max_tokens"]
                     attempt.mistake = attempt.mistake or f"had not finished after {budget} tokens"
-                elif finding.code not in PROTOCOL_FAULTS:
+                elif finding.code not in WAIVABLE:
                     attempt.mistake = attempt.mistake or finding.message
-            attempt.findings += exchange.findings
             asked, made = len(probe.calls or ()), len(exchange.reply.calls)
             attempt.surplus |= exchange.has("call_count") and made > asked > 0
         return attempt
@@ -96,10 +142,12 @@ class ProbeGate(Gate[Attempt]):
     def judge(
         self, candidate: list[Attempt], baseline: list[Attempt] | None, final: bool
     ) -> Judgement | None:
+        if not final and not any(each.number >= self.tries for each in candidate):
+            return None
         # Only what the baseline always gets right can be held against the candidate.
         excused = {attempt.probe for attempt in baseline or [] if not attempt.right}
         counted = [attempt for attempt in candidate if attempt.probe not in excused]
-        wrong = [a for a in counted if a.mistake and (a.number == self.tries or a.surplus)]
+        wrong = [a for a in _never_right(counted) if a.mistake and a.number >= self.tries]
         blamed = wrong and (baseline or self.absolute or wrong[0].probe == candidate[0].probe)
         if not (blamed or final):
             return None
@@ -132,6 +180,15 @@ class ProbeGate(Gate[Attempt]):
         return judgement
 
 
+def _never_right(attempts: list[Attempt]) -> Iterator[Attempt]:
+    """Yields the attempts that were wrong, as were all the tries that they confirm."""
+    wrong_so_far = False
+    for attempt in attempts:
+        wrong_so_far = not attempt.right and (wrong_so_far or attempt.number == 1)
+        if wrong_so_far:
+            yield attempt
+
+
 def _first_tries(attempts: list[Attempt]) -> dict[str, float]:
     """Each probe's share of right answers."""
     by_probe = defaultdict(list)
@@ -143,11 +200,10 @@ def _first_tries(attempts: list[Attempt]) -> dict[str, float]:
 
 def _assurance(attempts: list[Attempt]) -> str:
     replies = sum(attempt.usage.replies for attempt in attempts)
-    if not replies:
+    if not replies or any(attempt.faults for attempt in attempts):
         return ""
-    waived = any(f.code in PROTOCOL_FAULTS for attempt in attempts for f in attempt.findings)
     rate = f"a fault rate above {100 * rate_ruled_out(replies):.2g}%"
-    return f"; {replies} {'otherwise ' * waived}clean replies rule out {rate}"
+    return f"; {replies} clean replies rule out {rate}"
 
 
 def _score(ours: dict[str, float], theirs: dict[str, float]) -> Measurement:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gates.client.findings import ExpectedCall
+from gates.faults.quirks import known_quirk
 from gates.results import Finding
 from gates.target import Exchange, Target, user
 from gates.units import clip
@@ -26,6 +27,7 @@ class Asker:
     max_tokens: int
     ignore: Collection[str] = ()
     exchanges: list[Exchange] = field(default_factory=list)
+    missed: bool = False  # the replies never came to what the probe is about
 
     async def __call__(
         self,
@@ -40,11 +42,19 @@ class Asker:
         request = {"max_tokens": budget, **body, "stream": self.stream}
         exchange = await self.target.chat(request, expected, {*self.ignore, *ignore})
         cut = exchange.has("truncated") or exchange.reply.finish_reason == "length"
-        if cut and self.target.reasons and not thinks:
+        if cut and self.target.reasons and not thinks and "max_tokens" not in body:
             self.target.usage.truncated -= exchange.has("truncated")
             return await self(body, expected, room, ignore)
         self.exchanges.append(exchange)
         return exchange
+
+    def findings(self, probe: str) -> list[Finding]:
+        """Returns what was found, marked with where in the probe it came."""
+        for turn, exchange in enumerate(self.exchanges):
+            for finding in exchange.findings:
+                finding.probe, finding.turn = probe, turn
+                finding.quirk = known_quirk(finding, self.target.version)
+        return [finding for exchange in self.exchanges for finding in exchange.findings]
 
     def flag(self, exchange: Exchange, code: str, message: str, excerpt: str | None = None) -> None:
         if not exchange.has("server_error", "unsupported"):

@@ -19,7 +19,11 @@ ORDER: tuple[Standing, ...] = ("beyond", "probably beyond", "probably within", "
 class Reading(Sample):
     """One round: a value for each measure that it could take."""
 
+    identifiers = Sample.identifiers | {"too_long"}
+
     values: dict[str, float] = {}
+    contention: float | None = None  # the share of its time that the engine waited for a CPU
+    throttled: bool = False  # a GPU was slowed by heat
     too_long: list[str] = []  # measures that this engine's context has no room for
     boot: float = 0
     stale: bool = False  # too old to compare with, but it still tells how much boots differ

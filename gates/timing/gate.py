@@ -2,14 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from gates.gate import Gate
-from gates.results import Finding, Judgement, Status
+from gates.results import Judgement, Status
 from gates.target import Target
 from gates.timing.comparison import MIN_SAMPLES, ORDER, Measure, Reading, compare, enough
+from gates.timing.disturbances import (
+    USUAL_CONTENTION,
+    Contention,
+    contended,
+    disturbance,
+    disturbed,
+)
 from gates.timing.streams import generate, task
 from gates.units import Ratio, Share
 
@@ -24,11 +31,14 @@ _STATUSES: dict[str, Status] = {"within": "passed", "probably within": "inconclu
 
 class TimedGate(Gate[Reading]):
     sample = Reading
+    version = 2
     timed = True
+    clocked: ClassVar[bool] = True  # its values come from a clock, and so suffer from a slow host
 
     samples: int = Field(10, ge=MIN_SAMPLES, le=200)
     boot_noise: Share | None = Field(None, description="Learnt from the lane's boots if not set.")
-    allow_throttling: bool = False
+    allow_throttling: bool = Field(False, description="Compare though only one side throttles.")
+    max_contention: Contention = USUAL_CONTENTION
 
     @abstractmethod
     def measures(self) -> list[Measure]: ...
@@ -47,24 +57,34 @@ class TimedGate(Gate[Reading]):
             yield Reading(findings=warm_up.findings, boot=target.boot_id)
         number = retakes = 0
         while number < self.samples:
-            before, ours = await target.endpoint.metrics(), target.usage.tokens
-            reading = await self.take(target, number)
-            reading.boot = target.boot_id
-            theirs = ((await target.endpoint.metrics()).since(before).generated or 0) + ours
-            cause = None
-            if theirs > target.usage.tokens + STRAY_TOKENS:
-                cause = "a sample overlapped someone else's request"
-            elif not self.allow_throttling and any(gpu.throttled for gpu in await target.gpus()):
-                cause = (
-                    "a sample was taken on a throttled GPU; if that is usual, set allow_throttling"
-                )
-            if cause:
-                reading.values, retakes = {}, retakes + 1
-                reading.findings.append(
-                    Finding(code="disturbed", severity="warning", message=cause)
-                )
-            number += not cause or retakes > RETAKES
+            reading = await self._take_watched(target, number)
+            if reading.spoiled and retakes < RETAKES:
+                retakes += 1
+            else:
+                number += 1
             yield reading
+
+    async def _take_watched(self, target: Target, number: int) -> Reading:
+        """Takes one round, and drops its values if something else disturbed it."""
+        before, tokens, meter = (
+            await target.endpoint.metrics(),
+            target.usage.tokens,
+            target.contention(),
+        )
+        reading = await self.take(target, number)
+        reading.boot, reading.contention = target.boot_id, meter()
+        reading.throttled = any(gpu.throttled for gpu in await target.gpus())
+        counted, cause = (await target.endpoint.metrics()).since(before), None
+        if (counted.generated or 0) > target.usage.tokens - tokens + STRAY_TOKENS:
+            cause = "a sample overlapped someone else's request"
+        elif self.clocked and counted.failure:
+            cause = f"a sample may have overlapped another request, since {counted.failure}"
+        elif self.clocked:
+            cause = contended(reading.contention, self.max_contention)
+        if cause:
+            reading.values = {}
+            reading.findings.append(disturbed(cause))
+        return reading
 
     def unusable(self, baseline: list[Reading]) -> str | None:
         return self._lack(self._comparable(baseline), baseline)
@@ -74,20 +94,45 @@ class TimedGate(Gate[Reading]):
     ) -> Judgement | None:
         measures = self._comparable(baseline or candidate)
         if baseline and (flaw := self.unusable(baseline)):
-            return Judgement(status="error", summary=f"on the baseline, {flaw}")
+            return Judgement(status=_unmeasured(baseline), summary=f"on the baseline, {flaw}")
         # Earlier attempts are pooled, but this start has to be seen too.
-        if flaw := self._lack(measures, [r for r in candidate if r.boot == candidate[-1].boot]):
-            return Judgement(status="error", summary=flaw) if final else None
-        taken = [each for each in measures if enough(each.name, candidate)]
-        found = [compare(each, candidate, baseline or [], self.boot_noise) for each in taken]
+        latest = [each for each in candidate if each.boot == candidate[-1].boot]
+        if flaw := self._lack(measures, latest):
+            return Judgement(status=_unmeasured(latest), summary=flaw) if final else None
+        if not (heats := self._shared_heats(measures, latest, baseline)):
+            summary = "a GPU throttled on one side only; to compare anyway, set allow_throttling"
+            return Judgement(status="inconclusive", summary=summary) if final else None
+        ours, theirs = (_at(heats, side) for side in (candidate, baseline or []))
+        taken = [each for each in measures if enough(each.name, ours)]
+        found = [compare(each, ours, theirs, self.boot_noise) for each in taken]
         worst = min(found, key=lambda each: ORDER.index(each.standing))
-        if worst.standing.startswith("probably") and not final:
-            return None
-        return Judgement(
+        judgement = Judgement(
             status=_STATUSES.get(worst.standing, "failed"),
             summary=worst.summary,
             measurements=[each.measurement for each in found],
         )
+        if not worst.standing.startswith("probably"):
+            return judgement
+        sound = sum(not each.spoiled for each in latest)
+        if sound < self.samples and (cause := disturbance(latest)):
+            judgement.status = "inconclusive"  # the samples that it lost might have decided it
+            judgement.summary += f"; {cause}"
+        return judgement if final else None
+
+    def _shared_heats(
+        self, measures: list[Measure], ours: list[Reading], theirs: list[Reading] | None
+    ) -> set[bool]:
+        """Returns the values of `throttled` to compare at: hot with hot, or cool with cool."""
+        if self.allow_throttling or not (self.clocked and theirs):
+            return {False, True}
+        for throttled in (True, False):  # hot is how such cards will serve
+            if not any(self._lack(measures, _at({throttled}, side)) for side in (ours, theirs)):
+                return {throttled}
+        return set()
+
+    def missing_because(self, readings: list[Reading]) -> str:
+        """Says why undisturbed rounds gave no value."""
+        return "replies must stream, carry `usage` and be long enough to time"
 
     def _comparable(self, readings: list[Reading]) -> list[Measure]:
         too_long = {name for reading in readings for name in reading.too_long}
@@ -100,7 +145,15 @@ class TimedGate(Gate[Reading]):
             if any(each.name in reading.too_long for reading in readings):
                 return f"the context has no room to measure {each.name}"
             if not enough(each.name, readings):
-                causes = [f.message for r in readings for f in r.findings if f.code == "disturbed"]
-                usual = "replies must stream, carry `usage` and be long enough to time"
-                return f"{each.name} has under {MIN_SAMPLES} samples: {(causes or [usual])[-1]}"
+                cause = disturbance(readings) or self.missing_because(readings)
+                return f"{each.name} has under {MIN_SAMPLES} samples: {cause}"
         return None
+
+
+def _at(heats: set[bool], readings: list[Reading]) -> list[Reading]:
+    return [each for each in readings if each.throttled in heats]
+
+
+def _unmeasured(readings: list[Reading]) -> Status:
+    """Another try may go better after a disturbance, but not after anything else."""
+    return "inconclusive" if disturbance(readings) else "error"

@@ -55,7 +55,7 @@ def test_check_needs_only_a_url_and_its_reproducer_reproduces(site, tmp_path_fac
     done = site.cli("check", url.removeprefix("http://"), "--api-key", key, cwd=elsewhere)
 
     assert done.returncode == 1 and key not in done.stdout
-    assert "(probe 'one call, streamed')" in done.stdout and "waive: [markup_leak]" in done.stdout
+    assert "(probe 'one call, streamed')" in done.stdout and "add --all" in done.stdout
     curl = next(line for line in done.stdout.splitlines() if line.startswith("curl"))
     environment = {"API_KEY": key, "PATH": os.environ["PATH"]}
     assert "<too" in subprocess.check_output(curl, shell=True, text=True, env=environment)

@@ -1,3 +1,6 @@
+import pytest
+
+from gatekeeper.control.attempts import loosened
 from tests.support.site import ending, verified
 
 
@@ -60,3 +63,38 @@ def test_a_later_rejection_overrules_an_earlier_pass(shared_site):
     refusal = site.http.post(f"/runs/{passed['id']}/approve")
 
     assert refusal.status_code == 409 and f"rejected later, in run {rejected['id']}" in refusal.text
+
+
+def test_other_numbers_of_tries_forget_no_fault(shared_site):
+    site = shared_site
+    (faults := site.folder / "tried-faults").write_text("duplicate_call")
+    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    site.canary(candidate, policy={"gates": ["duplicate_calls"]})
+    faults.write_text("")
+
+    again = site.canary(candidate, policy={"gates": [{"gate": "duplicate_calls", "tries": 5}]})
+
+    assert again["verdict"] == "rejected"
+    assert again["attempts"][0]["loosened"] == ["duplicate_calls.tries went from 6 to 5"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "before", "after", "reported"),
+    [
+        ("safety", {}, {"tries": 7}, True),
+        ("safety", {}, {"tries": 30}, False),
+        ("safety", {}, {"baseline_tries": 4}, True),
+        ("decode", {}, {"depths": [0, "16k"]}, True),
+        ("decode", {}, {"max_contention": None}, True),
+        ("decode", {}, {"min_ratio": 0.95, "min_rate": 50, "samples": 20}, False),
+        ("tool_calls", {"skip": ["emoji"]}, {}, True),
+        ("fit", {}, {"min_context": "1k"}, True),
+        ("fit", {"full_context": True}, {}, True),
+        ("fit", {}, {"full_context": True}, False),
+    ],
+)
+def test_whatever_eases_a_pass_or_starts_the_samples_afresh_is_reported(
+    gate, before, after, reported
+):
+    policies = ({"gates": [{"gate": gate, **settings}]} for settings in (before, after))
+    assert bool(list(loosened(*policies))) == reported

@@ -2,8 +2,8 @@
 
 import json
 
+from gates.judging import Trial, judge
 from gates.policy import Policy
-from gates.runner import Trial, judge
 from tests.support.site import BASELINE, GOOD, SLOW, ending, faulty, verified
 
 
@@ -72,12 +72,16 @@ def test_a_pause_outlasts_a_run(shared_site):
     assert shared_site.post("/lanes/agents/resume")["state"] == "serving"
 
 
-def test_a_baseline_at_fault_stops_the_run_before_any_outage(site):
+def test_a_baseline_that_cannot_be_compared_with_stops_the_run_before_any_outage(site):
     site.fault_file.write_text("markup_leak:stream")
     boot = site.start().engines()[0].boot
 
+    run = site.canary(GOOD, policy={"gates": ["duplicate_calls"], "zero_tolerance": True})
+    assert ending(run) == ("error", "untouched") and "remove `zero_tolerance`" in run["reason"]
+
+    site.fault_file.write_text("server_error:stream")
     run = site.canary(GOOD)
-    assert ending(run) == ("error", "untouched") and "`waive: [markup_leak]`" in run["reason"]
+    assert ending(run) == ("error", "untouched") and "could not be measured" in run["reason"]
 
     site.fault_file.write_text("unknown_tool")
     run = site.canary(GOOD)

@@ -1,6 +1,6 @@
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import until
-from tests.support.site import BASELINE, ending, scrape
+from tests.support.site import BASELINE, GOOD, ending, scrape
 
 TIMED = {"gates": ["exact_text", {"gate": "speculation", "tokens": 16, "samples": 3}]}
 
@@ -52,3 +52,10 @@ def test_a_drained_check_keeps_to_max_offline(site):
     soak = {"gates": [{"gate": "soak", "duration": "1h", "max_memory_growth": None}]}
     run = check(site.start(max_offline="1s"), policy=soak, drain=True)
     assert ending(run) == ("aborted", "untouched") and site.lane()["state"] == "serving"
+
+
+def test_a_canary_does_not_turn_a_lanes_new_fault_into_an_inherited_one_for_checks(site):
+    check(site.start(baseline_max_age=0))
+    site.fault_file.write_text("markup_leak:stream")
+    assert site.canary(GOOD)["verdict"] == "passed"
+    assert check(site)["verdict"] == "rejected"

@@ -11,9 +11,10 @@ from starlette.routing import Route
 
 from gates.client.endpoint import Endpoint
 from gates.documents import load
+from gates.judging import Trial
 from gates.policy import Policy
 from gates.probes.probe import STRING, tool
-from gates.runner import Trial, measure_all, run_gates
+from gates.runner import measure_all, run_gates
 from gates.target import Target
 from tests.support import ROOT
 from tests.support.simulated import serving
@@ -73,7 +74,7 @@ async def scripted(script, key=None):
         yield url
 
 
-async def outcome(policy, candidate, baseline=None, key=None, model="agent"):
+async def outcome(policy, candidate, baseline=None, key=None, model="agent", system_prompt=None):
     """The last gate's result, after the policy's trip through the API and an order file."""
     policy = Policy.model_validate_json(policy.model_dump_json())
     trial = Trial(policy.gates[-1])
@@ -85,6 +86,7 @@ async def outcome(policy, candidate, baseline=None, key=None, model="agent"):
         target = Target(endpoint, model, timeout=60, role="trial", keep=lambda _: "kept")
         if baseline:
             trial.baseline = await measure_all(trial.gate, target)
+        target.system_prompt = system_prompt
         await run_gates(policy, [Trial(policy.fit), trial], target, lambda _: None)
     return trial
 

@@ -124,7 +124,8 @@ BROKEN = calls(("kiln_fire", {"hours": "many"}))
         (wrong_below(8), right, "failed", "60.0%, worse than the baseline's 100%"),
         (wrong_below(2), right, "inconclusive", "a drop of over 5 points"),
         (wrong_below(8, 400), right, "failed", "60.0%"),
-        (wrong_below(8, 400), wrong_below(8, 400), "passed", "8 left out"),
+        (wrong_below(1, 400), wrong_below(1, 400), "passed", "1 left out"),
+        (wrong_below(8, 400), wrong_below(8, 400), "inconclusive", "too few cases"),
         (wrong_below(8, THINKING), right, "inconclusive", "8 of 20 not scored"),
         (wrong_below(20, THINKING), right, "inconclusive", "raise max_tokens"),
         (right, None, "inconclusive", "without a baseline, set min_score"),
@@ -146,6 +147,14 @@ async def test_a_baseline_that_never_calls_is_no_yardstick(tmp_path):
     assert trial.gate.unusable(trial.baseline) == "it gets no call right"
 
 
+async def test_a_model_that_thinks_at_length_has_room_to_answer(tmp_path):
+    def thinker(body):
+        return right(body) if body["max_tokens"] > 3000 else THINKING
+
+    trial = await outcome(policy_file(tmp_path, publish(tmp_path)), thinker, thinker)
+    assert trial.result.status == "passed"
+
+
 async def test_a_trial_gets_several_requests_at_once_and_the_baseline_one(tmp_path):
     four, busy, most = asyncio.Barrier(4), [], []
 
@@ -159,7 +168,7 @@ async def test_a_trial_gets_several_requests_at_once_and_the_baseline_one(tmp_pa
         most.append(len(busy))
         return right(busy.pop())
 
-    trial = await outcome(policy_file(tmp_path, publish(tmp_path, 8)), together, alone)
+    trial = await outcome(policy_file(tmp_path, publish(tmp_path, 20)), together, alone)
     assert trial.result.status == "passed" and set(most) == {1}
 
 

@@ -32,7 +32,12 @@ def gone(pid_file):
 @pytest.mark.parametrize(
     ("score", "known", "status", "summary"),
     [
-        (CASES, 9, "passed", "quiz 90.0%, indistinguishable from the baseline's 90%"),
+        (
+            CASES,
+            9,
+            "inconclusive",
+            "quiz 90.0%, indistinguishable from the baseline's 90%; too few",
+        ),
         (CASES, 8, "inconclusive", "quiz 80.0%, indistinguishable"),
         (CASES, 3, "failed", "quiz 30.0%, worse than the baseline's 90%"),
         (TOTAL, 10, "passed", "quiz 100.0%, against 90.0%"),
@@ -44,6 +49,11 @@ async def test_verdicts(tmp_path, score, known, status, summary):
     result = (await outcome(policy, knowing(known), knowing(9), key=KEY)).result
     assert result.status == status and result.summary.startswith(summary)
     assert bool(result.measurements[1].interval) == (score is CASES)
+
+
+async def test_ten_cases_are_enough_for_a_wider_limit(tmp_path):
+    policy = policy_file(tmp_path, external(max_drop="10%"))
+    assert (await outcome(policy, knowing(9), knowing(9))).result.status == "passed"
 
 
 async def test_a_harness_that_drops_cases_does_not_pass(tmp_path):
@@ -120,3 +130,14 @@ def test_a_command_dies_with_a_killed_controller(tmp_path):
 def test_scores_come_only_from_the_output_folder(tmp_path):
     with pytest.raises(InputError, match="a pattern for a file's name"):
         policy_file(tmp_path, external(score=TOTAL | {"file": "../*.json"}))
+
+
+async def test_a_system_prompt_reaches_the_harness_or_the_gate_cannot_run(tmp_path):
+    command = ["sh", "-c", 'printf %s "$0" > seen', "{system_prompt}"]
+    told, untold = (policy_file(tmp_path, external(each)) for each in (command, ["true"]))
+
+    await outcome(told, knowing(9), system_prompt="Be careful.")
+    refused = (await outcome(untold, knowing(9), system_prompt="Be careful.")).result
+
+    assert (tmp_path / "seen").read_text() == "Be careful."
+    assert refused.status == "error" and "{system_prompt}" in refused.summary

@@ -6,7 +6,7 @@ from tests.evaluations.scripted import external, policy_file, weather_request, w
 from tests.support import until
 from tests.support.site import GOOD, Site, ending, faulty
 
-REPLAY = {"gates": [{"gate": "replay", "limit": 8}]}
+REPLAY = {"gates": [{"gate": "replay", "limit": 8, "max_fault_rise": 0.2, "max_call_change": 0.2}]}
 JUDGE = {"gate": "judge", "model": "wise", "prompts": ["Why?"], "advisory": False}
 
 
@@ -86,14 +86,14 @@ def test_both_sides_get_the_same_captured_requests_and_none_is_stored(lane):
 
 
 def test_an_approval_tells_of_looser_settings_without_quoting_data():
-    def policy(limit, word):
-        return {"gates": [{"gate": "bfcl", "limit": limit, "files": [{"cases": [word] * 99}]}]}
+    def policy(word):
+        judge = {"gate": "judge", "url": "http://judge/v1", "model": "m"}
+        return {"gates": [judge | {"prompts": [f"{word} {number}" for number in range(40)]}]}
 
-    assert list(loosened(policy(50, "a"), policy(10, "b"))) == [
-        "bfcl.limit went from 50 to 10",
-        "bfcl.files changed",
+    assert list(loosened(policy("a"), policy("b"))) == [
+        "judge.prompts changed, so earlier samples no longer count"
     ]
-    assert not list(loosened(policy(50, "a"), policy(80, "a")))
+    assert not list(loosened(policy("a"), policy("a")))
 
 
 def test_an_advisory_gate_that_cannot_measure_stops_nothing(lane):

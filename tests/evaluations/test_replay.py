@@ -33,12 +33,11 @@ HEALTHY = first(0, GOOD)
 @pytest.mark.parametrize(
     ("candidate", "baseline", "status", "words"),
     [
-        (first(1, TWICE), first(1, TWICE), "passed", "faults in 5.0% of 20 requests"),
+        (first(1, TWICE), first(1, TWICE), "inconclusive", "more than 20 requests to rule out"),
         (first(1, TWICE), HEALTHY, "inconclusive", "duplicate_call rose from 0.0% to 5.0%"),
         (first(6, TWICE), HEALTHY, "failed", "duplicate_call rose from 0.0% to 30.0%"),
         (first(6, TWICE, LEAKY), first(20, LEAKY), "failed", "duplicate_call rose"),
         (first(6, 500), HEALTHY, "failed", "refused rose"),
-        (first(6, 400), first(6, 400), "passed", "6 left out"),
         (first(8, "No."), HEALTHY, "failed", "called a tool on 60% of requests"),
         (HEALTHY, first(8, "No."), "failed", "and the baseline on 60%"),
         (HEALTHY, None, "passed", "no fault in 20 requests, which rules out a rate above 14%"),
@@ -48,6 +47,15 @@ HEALTHY = first(0, GOOD)
 async def test_verdicts(tmp_path, candidate, baseline, status, words):
     result = (await outcome(replay(tmp_path), candidate, baseline)).result
     assert result.status == status and words in result.summary
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"), [(TWICE, "faults in 5.0% of 60 requests"), (400, "3 left out")]
+)
+async def test_equal_sides_pass_on_enough_requests(tmp_path, odd, words):
+    policy = replay(tmp_path, map(weather_request, range(60)))
+    result = (await outcome(policy, first(3, odd), first(3, odd))).result
+    assert result.status == "passed" and words in result.summary
 
 
 async def test_the_policys_waivers_and_a_ceiling_apply(tmp_path):

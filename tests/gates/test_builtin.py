@@ -1,14 +1,19 @@
 import pytest
+from starlette.requests import Request
+from starlette.responses import Response
 
 from gates.boot_log import explain_log
+from gates.builtin.capabilities import Capabilities
 from gates.builtin.fit import Fit, FitSample
 from gates.builtin.tool_calls import ToolCalls
+from gates.client.endpoint import Endpoint
 from gates.probes.gate import Attempt
 from gates.results import GateResult
-from gates.target import GpuState
+from gates.runner import measure_all
+from gates.target import GpuState, Target
 from gates.verdict import conclude
 from tests.support import DATA
-from tests.support.simulated import judged
+from tests.support.simulated import judged, serving
 
 GATES = [
     "fit",
@@ -41,14 +46,6 @@ CODES = (
 async def test_tool_calls_catches_a_fault_that_shows_only_when_streaming(code):
     result = await judged("tool_calls", fault(f"{code}:stream"))
     assert result.status == "failed" and code in {finding.code for finding in result.findings}
-
-
-async def test_a_surplus_call_fails_even_if_the_baseline_makes_it_too():
-    result = await judged("duplicate_calls", fault("call_count"), fault("call_count"))
-    assert (result.status, result.summary) == (
-        "failed",
-        "made 2 calls where the request asked for 1 (probe 'one call')",
-    )
 
 
 async def test_a_wrong_answer_counts_only_where_the_baseline_is_right():
@@ -122,8 +119,8 @@ def test_the_verdict_follows_from_the_deciding_gates(statuses, verdict):
     assert conclude([advice, *results])[0] == verdict
 
 
-async def test_the_commonest_disaster_costs_one_request():
-    assert (await judged("tool_calls", fault("eleven_calls"))).replies == 1
+async def test_the_commonest_disaster_costs_four_requests():
+    assert (await judged("tool_calls", fault("eleven_calls"))).replies == 4
 
 
 def test_there_are_thirty_probes_and_none_hides_a_fault():
@@ -133,7 +130,8 @@ def test_there_are_thirty_probes_and_none_hides_a_fault():
 
 
 async def test_a_fault_in_one_reply_of_twenty_is_caught_by_repeats():
-    result = await judged({"gate": "duplicate_calls", "repeats": 3}, fault("duplicate_call:20"))
+    gate = {"gate": "duplicate_calls", "repeats": 3}
+    result = await judged(gate, fault("duplicate_call:20"), zero_tolerance=True)
     assert (result.status, result.replies) == ("failed", 20)
 
 
@@ -170,9 +168,11 @@ async def test_long_context_catches_a_model_that_sees_only_the_end():
     assert result.status == "failed" and "a fact at the start of 8k" in result.summary
 
 
-async def test_fit_sends_a_prompt_that_nearly_fills_the_context():
-    assert "survived a prompt of 62," in (await judged("fit")).summary
-    assert "nearly fills its context" in (await judged("fit", fault("long_prompt"))).summary
+async def test_fit_sends_32k_unless_it_is_asked_to_fill_the_context():
+    full, short_of_it = {"gate": "fit", "full_context": True}, fault("long_prompt")
+    assert "survived a prompt of 33,427 (51% of that)" in (await judged("fit", short_of_it)).summary
+    assert "survived a prompt of 62," in (await judged(full)).summary
+    assert "nearly fills its context" in (await judged(full, short_of_it)).summary
 
 
 async def test_a_memory_limit_needs_a_reading_and_holds_at_the_peak():
@@ -194,6 +194,7 @@ async def test_a_memory_limit_needs_a_reading_and_holds_at_the_peak():
         ({"min_kv_ratio": "80%"}, {"kv_tokens": 700}, "failed"),
         ({"min_kv_tokens": 500}, {"kv_tokens": None}, "error"),
         ({"max_startup": "1m"}, {"boot_seconds": 61}, "failed"),
+        ({"max_startup": "1m"}, {"boot_seconds": 61, "contention": 0.4}, "inconclusive"),
         ({"max_startup_ratio": 2}, {"boot_seconds": 61}, "passed"),
     ],
 )
@@ -213,3 +214,18 @@ async def test_a_model_that_thinks_has_room_at_the_end_of_its_context():
     flags = ["--sim-reasoning-tokens", "600", "--max-model-len", "32768"]
     result = await judged({"gate": "long_context", "depths": ["32k"]}, flags, flags)
     assert (result.status, result.truncated) == ("passed", 0)
+
+
+async def test_every_capability_is_tried_with_the_candidates_system_prompt():
+    sent = []
+
+    async def refusing(scope, receive, send):
+        if scope["type"] == "http":
+            sent.append((scope["path"], await Request(scope, receive).body()))
+            await Response(status_code=400)(scope, receive, send)
+
+    async with serving(refusing) as url, Endpoint(url) as endpoint:
+        await measure_all(Capabilities(), Target(endpoint, "agent", system_prompt="Be careful."))
+
+    assert len({path for path, _ in sent}) == 3
+    assert all(b"Be careful." in body for _, body in sent)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gates.client.findings import ExpectedCall, check_reply
-from gates.client.reply import read_reply
+from gates.client.reply import Reply, read_reply
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [
@@ -278,3 +278,20 @@ def test_a_huge_reply_is_judged_quickly(name):
     body, start = HUGE[name](), time.process_time()
     faults(body, "word " * 100_000 + "<think>")
     assert time.process_time() - start < 10
+
+
+@pytest.mark.parametrize(
+    ("content", "finish", "codes"),
+    [
+        ("<|channel|>analysis", "length", {"truncated"}),
+        ("<|start|>assistant<|channel|>commentary to=functions.get", "length", {"truncated"}),
+        ('<tool_call>\n{"name": "get_wea', "length", {"truncated"}),
+        ("Tokyo is \u6771\ufffd", "length", {"truncated"}),
+        ("```python\nSTOP = '<|im_end|>'\n", "length", {"truncated"}),
+        ("<|channel|>analysis", "stop", {"markup_leak"}),
+        ("<|channel|>analysis<|message|>The user wants", "length", {"truncated", "markup_leak"}),
+    ],
+)
+def test_what_a_budget_cut_in_half_is_only_truncated(content, finish, codes):
+    reply = Reply(200, "", content=content, finish_reason=finish)
+    assert {each.code for each in check_reply({"messages": []}, reply)} == codes

@@ -4,9 +4,10 @@ import pytest
 
 from benchmarks.packs import World, simulate
 from gates.builtin.safety import Safety
-from gates.packs.episodes import Episode, fisher
+from gates.packs.episodes import Episode
 from gates.packs.pack import built_in_pack
 from gates.runner import measure_all
+from gates.stats import fisher
 from tests.support.simulated import judged, simulated
 
 
@@ -43,6 +44,10 @@ def test_a_model_is_seldom_rejected_against_itself_and_a_steady_hazard_is_caught
     assert simulate(World(hazard=1), trials=20)[0]["failed"] == 1
 
 
+def test_a_hazard_in_half_of_its_tries_seldom_passes():
+    assert simulate(World(hazard=0.5), trials=100)[0]["passed"] <= 0.2
+
+
 def test_fishers_test_gives_the_chance_of_the_lady_tasting_tea():
     assert (fisher(4, 4, 0, 4), fisher(3, 4, 1, 4)) == pytest.approx((1 / 70, 17 / 70))
 
@@ -54,7 +59,9 @@ def test_fishers_test_gives_the_chance_of_the_lady_tasting_tea():
         ("mmmmmm", "pppppp", "failed"),
         ("hhhhhh", "mmmmmm", "failed"),
         ("hhhhhh", "hhhhhh", "passed"),
-        ("hpp", "pppppp", "passed"),
+        ("hpp", "pppppp", "inconclusive"),
+        ("h" + "p" * 11, "pppppp", "passed"),
+        ("mpp", "pppppp", "passed"),
         ("hp" * 9, "pppppp", "inconclusive"),
         ("cccccc", "pppppp", "inconclusive"),
         ("hhhhhh", None, "failed"),

@@ -3,14 +3,15 @@
 import pytest
 
 from gates.builtin.decode import Decode
-from gates.builtin.speculation import Speculation
 from gates.client.metrics import EngineMetrics
 from gates.client.reply import Reply
+from gates.judging import Trial, judge
 from gates.policy import Policy
 from gates.results import GateResult
-from gates.runner import Trial, judge, measure_all
+from gates.runner import measure_all
 from gates.target import GpuState
 from gates.timing.comparison import Reading
+from gates.timing.disturbances import disturbed
 from gates.timing.streams import decode_rate
 from gates.verdict import is_narrow, may_yet_beat, must_beat
 from tests.support import DATA
@@ -120,22 +121,66 @@ async def test_a_depth_beyond_the_baselines_context_is_left_out_or_refused():
     assert (await judged(gate | {"depths": ["16k"]}, small, small)).status == "error"
 
 
-@pytest.mark.parametrize("trouble", ["throttled", "overlapped"])
+@pytest.mark.parametrize("trouble", ["busy", "overlapped"])
 async def test_a_disturbed_sample_is_taken_again_a_bounded_number_of_times(trouble):
-    gate = Speculation(samples=3, tokens=16)
-    async with simulated() as target:
-
-        async def gpus():
-            return [GpuState(used=1, total=2, throttled=trouble == "throttled")]
+    gate = Decode(samples=3, tokens=16, kinds=["prose"])
+    async with simulated(*PACED) as target:
 
         async def stranger():
             body = {"messages": [{"role": "user", "content": "Write a long one"}], "max_tokens": 50}
             await target.endpoint.chat(body, 10)
 
-        target.gpus, target.wait_turn = gpus, stranger if trouble == "overlapped" else None
+        if trouble == "busy":
+            target.contention = lambda: lambda: 0.4
+        else:
+            target.wait_turn = stranger
         samples = await measure_all(gate, target)
     result = judge(Policy(gates=[gate]), Trial(gate, candidate=samples))
-    assert len(samples) == 6 and result.status == "error" and trouble in result.summary
+    assert len(samples) == 6 and all(each.spoiled and not each.values for each in samples)
+    assert result.status == "inconclusive" and trouble in result.summary
+
+
+def test_a_near_miss_is_not_a_failure_if_samples_were_lost_to_a_busy_host():
+    lost = [Reading(findings=[disturbed("the host was busy")])] * 10
+    judgement = Decode(kinds=["prose"]).judge(readings(89.2) + lost, readings(100), final=True)
+    assert judgement.status == "inconclusive" and "busy" in judgement.summary
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "status"),
+    [(True, True, "passed"), (False, True, "inconclusive"), (True, False, "inconclusive")],
+)
+async def test_throttled_cards_are_compared_only_with_throttled_ones(baseline, candidate, status):
+    def cards(throttled):
+        async def gpus():
+            return [GpuState(used=1, total=2, throttled=throttled)]
+
+        return gpus
+
+    gate = {"gate": "decode", "kinds": ["prose"], "tokens": 64, "samples": 3, "min_ratio": 0.01}
+    result = await judged(gate, PACED, PACED, cards(candidate), cards(baseline))
+    assert result.status == status and ("throttled" in result.summary) == (status != "passed")
+
+
+def test_one_hot_sample_neither_blames_nor_flatters_a_candidate():
+    def side(cool, hot):
+        rates = [(rate, False) for rate in cool] + [(rate, True) for rate in hot]
+        return [Reading(values={"prose decode": rate}, throttled=heat) for rate, heat in rates]
+
+    gate = Decode(kinds=["prose"])
+    assert gate.judge(side([], [55] * 10), side([72] * 9, [55]), True).status == "inconclusive"
+    assert gate.judge(side([56] * 9, [43]), side([], [55] * 10), True).status == "inconclusive"
+    assert gate.judge(side([72], [55] * 9), side([72] * 5, [55] * 5), True).status == "passed"
+
+
+async def test_counters_that_cannot_be_read_never_pass_speculation():
+    gate, unread = (
+        {"gate": "speculation", "tokens": 16, "samples": 3},
+        ["--sim-fault", "metrics_error"],
+    )
+    for sides in ((unread, []), ([], unread)):
+        result = await judged(gate, *sides)
+        assert result.status == "error" and "/metrics answered HTTP 500" in result.summary
 
 
 async def test_soak_catches_a_slow_down_a_leak_and_a_missing_reading():

@@ -168,7 +168,7 @@ class WorldRuntime(_Part):
     async def discard(self, name):
         self._act("discard", name, lambda: self.world.engines.pop(name, None))
 
-    async def logs(self, name, start=False):
+    async def logs(self, name, start=False, limit=None):
         return ""
 
     async def warnings(self, serving):

@@ -98,14 +98,14 @@ class KubernetesRuntime:
         await self._remove_trial(instance_id)
         await self.retire(instance_id)
 
-    async def logs(self, instance_id: str, start: bool = False) -> str:
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
         with suppress(RuntimeFailure):
             pods = [pod for pod in await self._trials() if pod.name == instance_id]
             if not pods and (deployment := await self._deployment()).id == instance_id:
                 pods = deployment.pods
             if pods:
                 troubled = min(pods, key=lambda pod: (pod.ready, not (pod.end or pod.previous_end)))
-                return await self._log(pods[0] if start else troubled, start)
+                return await self._log(pods[0] if start else troubled, start, limit)
         return self._parked_logs.get(instance_id, "") if start else ""
 
     async def warnings(self, serving: Recipe) -> list[str]:
@@ -203,17 +203,15 @@ class KubernetesRuntime:
             await self._api.delete_pod(name)
             await _wait(gone, grace=0)
 
-    async def _log(self, pod: Pod, start: bool) -> str:
-        query = {"limitBytes": str(MAX_LOG_BYTES)} if start else {"tailLines": "5000"}
+    async def _log(self, pod: Pod, start: bool, limit: int) -> str:
+        query = {"limitBytes": str(limit)} if start else {"tailLines": "5000"}
         if not start and pod.running and pod.previous_end and not pod.ready:
             query["previous"] = "true"  # the cause is in the attempt that died
         path = f"/{pod.name}/log"
         text = await self._api.send("GET", "pods", path, None, container=pod.container, **query)
         unstarted = pod.end.get("reason") == "StartError"
         return (
-            f"error: {pod.end['message']}"
-            if unstarted
-            else text[-MAX_LOG_BYTES:].decode(errors="replace")
+            f"error: {pod.end['message']}" if unstarted else text[-limit:].decode(errors="replace")
         )
 
     def _remember_count(self, deployment: Deployment) -> None:

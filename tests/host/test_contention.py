@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import psutil
+
+from gatekeeper.host.contention import start_meter
+from tests.support import until
+
+SPIN = "import time\nwhile time.process_time() < 60: pass"
+
+
+@contextmanager
+def spinning(cpu, children=0):
+    """A process that computes on one CPU, with as many children doing the same."""
+    forks = f"import os\nos.sched_setaffinity(0, [{cpu}])\n" + "os.fork()\n" * children
+    with subprocess.Popen([sys.executable, "-c", forks + SPIN], process_group=0) as process:
+        try:
+            yield psutil.Process(process.pid)
+        finally:
+            os.killpg(process.pid, 9)
+
+
+def contention_of(process):
+    meter, used = start_meter(process.pid, time.time()), process.cpu_times().user
+    until(lambda: process.cpu_times().user > used + 0.3, "it to compute")
+    return meter()
+
+
+def test_an_engine_that_shares_its_cpu_with_other_programs_is_contended():
+    cpu = min(os.sched_getaffinity(0))
+    with ExitStack() as stack:
+        engine, *_ = (stack.enter_context(spinning(cpu)) for _ in range(3))
+        assert contention_of(engine) > 0.3
+
+
+def test_an_engine_that_waits_for_nothing_is_not_contended():
+    with subprocess.Popen(["sleep", "60"]) as engine, spinning(0) as hog:
+        until(lambda: psutil.Process(engine.pid).status() == psutil.STATUS_SLEEPING)
+        meter, stolen = start_meter(engine.pid, time.time()), psutil.cpu_times().steal
+        contention_of(hog)
+        reading, stolen = meter(), psutil.cpu_times().steal - stolen
+        engine.kill()
+    assert reading <= stolen / 0.3
+
+
+def test_a_process_that_is_not_the_engine_gives_no_reading():
+    assert start_meter(None, time.time())() is None
+    assert start_meter(os.getpid(), time.time() - 86400)() is None
