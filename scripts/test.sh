@@ -3,13 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 skipped=()
-markers="not vllm and not crashes and not kubernetes"
+markers="not vllm and not llama and not long and not crashes and not kubernetes"
 
 has() { command -v "$@" > /dev/null; }
 skip() { markers+=" and not $1"; skipped+=("$1: $2"); }
 
 has dockerd && has ip && has iptables && unshare --net true 2> /dev/null && docker=yes ||
   skip docker "needs root, and: apt-get install docker.io iproute2 iptables"
+[ -n "${docker:-}" ] && [ -e "${VLLM_RIG:-}/installed" ] && scripted=yes ||
+  skip scripted "as for docker, and: scripts/install-vllm.sh ${VLLM_RIG:-FOLDER} (3 GB)"
 has docker-compose || docker compose version > /dev/null 2>&1 ||
   skip compose "install the docker compose plug-in"
 has initdb || compgen -G "/usr/lib/postgresql/*/bin/initdb" > /dev/null ||
@@ -28,13 +30,22 @@ log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 status=0
 if [ -n "${docker:-}" ]; then
-  scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and docker" > "$log" 2>&1 &
+  scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and (docker or untimed)" \
+    > "$log" 2>&1 &
   docker_tier=$!
 fi
-pytest -q -n 2 --dist worksteal -m "$markers and not docker" || status=1
+pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
 [ -z "${docker:-}" ] || wait "$docker_tier" || status=1
 cat "$log"
 
+# This part compares speeds, so it has the machine to itself.
+if [ -n "${scripted:-}" ]; then
+  scripts/in-own-network.sh pytest -q tests/scripted -m "$markers and scripted and not untimed" ||
+    status=1
+fi
+
+skip long "make test-scripted (as for docker, and downloads 3 GB)"
+skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"
 skip vllm "make test-vllm (as for docker, and downloads 7 GB)"

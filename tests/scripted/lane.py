@@ -1,0 +1,79 @@
+"""A user's own container, in which real vLLM serves the scripted model."""
+
+import json
+import re
+from contextlib import suppress
+
+import httpx
+
+from tests.scripted.model.folder import write_model
+from tests.support import ROOT, until
+from tests.support.docker_engine import host_mounts
+from tests.support.vllm import ENVIRONMENT, KEY, rig
+
+IMAGE = "vllm:scripted"
+VARIABLES = ENVIRONMENT | {
+    "PYTHONPATH": ROOT,
+    "OMP_NUM_THREADS": "1",
+    "TORCH_COMPILE_DISABLE": "1",
+    "VLLM_USE_V2_MODEL_RUNNER": "0",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+}
+FLAGS = f"""--served-model-name lane --api-key {KEY} --max-num-seqs 2
+    --load-format dummy --dtype float32 --enforce-eager --distributed-executor-backend uni
+    --worker-cls tests.scripted.model.worker.Worker
+    --reasoning-parser qwen3 --enable-auto-tool-choice""".split()
+QWEN3_CODER = ["--tool-call-parser", "qwen3_coder"]
+HERMES = ["--tool-call-parser", "hermes", "--speculative-config"]
+HERMES += [json.dumps({"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3})]
+
+
+class ScriptedLane:
+    def __init__(self, dockerd, site):
+        self.dockerd, self.site = dockerd, site
+        site.key, site.env["DOCKER_HOST"] = KEY, dockerd.host
+
+    def model(self, name, **behaviour):
+        """Writes a model, and returns its path in the container."""
+        tokenizer = rig() / "models" / "SmolLM2-1.7B-Instruct" / "tokenizer.json"
+        write_model(self.site.folder / "models" / name, tokenizer, **behaviour)
+        return f"/models/{name}"
+
+    def run_engine(self, model, flags):
+        if not self.dockerd.client.images.list(IMAGE):
+            entrypoint = json.dumps([f"{ROOT}/tests/scripted/model/vllm", "serve"])
+            path = f"ENV PATH={rig()}/venv/bin:/usr/bin"
+            self.dockerd.make_image(IMAGE, f"ENTRYPOINT {entrypoint}", path)
+        # The rig is writable, so that the first start leaves bytecode and caches for the others.
+        volumes = [*host_mounts(), f"{rig()}:{rig()}", f"{self.site.folder}/models:/models:ro"]
+        self.dockerd.cli(
+            *("run", "-d", "--name", "vllm", "--ipc", "host", "--restart", "unless-stopped"),
+            *("-p", f"127.0.0.1:{self.site.engine_port}:8000"),
+            *(f"--volume={volume}" for volume in volumes),
+            *(f"--env={name}={value}" for name, value in VARIABLES.items()),
+            f"--env=VLLM_CACHE_ROOT={rig()}/cache",
+            *(IMAGE, model, *FLAGS, *flags),
+        )
+        until(self._is_healthy, "vLLM to start", timeout=600, pause=0.5)
+
+    def _is_healthy(self):
+        container = self.dockerd.client.containers.get("vllm")
+        assert not container.attrs["RestartCount"], container.logs().decode()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.site.engine_url}/health", trust_env=False).is_success
+
+    def init_and_serve(self):
+        """Runs the README's first two commands, and returns what `init` printed."""
+        done = self.site.cli("init")
+        assert done.returncode == 0, done.stderr
+        self.site.move(*re.findall(r'listen: "?([\d.:]+)', self.site.file.read_text()), KEY)
+        self.site.launch().await_state("serving")
+        return done.stdout
+
+    def run(self, *command):
+        """Runs a command that starts a run, and returns its exit code and the finished run."""
+        done = self.site.cli(*command, "--wait", timeout=7200)
+        print(
+            f"$ gatekeeper {' '.join(map(str, command))} --wait", done.stderr, done.stdout, sep="\n"
+        )
+        return done.returncode, self.site.get("/runs")["items"][0]

@@ -1,0 +1,32 @@
+"""The README's commands, with no file edited, on real vLLM with the qwen3_coder parser."""
+
+import pytest
+
+from tests.scripted.lane import QWEN3_CODER
+from tests.support.site import ending, verified
+
+pytestmark = [pytest.mark.scripted, pytest.mark.timeout(1500)]
+
+
+def test_the_policy_that_init_writes_passes_a_harmless_change_and_rejects_eleven_calls(scripted):
+    site, like_any_model = scripted.site, {"slip_rate": 0.002}
+    baseline, harmless = (scripted.model(name, **like_any_model) for name in ("old", "new"))
+    eleven_calls = scripted.model("eleven-calls", faults=["eleven_calls"])
+    scripted.run_engine(baseline, QWEN3_CODER)
+    scripted.init_and_serve()
+    assert "waive" not in (site.folder / "policy.yaml").read_text()
+
+    code, passed = scripted.run("submit", harmless)
+    assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)
+    gates = {gate["gate"]: gate for gate in passed["gates"]}
+    assert gates.keys() >= {"tool_calls", "capabilities", "decode", "prefill", "safety"}
+    assert "inherited from the baseline: finish_reason" in gates["tool_calls"]["summary"]
+    assert "survived a prompt of 3" in gates["fit"]["summary"]
+
+    code, rejected = scripted.run("submit", eleven_calls)
+    assert (code, *ending(rejected)) == (1, "rejected", "restored") and verified(rejected)
+    assert "10 times in one reply" in rejected["reason"]
+    assert rejected["gates"][2]["replies"] <= 4
+
+    assert scripted.run("approve", passed["id"])[0] == 0 and site.serving() == harmless
+    assert scripted.run("rollback")[0] == 0 and site.serving() == baseline
