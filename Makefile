@@ -1,11 +1,11 @@
 PYTHON ?= python3
-VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
+export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
 VLLM_ROUTER ?= $(HOME)/.cache/lane-gatekeeper/vllm-router
 KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint test-vllm test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test lint test-scripted test-vllm test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -19,9 +19,18 @@ lint: .venv/ready-for-tests
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-test-vllm: .venv/ready-for-tests
+test-scripted: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)
-	VLLM_RIG=$(VLLM_RIG) scripts/in-own-network.sh pytest tests/vllm -m vllm -s
+	scripts/in-own-network.sh pytest tests/scripted -m scripted -s
+
+test-vllm: .venv/ready-for-tests
+	scripts/install-vllm.sh $(VLLM_RIG) --weights
+	scripts/in-own-network.sh pytest tests/vllm -m vllm -s
+
+test-llama: .venv/ready-for-tests
+	scripts/install-vllm.sh $(VLLM_RIG) --weights
+	scripts/install-llama.sh $(VLLM_RIG)
+	pytest tests/vllm -m llama -s
 
 test-crashes: .venv/ready-for-tests
 	MACHINE_EXAMPLES=100 scripts/in-own-network.sh pytest -m fault

@@ -74,9 +74,8 @@ def start_simulated_lane(dockerd: DockerEngine, site: Site, policy: str) -> None
     dockerd.cli(
         "run", "-d", "--name=vllm", port, *volumes, IMAGE, "simulated/m", "--sim-decode=200"
     )
-    (site.folder / "policy.yaml").write_text(policy)
     runtime = {"kind": "docker", "container": "vllm", "host": dockerd.host}
-    site.start(runtime=runtime, policy="policy.yaml", drain={"poll": IDLE_POLL})
+    site.start(runtime=runtime, policy=policy, drain={"poll": IDLE_POLL})
 
 
 def vllms_own_decode_rate(site: Site) -> float:
@@ -132,7 +131,8 @@ def main(kind: str, site: Site) -> None:
     if not os.environ.get("TEST_OWN_NETWORK"):
         sys.exit("Run this through scripts/in-own-network.sh.")
     with closing(DockerEngine()) as dockerd:
-        (start_vllm_lane if kind == "vllm" else start_simulated_lane)(dockerd, site, POLICY)
+        (site.folder / "policy.yaml").write_text(POLICY)
+        (start_vllm_lane if kind == "vllm" else start_simulated_lane)(dockerd, site, "policy.yaml")
         witness = Witness(dockerd)
         report(site, witness.stops, witness.boots)
         if kind == "vllm":

@@ -25,7 +25,7 @@ def rig():
     return Path(os.environ["VLLM_RIG"])
 
 
-def start_vllm_lane(dockerd, site, policy):
+def start_vllm_lane(dockerd, site, policy, context=4096):
     dockerd.make_image("vllm:cpu", f"ENTRYPOINT {json.dumps([f'{rig()}/venv/bin/vllm', 'serve'])}")
     volumes = [*host_mounts(rig()), f"{rig()}/models:/models:ro"]
     dockerd.cli(
@@ -34,17 +34,17 @@ def start_vllm_lane(dockerd, site, policy):
         *(f"--volume={volume}" for volume in volumes),
         *(f"--env={name}={value}" for name, value in ENVIRONMENT.items()),
         *("vllm:cpu", MODEL, "--served-model-name", "lane"),
-        *("--max-model-len", "4096", "--enforce-eager", "--api-key", KEY),
+        *("--max-model-len", context, "--enforce-eager", "--api-key", KEY),
+        *("--block-size", "32"),  # of the prefix cache; a CPU is slow to read the rest of a block
         *("--enable-auto-tool-choice", "--tool-call-parser", "xlam"),
         *("--chat-template", DATA / "recorded" / "smollm2-tools.jinja"),
     )
-    (site.folder / "policy.yaml").write_text(policy)
     site.start(
         serving=False,
         runtime={"kind": "docker", "container": "vllm", "host": dockerd.host},
         drain={"poll": "1s"},
         startup_timeout="10m",
-        policy="policy.yaml",
+        policy=policy,
         client_settings={"temperature": 0},
     )
     site.await_state("serving", timeout=600)

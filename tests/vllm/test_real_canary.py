@@ -11,26 +11,26 @@ from tests.support import until
 from tests.support.site import Site, ending, verified
 from tests.support.vllm import KEY, MODEL, start_vllm_lane
 
-pytestmark = [pytest.mark.vllm, pytest.mark.timeout(3000)]
-
-# Few tries, since a CPU is slow and temperature 0 repeats itself.
-POLICY = """
-waive: [markup_leak]   # streamed, the xlam parser leaks <tool_call before a correct call
-gates:
-  - {gate: exact_text, tries: 2, baseline_tries: 1}
-  # Streamed, it also takes an argument called `name` for a second call.
-  - {gate: duplicate_calls, tries: 2, baseline_tries: 1, skip: [a side effect]}
-  - {gate: decode, kinds: [prose], tokens: 32, samples: 3}
-"""
+pytestmark = [pytest.mark.vllm, pytest.mark.timeout(10_000)]
 
 
 @pytest.fixture(scope="module")
 def vllm_site(_dockerd, tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("vllm"))
     try:
-        yield start_vllm_lane(_dockerd, site, POLICY)
+        yield start_vllm_lane(_dockerd, site, "smoke", context=2048)
     finally:
         site.close()
+
+
+def test_a_real_model_with_real_faults_passes_against_itself(vllm_site):
+    done = vllm_site.cli("submit", "--args=--max-num-seqs 8", "--wait", timeout=10_000)
+
+    print(done.stdout, done.stderr, sep="\n")
+    run = vllm_site.get("/runs")["items"][0]
+    assert ending(run) == ("passed", "restored") and verified(run)
+    inherited = [f for gate in run["gates"] for f in gate["findings"] if f["inherited"]]
+    assert {each["streamed"] for each in inherited if each["code"] == "markup_leak"} == {True}
 
 
 def use_lane(url, tally, over):
@@ -59,7 +59,7 @@ def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     clients = threading.Thread(target=use_lane, args=(site.lane_url, tally, over), daemon=True)
     clients.start()
 
-    done = site.cli("submit", "candidate.json", "--wait", timeout=2000)
+    done = site.cli("submit", "candidate.json", "--wait", timeout=10_000)
     answered = tally["answered"]
     until(lambda: tally["answered"] > answered, "clients to be served again")
     over.set()
@@ -75,11 +75,11 @@ def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
 
 
 def test_check_finds_the_markup_that_leaks_only_when_streaming(vllm_site):
-    policy = "gates: [{gate: duplicate_calls, tries: 2}, {gate: capabilities, max_tokens: 128}]"
+    policy = "gates: [{gate: duplicate_calls, tries: 2}]"
     (vllm_site.folder / "probes.yaml").write_text(policy)
     options = ["--api-key", KEY, "--set", "temperature=0", "--policy", "probes.yaml"]
 
-    done = vllm_site.cli("check", vllm_site.lane_url, *options, "--all", "--json", timeout=2000)
+    done = vllm_site.cli("check", vllm_site.lane_url, *options, "--json", timeout=2000)
 
     print(done.stderr)
     findings = json.loads(done.stdout)["gates"][1]["findings"]

@@ -1,0 +1,35 @@
+"""llama-server with real weights, as a process lane. scripts/install-llama.sh installs it."""
+
+import pytest
+
+from tests.support import DATA
+from tests.support.site import ending, verified
+from tests.support.vllm import rig
+
+pytestmark = [pytest.mark.llama, pytest.mark.timeout(7200)]
+
+
+def weights(quantization):
+    return f"{rig()}/models/SmolLM2-1.7B-Instruct.{quantization}.gguf"
+
+
+def test_a_coarse_quantization_is_rejected(site):
+    command = [f"{rig()}/llama/bin/llama-server", "--model", weights("Q8_0"), "--alias", "lane"]
+    command += ["--host", "127.0.0.1", "--port", str(site.engine_port), "--offline", "--metrics"]
+    command += ["--ctx-size", "4096", "--parallel", "1", "--jinja"]
+    command += ["--chat-template-file", str(DATA / "recorded" / "smollm2-tools.jinja")]
+    (site.folder / "policy.yaml").write_text("gates: [exact_text, duplicate_calls]")
+    site.start(
+        serving=False,
+        runtime={"kind": "process", "command": command},
+        startup_timeout="10m",
+        policy="policy.yaml",
+        client_settings={"temperature": 0},
+    )
+    site.await_state("serving", timeout=600)
+
+    done = site.cli("submit", weights("Q2_K"), "--wait", timeout=7200)
+
+    print(done.stdout, done.stderr, sep="\n")
+    run = site.get("/runs")["items"][0]
+    assert ending(run) == ("rejected", "restored") and verified(run)
