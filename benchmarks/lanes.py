@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.site import GOOD, Site, ending
+from tests.support.site import GATEKEEPER, GOOD, Site, ending
 
 IDLE_SECONDS = 30
 SCRAPES = 20
@@ -56,6 +56,7 @@ def costs(lanes: int, site: Site) -> dict[str, float]:
 def measure(lanes: int) -> dict[str, float]:
     quiet = redirect_stdout(StringIO())
     with tempfile.TemporaryDirectory() as folder, quiet, closing(Site(Path(folder))) as site:
+        site.program = GATEKEEPER  # a fork would share memory with its parent
         return costs(lanes, site)
 
 

@@ -31,8 +31,8 @@ class StartLog:
         lines = [line for line in log.splitlines() if not _ACCESS.search(line)]
         messages = {_INCIDENTAL.sub("", line) for line in lines}
         if messages - self._seen:
-            self._advanced = time.monotonic()
-        if lines and lines != self._lines:
+            self._advanced = self._wrote = time.monotonic()
+        elif lines and lines != self._lines:
             self._wrote = time.monotonic()
         self._lines, self._seen = lines, self._seen | messages
 

@@ -24,7 +24,6 @@ class _Clocks:
 
     wall: float
     busy: float  # on all CPUs together
-    stolen: float  # by a hypervisor, for other machines
     ours: float = 0  # the part of `busy` that the engine and the controller used
     waits: dict[str, float] = field(default_factory=dict)  # of each of the engine's threads
 
@@ -37,12 +36,8 @@ def start_meter(pid: int | None, started: float) -> Meter:
         if not before or not (after := _read(pid, started)):
             return None
         waited = sum(wait - before.waits.get(thread, 0) for thread, wait in after.waits.items())
-        busy, stolen = after.busy - before.busy, after.stolen - before.stolen
-        by_others = max(busy - (after.ours - before.ours) - TICK, 0)
-        share = min(waited, by_others) / (after.wall - before.wall)
-        if stolen > TICK:
-            share += (stolen - TICK) / max(busy + stolen, after.wall - before.wall)
-        return round(min(share, 1), 3)
+        by_others = max((after.busy - before.busy) - (after.ours - before.ours) - TICK, 0)
+        return round(min(min(waited, by_others) / (after.wall - before.wall), 1), 3)
 
     return contention
 
@@ -58,7 +53,7 @@ def _read(pid: int | None, started: float) -> _Clocks | None:
         return None
     cpus = psutil.cpu_times()._asdict()
     busy = sum(cpus.get(kind, 0) for kind in ("user", "nice", "system", "irq", "softirq"))
-    clocks = _Clocks(time.monotonic(), busy, cpus.get("steal", 0), ours=time.process_time())
+    clocks = _Clocks(time.monotonic(), busy, ours=time.process_time())
     for process in processes:
         with suppress(psutil.Error, OSError):  # it has just ended
             clocks.ours += sum(process.cpu_times()[:4])  # with the children that have ended

@@ -17,7 +17,7 @@ from gates.units import Ratio, Timeout, Tokens, duration
 
 FULL = 0.95
 LONG_PROMPT = 32 * 1024  # tokens that are asked for even if no client is known to send so many
-SHORT_PROMPT = 4096
+SHORT_PROMPT = 4096  # too short to strain anything
 SPARE = 1.02  # our prose is sized from a sample, and must not come out short
 POLL_SECONDS = 0.1
 MIB = 2**20
@@ -96,9 +96,9 @@ class Fit(Gate[FitSample]):
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
             known = FitSample(context=target.context, served=target.longest_served)
-            return (
-                _within(LONG_PROMPT, target.context) if self.needs_baseline_strained(known) else 0
-            )
+            if not self.needs_baseline_strained(known):
+                return 0
+            return _within(LONG_PROMPT, target.context)
         if self.full_context is None:
             served = [each.served for each in target.baseline if isinstance(each, FitSample)]
             return _within(max(served, default=0), target.context)

@@ -66,11 +66,8 @@ class TimedGate(Gate[Reading]):
 
     async def _take_watched(self, target: Target, number: int) -> Reading:
         """Takes one round, and drops its values if something else disturbed it."""
-        before, tokens, meter = (
-            await target.endpoint.metrics(),
-            target.usage.tokens,
-            target.contention(),
-        )
+        before, tokens = await target.endpoint.metrics(), target.usage.tokens
+        meter = target.contention()
         reading = await self.take(target, number)
         reading.boot, reading.contention = target.boot_id, meter()
         reading.throttled = any(gpu.throttled for gpu in await target.gpus())

@@ -52,6 +52,10 @@ def compose(dockerd, site):
     text = site.file.read_text()
     site.move(*re.findall(r'listen: "?([\d.:]+)', text), KEY)
     site.file.write_text(text + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
+    policy = site.folder / "policy.yaml"  # the other tiers keep this machine busy
+    policy.write_text(
+        policy.read_text().replace("  tokens:", "  max_contention: null\n    tokens:")
+    )
     site.launch().await_state("serving")
     return run
 

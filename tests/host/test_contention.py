@@ -39,11 +39,11 @@ def test_an_engine_that_shares_its_cpu_with_other_programs_is_contended():
 def test_an_engine_that_waits_for_nothing_is_not_contended():
     with subprocess.Popen(["sleep", "60"]) as engine, spinning(0) as hog:
         until(lambda: psutil.Process(engine.pid).status() == psutil.STATUS_SLEEPING)
-        meter, stolen = start_meter(engine.pid, time.time()), psutil.cpu_times().steal
+        meter = start_meter(engine.pid, time.time())
         contention_of(hog)
-        reading, stolen = meter(), psutil.cpu_times().steal - stolen
+        reading = meter()
         engine.kill()
-    assert reading <= stolen / 0.3
+    assert reading < 0.05
 
 
 def test_a_process_that_is_not_the_engine_gives_no_reading():

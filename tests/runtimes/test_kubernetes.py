@@ -26,6 +26,7 @@ from gatekeeper.secrets import Redactor
 from gates.documents import InputError, validate
 from tests.support import ROOT, until
 from tests.support.ports import spare_port
+from tests.support.site import GATEKEEPER
 
 TOKEN = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}
 ENGINE = {
@@ -276,7 +277,7 @@ def test_stop_leaves_a_router_elsewhere_alone(site):
     """The pid that it reports is another machine's."""
     site.settings["router"]["control"] = f"127.0.0.1:{spare_port()}"
     on_kubernetes(site, "")
-    router = subprocess.Popen([*site.program, "router", "-c", site.file], env=site.env)
+    router = subprocess.Popen([*GATEKEEPER, "router", "-c", site.file], env=site.env)
     try:
         until(lambda: "it answers at" in site.cli("doctor").stdout, "the router")
 

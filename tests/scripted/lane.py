@@ -9,6 +9,7 @@ import httpx
 from tests.scripted.model.folder import write_model
 from tests.support import ROOT, until
 from tests.support.docker_engine import host_mounts
+from tests.support.site import GATEKEEPER
 from tests.support.vllm import ENVIRONMENT, KEY, rig
 
 IMAGE = "vllm:scripted"
@@ -25,13 +26,23 @@ FLAGS = f"""--served-model-name lane --api-key {KEY} --max-num-seqs 2
     --reasoning-parser qwen3 --enable-auto-tool-choice""".split()
 QWEN3_CODER = ["--tool-call-parser", "qwen3_coder"]
 HERMES = ["--tool-call-parser", "hermes", "--speculative-config"]
-HERMES += [json.dumps({"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3})]
+HERMES += [
+    json.dumps(
+        {
+            "method": "ngram",
+            "num_speculative_tokens": 3,
+            "prompt_lookup_min": 1,
+            "prompt_lookup_max": 3,
+        }
+    )
+]
 
 
 class ScriptedLane:
     def __init__(self, dockerd, site):
         self.dockerd, self.site = dockerd, site
         site.key, site.env["DOCKER_HOST"] = KEY, dockerd.host
+        site.program = GATEKEEPER  # as a user starts it
 
     def model(self, name, **behaviour):
         """Writes a model, and returns its path in the container."""

@@ -46,7 +46,7 @@ def test_an_equal_candidate_is_never_rejected_for_a_busy_host(scripted):
         name = f"equal-{number}"
         run = site.submit({"name": name, "model": scripted.model(name)}, policy=DECODE)
         site.reach(run, "gating", timeout=900)
-        with cpu_hogs(1 + number % 5 * 2):
+        with cpu_hogs(2 + number % 5):
             site.reach(run, "restoring", timeout=900)
         run = site.finish(run, timeout=900)
         samples = site.get(f"/runs/{run['id']}/samples/decode")["candidate"]

@@ -1,4 +1,4 @@
-"""The README's commands, with no file edited, on real vLLM with the qwen3_coder parser."""
+"""The README's commands, on real vLLM with the qwen3_coder parser."""
 
 import pytest
 
@@ -8,13 +8,17 @@ from tests.support.site import ending, verified
 pytestmark = [pytest.mark.scripted, pytest.mark.timeout(1500)]
 
 
-def test_the_policy_that_init_writes_passes_a_harmless_change_and_rejects_eleven_calls(scripted):
+@pytest.mark.parametrize("packs", ["shortened", pytest.param("whole", marks=pytest.mark.long)])
+def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted, packs):
     site, like_any_model = scripted.site, {"slip_rate": 0.002}
     baseline, harmless = (scripted.model(name, **like_any_model) for name in ("old", "new"))
     eleven_calls = scripted.model("eleven-calls", faults=["eleven_calls"])
     scripted.run_engine(baseline, QWEN3_CODER)
     scripted.init_and_serve()
-    assert "waive" not in (site.folder / "policy.yaml").read_text()
+    policy = site.folder / "policy.yaml"
+    assert "waive" not in policy.read_text()
+    if packs == "shortened":  # `safety` is its last gate; nothing else is ever edited
+        policy.write_text(f"{policy.read_text()}    packs: [minimality]\n")
 
     code, passed = scripted.run("submit", harmless)
     assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)

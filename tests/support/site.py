@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,10 +14,12 @@ from gatekeeper import app
 from gatekeeper.config.file import load_config
 from gatekeeper.simulator.scene import environment
 from tests.support import until
+from tests.support.forked import Forked, run_forked
 from tests.support.ports import spare_port
 
 BASELINE = "simulated/base"
 TOKEN = "test-operator-token"
+GATEKEEPER = [sys.executable, "-m", "gatekeeper"]
 SIMULATOR = [sys.executable, "-m", "gatekeeper.simulator", "serve"]
 
 
@@ -64,7 +67,7 @@ class Site:
         }
         self.config = {"listen": f"127.0.0.1:{port}", "lanes": {"agents": self.settings}}
         self.env = environment() | {"GATEKEEPER_TOKEN": TOKEN}
-        self.program = [sys.executable, "-m", "gatekeeper"]
+        self.program = None  # a command to start it with, instead of forking
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers={"Authorization": f"Bearer {TOKEN}"},
@@ -100,9 +103,13 @@ class Site:
         self.http.base_url = f"{self.url}/api/v1"
 
     def spawn(self):
-        with (self.folder / "controller.log").open("a") as log:
-            command = [*self.program, "serve", "-c", self.file]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+        arguments, path = ["serve", "-c", self.file], self.folder / "controller.log"
+        with path.open("a") as log:
+            if self.program:
+                command = [*self.program, *arguments]
+                self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+            else:
+                self.process = Forked(arguments, self.env, Path.cwd(), path, path)
 
     def launch(self, timeout=90):
         self.spawn()
@@ -130,9 +137,12 @@ class Site:
         self.http.close()
 
     def cli(self, *arguments, **options):
-        command = [sys.executable, "-m", "gatekeeper", *map(str, arguments)]
-        options = {"cwd": self.folder, "env": self.env, "timeout": 200, **options}
-        done = subprocess.run(command, capture_output=True, text=True, **options)
+        usual = {"cwd": self.folder, "env": self.env, "timeout": 200}
+        if self.program or options.keys() - {"cwd", "timeout"}:
+            command = [*GATEKEEPER, *map(str, arguments)]
+            done = subprocess.run(command, capture_output=True, text=True, **usual | options)
+        else:
+            done = run_forked(arguments, **usual | options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -21,8 +21,8 @@ class Script:
     faults: list[str] = field(default_factory=list)  # the simulated engine's, in every reply
     slip_rate: float = 0  # the share of calls that it sends twice
     # The time that a GPU would take. With 0 the engine runs as fast as the CPU lets it.
-    step_seconds: float = 0.006
-    prompt_token_seconds: float = 0.0001
+    step_seconds: float = 0.011  # in a long reply
+    prompt_token_seconds: float = 0.00015
 
     def reply(self, prompt):
         faults = set(self.faults)

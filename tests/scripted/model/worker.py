@@ -16,7 +16,7 @@ from tests.scripted.model.script import Script
 
 FAVOUR = 1000.0  # added to a logit, so that what a grammar has masked stays masked
 LOOK_AHEAD = 3
-OVERHEAD_SECONDS = 0.005  # vLLM's work between two steps, which the pace absorbs
+LONG_REPLY = 500  # tokens; the timed gates ask for such replies, and the rest need not wait
 
 
 class Worker(CPUWorker):
@@ -34,18 +34,20 @@ class Worker(CPUWorker):
         model.compute_logits = lambda states: torch.zeros(len(states), config.vocab_size)
 
     def execute_model(self, scheduled):
-        if tokens := scheduled.total_num_scheduled_tokens:
-            starts = max(self.step_ends, time.monotonic() - OVERHEAD_SECONDS)
-            work = self.script.step_seconds + tokens * self.script.prompt_token_seconds
-            self.step_ends = starts + work
+        # Steps keep to a timetable from the start of a busy spell, and make up for a late one.
+        running = self.model_runner.requests.keys() - scheduled.finished_req_ids
+        if not running:
+            self.step_ends = time.monotonic()
+        self.step_ends += scheduled.total_num_scheduled_tokens * self.script.prompt_token_seconds
         return super().execute_model(scheduled)
 
     def sample(self, logits, speculation):
-        rows = iter(logits)
+        rows, paced = iter(logits), False
         for index, request_id in enumerate(self.model_runner.input_batch.req_ids):
             request = self.model_runner.requests[request_id]
             if not hasattr(request, "plan"):
                 request.plan = self.plan(request.prompt_token_ids)
+            paced |= len(request.plan) > LONG_REPLY
             drafts = speculation.num_draft_tokens[index] if speculation else 0
             for ahead in range(drafts + 1):
                 row, position = next(rows), len(request.output_token_ids) + ahead
@@ -53,6 +55,8 @@ class Worker(CPUWorker):
                     self.follow_grammar(request.plan, position, row)
                 row[request.plan[position % len(request.plan)]] += FAVOUR  # ignore_eos wraps
         sampled = self.real_sample(logits, speculation)
+        if paced:
+            self.step_ends += self.script.step_seconds
         time.sleep(max(0, self.step_ends - time.monotonic()))
         return sampled
 
