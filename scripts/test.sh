@@ -30,18 +30,21 @@ log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 status=0
 if [ -n "${docker:-}" ]; then
-  scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and (docker or untimed)" \
-    > "$log" 2>&1 &
+  scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and docker" > "$log" 2>&1 &
   docker_tier=$!
 fi
 pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
 [ -z "${docker:-}" ] || wait "$docker_tier" || status=1
 cat "$log"
 
-# This part compares speeds, so it has the machine to itself.
+# This tier compares speeds, so it comes last. Its untimed test ends long before that begins.
 if [ -n "${scripted:-}" ]; then
-  scripts/in-own-network.sh pytest -q tests/scripted -m "$markers and scripted and not untimed" ||
-    status=1
+  tier=(scripts/in-own-network.sh pytest -q -p no:cacheprovider tests/scripted)
+  "${tier[@]}" -m "$markers and untimed" > "$log" 2>&1 &
+  untimed=$!
+  "${tier[@]}" -m "$markers and not untimed" || status=1
+  wait "$untimed" || status=1
+  cat "$log"
 fi
 
 skip long "make test-scripted (as for docker, and downloads 3 GB)"

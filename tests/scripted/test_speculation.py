@@ -11,7 +11,7 @@ from gates.target import user
 from tests.scripted.lane import HERMES
 from tests.support.vllm import KEY
 
-# Nothing here is timed, so it runs beside the other tiers.
+# Nothing here is timed, so it can run beside another test.
 pytestmark = [pytest.mark.scripted, pytest.mark.untimed, pytest.mark.timeout(900)]
 
 POLICY = """
