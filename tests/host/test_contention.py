@@ -13,14 +13,14 @@ SPIN = "import time\nwhile time.process_time() < 60: pass"
 
 
 @contextmanager
-def spinning(cpu, children=0):
-    """A process that computes on one CPU, with as many children doing the same."""
-    forks = f"import os\nos.sched_setaffinity(0, [{cpu}])\n" + "os.fork()\n" * children
-    with subprocess.Popen([sys.executable, "-c", forks + SPIN], process_group=0) as process:
+def spinning(cpu):
+    """A process that computes on one CPU."""
+    with subprocess.Popen([sys.executable, "-c", SPIN]) as process:
         try:
+            os.sched_setaffinity(process.pid, [cpu])
             yield psutil.Process(process.pid)
         finally:
-            os.killpg(process.pid, 9)
+            process.kill()
 
 
 def contention_of(process):
