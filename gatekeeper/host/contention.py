@@ -19,7 +19,7 @@ TICK = 0.01  # seconds; the kernel counts CPU time in these steps
 
 
 @dataclass
-class _Clocks:
+class Clocks:
     """Seconds so far."""
 
     wall: float
@@ -35,14 +35,19 @@ def start_meter(pid: int | None, started: float) -> Meter:
     def contention() -> float | None:
         if not before or not (after := _read(pid, started)):
             return None
-        waited = sum(wait - before.waits.get(thread, 0) for thread, wait in after.waits.items())
-        by_others = max((after.busy - before.busy) - (after.ours - before.ours) - TICK, 0)
-        return round(min(min(waited, by_others) / (after.wall - before.wall), 1), 3)
+        return contention_between(before, after)
 
     return contention
 
 
-def _read(pid: int | None, started: float) -> _Clocks | None:
+def contention_between(before: Clocks, after: Clocks) -> float:
+    """Returns the share of that time in which other programs kept the engine waiting."""
+    waited = sum(wait - before.waits.get(thread, 0) for thread, wait in after.waits.items())
+    by_others = max((after.busy - before.busy) - (after.ours - before.ours) - TICK, 0)
+    return round(min(min(waited, by_others) / (after.wall - before.wall), 1), 3)
+
+
+def _read(pid: int | None, started: float) -> Clocks | None:
     try:
         engine = psutil.Process(pid) if pid else None
         # From inside a container, or for a remote Docker, that id is some other process's.
@@ -53,7 +58,7 @@ def _read(pid: int | None, started: float) -> _Clocks | None:
         return None
     cpus = psutil.cpu_times()._asdict()
     busy = sum(cpus.get(kind, 0) for kind in ("user", "nice", "system", "irq", "softirq"))
-    clocks = _Clocks(time.monotonic(), busy, ours=time.process_time())
+    clocks = Clocks(time.monotonic(), busy, ours=time.process_time())
     for process in processes:
         with suppress(psutil.Error, OSError):  # it has just ended
             clocks.ours += sum(process.cpu_times()[:4])  # with the children that have ended

@@ -9,8 +9,16 @@ from gates.faults.tally import Kind, Spot, Tally
 
 LEAST_STREAK = 4  # a fault that comes in half of its tries on both sides seldom gets this far
 MOST_STREAK = 6
+MOST_NEW_STREAK = 12  # where the baseline never had it; enough for a kind in 45% of replies
 BY_CHANCE = 1e-4  # for one spot, of which a run has hundreds
 COMMON = 0.05  # of the baseline's replies
+
+
+def longest_streak(baseline: Tally, spot: Spot) -> int:
+    """Returns how many tries in a row to spend on a fault that keeps coming."""
+    if baseline.tries(spot) and not baseline.share(spot):
+        return MOST_NEW_STREAK
+    return MOST_STREAK
 
 
 class FaultComparison:
@@ -32,8 +40,8 @@ class FaultComparison:
 
     def is_suspect(self, spot: Spot) -> bool:
         """Tells whether another try could show that it repeats."""
-        unfinished = self.candidate.is_latest(spot) and self.candidate.streak(spot) < MOST_STREAK
-        return unfinished and not self.is_inherited(spot)
+        unfinished = self.candidate.streak(spot) < longest_streak(self.baseline, spot)
+        return unfinished and self.candidate.is_latest(spot) and not self.is_inherited(spot)
 
     def rates(self, spot: Spot) -> Rates:
         """Returns the rates of scattered faults that a fault at this spot counts towards."""

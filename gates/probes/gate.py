@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from gates.documents import suggest
-from gates.faults.comparison import MOST_STREAK
+from gates.faults.comparison import MOST_STREAK, longest_streak
 from gates.faults.tally import REGULAR_TRIES, Spot, Tally, spot_of
 from gates.gate import WAIVABLE, Gate
 from gates.probes.probe import Asker, Probe
@@ -19,6 +19,7 @@ from gates.target import Target
 from gates.units import Tokens, count
 
 SIGNIFICANCE = 0.01
+LANDING_TRIES = 2  # at a probe whose replies do not come to what it is about
 
 
 class Attempt(Sample):
@@ -97,9 +98,12 @@ class ProbeGate(Gate[Attempt]):
                 return len(tries) < max(self._baseline_tries, MOST_STREAK)
             return len(tries) < self._baseline_tries
         faults = [self._counted_faults(each, target) for each in landed] or [set()]
-        if any(not baseline.is_regular(spot) for spot in set.intersection(*faults)):
-            return len(landed) < MOST_STREAK and len(tries) < 2 * MOST_STREAK
+        if steady := [spot for spot in set.intersection(*faults) if not baseline.is_regular(spot)]:
+            streak = max(longest_streak(baseline, spot) for spot in steady)
+            return len(landed) < streak and len(tries) < 2 * streak
         last = tries[-1]
+        if not landed and last.right:
+            return len(tries) < LANDING_TRIES
         hopeless = last.surplus or (last.thought_too_long and last.number > 1)
         excused = any(
             isinstance(each, Attempt) and each.probe == last.probe and not each.right
@@ -173,9 +177,12 @@ class ProbeGate(Gate[Attempt]):
                 f"no protocol fault, but {count(len({a.probe for a in wrong}), 'probe')} always "
                 "got a wrong answer; only a baseline could tell that from a weaker model"
             )
+        elif not ours:
+            judgement.status, judgement.summary = "inconclusive", "no probe could be measured"
+            return judgement
         elif any(ours.values()):
             judgement.status = "passed"
-            judgement.summary += _assurance(candidate)
+            judgement.summary += _assurance(candidate) + _unmeasured(candidate)
         judgement.measurements = [_score(ours, theirs)]
         return judgement
 
@@ -190,11 +197,14 @@ def _never_right(attempts: list[Attempt]) -> Iterator[Attempt]:
 
 
 def _first_tries(attempts: list[Attempt]) -> dict[str, float]:
-    """Each probe's share of right answers."""
-    by_probe = defaultdict(list)
+    """Returns each probe's share of right answers, at the first try that measured anything."""
+    by_probe, counted = defaultdict(list), False
     for attempt in attempts:
         if attempt.number == 1:
+            counted = False
+        if not counted and (attempt.questions or not attempt.right):
             by_probe[attempt.probe].append(attempt.right)
+            counted = True
     return {name: sum(rights) / len(rights) for name, rights in by_probe.items()}
 
 
@@ -204,6 +214,14 @@ def _assurance(attempts: list[Attempt]) -> str:
         return ""
     rate = f"a fault rate above {100 * rate_ruled_out(replies):.2g}%"
     return f"; {replies} clean replies rule out {rate}"
+
+
+def _unmeasured(attempts: list[Attempt]) -> str:
+    """Names the probes whose replies never came to what they are about."""
+    missed = {each.probe for each in attempts} - {each.probe for each in attempts if each.questions}
+    if not missed:
+        return ""
+    return f"; not measured: {', '.join(map(repr, sorted(missed)))}"
 
 
 def _score(ours: dict[str, float], theirs: dict[str, float]) -> Measurement:

@@ -6,7 +6,7 @@ from benchmarks.faults import World, simulate
 from gates.builtin.tool_calls import ToolCalls
 from gates.faults.quirks import known_quirk
 from gates.faults.rates import Rates
-from gates.judging import Trial, habits, judge
+from gates.judging import Trial, habits, judge, weigh_faults
 from gates.policy import Policy
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.gate import Attempt
@@ -164,6 +164,26 @@ def test_a_probe_that_the_baseline_never_landed_blames_nobody():
     for attempt in candidate[1:6]:
         attempt.confirming = True
     assert result_of(candidate, missed + tries("b", "." * 300)).status == "passed"
+
+
+def test_a_probe_that_never_landed_is_reported_as_not_measured():
+    missed = [Attempt(probe="a", missed=True, usage=Usage(replies=1))]
+    summary = result_of(missed + tries("b", "."), tries("a", "...") + tries("b", "...")).summary
+    assert summary.startswith("1 of 1 probes right") and "not measured: 'a'" in summary
+
+
+def test_a_fault_that_the_baseline_has_here_and_there_excuses_no_probe_that_always_has_it():
+    scattered = [each for n in range(40) for each in tries(f"p{n}", "f..")]
+    baseline = scattered + tries("new", "...") + tries("clean", "." * 217)
+    confirmations = tries("new", "f" * 11)
+    for attempt in confirmations:
+        attempt.confirming = True
+    first = tries("clean", "." * 115) + tries("new", "f")
+    gate = ToolCalls()
+
+    so_far = Trial(gate, baseline, first + confirmations[:5])
+    assert weigh_faults(Policy(gates=[gate]), so_far, [so_far]).suspect
+    assert result_of(first + confirmations, baseline).status == "failed"
 
 
 def test_replies_that_could_not_show_a_fault_do_not_dilute_the_baselines_rate():

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 
-from gatekeeper.host.contention import start_meter
+from gatekeeper.host.contention import Clocks, contention_between, start_meter
 from tests.support import until
 
 SPIN = "import time\nwhile time.process_time() < 60: pass"
@@ -44,6 +44,14 @@ def test_an_engine_that_waits_for_nothing_is_not_contended():
         reading = meter()
         engine.kill()
     assert reading < 0.05
+
+
+def test_an_engine_whose_threads_wait_for_each_other_is_not_contended():
+    """From made-up clocks, since the other tests are other programs to any real engine."""
+    before = Clocks(wall=0, busy=0)
+    waits = {"1": 5, "2": 5, "3": 5}
+    assert contention_between(before, Clocks(wall=10, busy=20, ours=20, waits=waits)) == 0
+    assert contention_between(before, Clocks(wall=10, busy=20, ours=15, waits=waits)) > 0.4
 
 
 def test_a_process_that_is_not_the_engine_gives_no_reading():
