@@ -10,7 +10,7 @@ from tests.support.docker_engine import host_mounts
 KEY = "key-of-the-lanes-clients"
 MODEL = "/models/SmolLM2-1.7B-Instruct"
 ENVIRONMENT = {
-    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "4",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "2",
     "USER": "root",
@@ -18,7 +18,19 @@ ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_USE_V2_MODEL_RUNNER": "0",  # the second runner cannot speculate on a CPU
+    "TORCH_COMPILE_DISABLE": "1",
 }
+# Together these make a tool call about four times faster on two cores without bfloat16.
+SPECULATION = {"method": "ngram", "num_speculative_tokens": 7}
+SPECULATION |= {"prompt_lookup_min": 1, "prompt_lookup_max": 4}
+FAST_ON_A_CPU = [
+    *("--distributed-executor-backend", "uni"),  # a second process would spin on one core
+    *("--dtype", "float32"),
+    *("--block-size", "32"),  # of the prefix cache; a CPU is slow to read the rest of a block
+    *("--speculative-config", json.dumps(SPECULATION)),
+]
 
 
 def rig():
@@ -35,7 +47,7 @@ def start_vllm_lane(dockerd, site, policy, context=4096):
         *(f"--env={name}={value}" for name, value in ENVIRONMENT.items()),
         *("vllm:cpu", MODEL, "--served-model-name", "lane"),
         *("--max-model-len", context, "--enforce-eager", "--api-key", KEY),
-        *("--block-size", "32"),  # of the prefix cache; a CPU is slow to read the rest of a block
+        *FAST_ON_A_CPU,
         *("--enable-auto-tool-choice", "--tool-call-parser", "xlam"),
         *("--chat-template", DATA / "recorded" / "smollm2-tools.jinja"),
     )
