@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.exact_text import ExactText
 from gates.builtin.tool_calls import ToolCalls
-from gates.judging import Trial
+from gates.judging import GateRun
 from gates.policy import Policy
 from gates.probes.gate import Attempt
 from gates.results import Finding, Usage, question
@@ -79,7 +79,7 @@ async def simulate(world: World) -> tuple[dict[str, float], float, float]:
             Target(None, "dice", client_settings={"world": (world, rate, dice)})
             for rate in (world.baseline, world.candidate)
         )
-        runs = [Trial(gate, await measure_all(gate, baseline)) for gate in GATES]
+        runs = [GateRun(gate, await measure_all(gate, baseline)) for gate in GATES]
         await run_gates(policy, runs, candidate, report=lambda run: None)
         verdicts[conclude([run.result for run in runs])[0]] += 1
         replies.update(baseline=baseline.usage.replies, candidate=candidate.usage.replies)

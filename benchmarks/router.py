@@ -24,7 +24,7 @@ import httpx
 import psutil
 
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control.router_link import RouterLink, router_command
+from gatekeeper.control.lane.router_client import RouterClient, router_command
 from gates.probes.probe import STRING, tool
 from tests.support import until
 from tests.support.ports import spare_port
@@ -116,7 +116,7 @@ def start(stack, folder, vllm_router):
         "vllm-router": Server(stack, theirs, vllm_router, *options.split()),
         OURS: Server(stack, ours, *router_command("bench", config, folder)),
     }
-    asyncio.run(RouterLink("bench", config, folder).command())
+    asyncio.run(RouterClient("bench", config, folder).command())
     return direct, proxies
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 from statistics import fmean
 
-from gates.judging import Trial, judge
+from gates.judging import GateRun, judge
 from gates.policy import Policy
 from gates.timing.comparison import Reading
 from gates.verdict import is_narrow
@@ -64,7 +64,7 @@ def simulate(true_ratio: float, world: World, trials: int = TRIALS) -> tuple[flo
 
     outcomes = []
     for _ in range(trials):
-        trial = Trial(gate, baseline=boot(100 * (1 - world.slow_baseline)))
+        trial = GateRun(gate, baseline=boot(100 * (1 - world.slow_baseline)))
         passed = _submit(policy, trial, true_ratio, world, boot)
         taken = len(trial.candidate)
         for _ in range(world.submissions - 1):
@@ -73,7 +73,7 @@ def simulate(true_ratio: float, world: World, trials: int = TRIALS) -> tuple[flo
     return fmean(passed for passed, _ in outcomes), fmean(taken for _, taken in outcomes)
 
 
-def _submit(policy: Policy, trial: Trial, ratio: float, world: World, boot: Callable) -> bool:
+def _submit(policy: Policy, trial: GateRun, ratio: float, world: World, boot: Callable) -> bool:
     for reading in boot(100 * ratio):
         trial.candidate.append(reading)
         if judge(policy, trial, final=False):

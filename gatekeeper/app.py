@@ -12,19 +12,19 @@ from contextlib import closing, contextmanager, suppress
 import uvicorn
 
 from gatekeeper.config.file import Config
-from gatekeeper.control.journal import Journal
-from gatekeeper.control.lane import Lane
-from gatekeeper.control.router_link import RouterFailure, RouterLink
+from gatekeeper.control.lane.journal import Journal
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.router_client import RouterClient, RouterFailure
 from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.disk import private_folder, read_or_make_token
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.locks import sole_controller
 from gatekeeper.notify import Notifier
-from gatekeeper.runtimes.docker import DockerRuntime
+from gatekeeper.runtimes.base import Runtime, RuntimeFailure
+from gatekeeper.runtimes.docker.runtime import DockerRuntime
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
 from gatekeeper.runtimes.process import ProcessRuntime
-from gatekeeper.runtimes.runtime import Runtime, RuntimeFailure
 from gatekeeper.schedules import Schedules
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.claims import LaneTaken
@@ -33,7 +33,7 @@ from gatekeeper.store.store import Store
 from gatekeeper.tokens import Tokens
 from gatekeeper.web.context import Parts
 from gatekeeper.web.server import create_app
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.policy import load_policy
 
 log = logging.getLogger(__name__)
@@ -54,8 +54,8 @@ def build_runtime(config: Config, name: str) -> Runtime:
     return ProcessRuntime(lane.runtime, lane.engine_url, engines, config.folder)
 
 
-def build_router(config: Config, name: str) -> RouterLink:
-    return RouterLink(name, config.lanes[name], config.lane_folder(name) / "router")
+def build_router(config: Config, name: str) -> RouterClient:
+    return RouterClient(name, config.lanes[name], config.lane_folder(name) / "router")
 
 
 def build_lane(config: Config, name: str, store: Store, redactor: Redactor) -> Lane:

@@ -9,8 +9,9 @@ from cronsim import CronSim, CronSimError
 from pydantic import field_validator, model_validator
 
 from gatekeeper.recipes.candidate import Candidate
-from gates.documents import Strict, suggest
-from gates.units import Seconds, Timeout
+from gates.common.documents import Strict
+from gates.common.errors import suggest
+from gates.common.units import Seconds, Timeout
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import one_spelling
 from gatekeeper.disk import private_folder, try_lock
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 
 @contextmanager

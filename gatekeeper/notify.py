@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from gatekeeper.config.file import Webhook
-from gatekeeper.control.lane import Lane
+from gatekeeper.control.lane.lane import Lane
 from gatekeeper.runs import Run
 
 log = logging.getLogger(__name__)

@@ -12,15 +12,15 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 from pydantic import BaseModel, Field
 
-from gatekeeper.control.fetching import prepare_candidate
-from gatekeeper.control.lane import Stop
-from gatekeeper.control.recorder import Narrator
+from gatekeeper.control.candidates.fetching import prepare_candidate
+from gatekeeper.control.lane.lane import Stop
+from gatekeeper.control.run.recorder import Narrator
 from gatekeeper.control.service import Conflict, NamedPolicy, NotFound, Service
 from gatekeeper.control.worker import EXPECTED
 from gatekeeper.cron import Schedule
 from gatekeeper.disk import write_durably
 from gatekeeper.runs import Firing, Run, ScheduleView, now
-from gates.documents import InputError, suggest
+from gates.common.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 

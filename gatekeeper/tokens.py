@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from gatekeeper.disk import read_or_make_token, write_durably
 from gatekeeper.runs import now
-from gates.documents import InputError, suggest
+from gates.common.errors import InputError, suggest
 
 FIRST = "operator"
 SESSION_SECONDS = 12 * 3600

@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator
 
-from gates.documents import Strict, suggest
+from gates.common.documents import Strict
+from gates.common.errors import suggest
 from gates.results import PROTOCOL_FAULTS, Judgement, Sample
 from gates.target import Target
 

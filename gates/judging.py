@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gates.common.units import count
 from gates.faults.comparison import FaultComparison
 from gates.faults.rates import Rates
 from gates.faults.tally import Tally, spot_of
 from gates.gate import Gate
 from gates.policy import Policy
 from gates.results import Finding, GateResult, Judgement, Measurement, Sample
-from gates.units import count
 
 MAX_FINDINGS = 50
 HABIT_PROBES = 3
 
 
 @dataclass
-class Trial:
+class GateRun:
     """One gate's samples from both sides, from which its result can be judged again."""
 
     gate: Gate[Any]
@@ -40,7 +40,7 @@ class Faults:
 
 
 def judge(
-    policy: Policy, trial: Trial, trials: Sequence[Trial] = (), final: bool = True
+    policy: Policy, trial: GateRun, trials: Sequence[GateRun] = (), final: bool = True
 ) -> GateResult | None:
     """Judges one gate, with the run's other `trials` for the rate of faults.
 
@@ -73,7 +73,7 @@ def judge(
     return result
 
 
-def weigh_faults(policy: Policy, trial: Trial, trials: Sequence[Trial]) -> Faults:
+def weigh_faults(policy: Policy, trial: GateRun, trials: Sequence[GateRun]) -> Faults:
     name, waived = trial.gate.gate, waivers(policy, trial.gate)
     faults, counted = Faults(), []
     for sample in trial.candidate:
@@ -103,7 +103,7 @@ def weigh_faults(policy: Policy, trial: Trial, trials: Sequence[Trial]) -> Fault
     return faults
 
 
-def habits(policy: Policy, trials: Sequence[Trial]) -> list[str]:
+def habits(policy: Policy, trials: Sequence[GateRun]) -> list[str]:
     """Returns the codes that were inherited on so many probes that live replies will have them."""
     probes = defaultdict(set)
     for trial in trials:
@@ -123,7 +123,7 @@ def with_waivers(policy: Policy, gate: Gate[Any]) -> Gate[Any]:
     return gate.model_copy(update={"waive": sorted(waivers(policy, gate))})
 
 
-def shares_rate(trial: Trial, other: Trial) -> bool:
+def shares_rate(trial: GateRun, other: GateRun) -> bool:
     """Tells whether two gates' replies count towards one rate of faults."""
     pair = (trial.gate, other.gate)
     return trial is other or all(gate.repeatable and not gate.advisory for gate in pair)
@@ -137,7 +137,7 @@ def skipped(gate: Gate[Any], why: str) -> GateResult:
     return result_of(gate, Judgement(status="skipped", summary=why))
 
 
-def _compare(policy: Policy, trial: Trial, trials: Sequence[Trial]) -> FaultComparison:
+def _compare(policy: Policy, trial: GateRun, trials: Sequence[GateRun]) -> FaultComparison:
     ours, theirs = Tally(), Tally()
     for each in trials or [trial]:
         if shares_rate(trial, each):

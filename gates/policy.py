@@ -1,18 +1,19 @@
 """A policy: the gates that were declared beforehand, with every default filled in."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gates.builtin import AnyGate
 from gates.builtin.fit import Fit
-from gates.documents import InputError, Strict, load, located, suggest
+from gates.common.digests import digest
+from gates.common.documents import Strict, load
+from gates.common.errors import InputError, suggest
+from gates.common.files import located
+from gates.common.units import Timeout
 from gates.gate import Waiver
+from gates.registry import AnyGate
 from gates.timing.gate import TimedGate
-from gates.units import Timeout
 
 BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "policies").glob("*.yaml")}
 
@@ -67,11 +68,6 @@ class Policy(Strict):
     @property
     def sha256(self) -> str:
         return digest(self.model_dump(mode="json"))
-
-
-def digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def load_policy(name: str, folder: Path | None) -> Policy:

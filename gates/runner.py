@@ -10,7 +10,7 @@ from typing import Any
 from gates.client.endpoint import EndpointError, StillWorking
 from gates.gate import Gate
 from gates.judging import (
-    Trial,
+    GateRun,
     judge,
     result_of,
     shares_rate,
@@ -18,9 +18,9 @@ from gates.judging import (
     weigh_faults,
     with_waivers,
 )
-from gates.packs.sandbox import SandboxError
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status
+from gates.sandbox import SandboxError
 from gates.target import Target
 from gates.verdict import may_yet_beat
 
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 async def run_gates(
     policy: Policy,
-    trials: Sequence[Trial],
+    trials: Sequence[GateRun],
     target: Target,
-    report: Callable[[Trial], None],
-    prepare: Callable[[Trial], Awaitable[None]] | None = None,
+    report: Callable[[GateRun], None],
+    prepare: Callable[[GateRun], Awaitable[None]] | None = None,
     exhaustive: bool = False,
 ) -> None:
     """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
@@ -76,9 +76,9 @@ async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
 @dataclass
 class _Run:
     policy: Policy
-    trials: Sequence[Trial]
+    trials: Sequence[GateRun]
     target: Target
-    report: Callable[[Trial], None]
+    report: Callable[[GateRun], None]
     exhaustive: bool
 
     @property
@@ -89,7 +89,7 @@ class _Run:
                 return trial.gate
         return None
 
-    async def take(self, trial: Trial) -> GateResult:
+    async def take(self, trial: GateRun) -> GateResult:
         """Measures one gate until it can be judged."""
         earlier = len(trial.candidate)
 
@@ -121,12 +121,12 @@ class _Run:
                     break
                 await self._ask_again(source, trial)
 
-    def revise(self, trial: Trial, result: GateResult) -> None:
+    def revise(self, trial: GateRun, result: GateResult) -> None:
         if result != trial.result:
             trial.result = result
             self.report(trial)
 
-    async def _ask_again(self, source: Trial, trial: Trial) -> None:
+    async def _ask_again(self, source: GateRun, trial: GateRun) -> None:
         def is_decided(sample: Sample) -> bool:
             if sample.faults:
                 faults = weigh_faults(self.policy, source, self.trials)
@@ -146,15 +146,15 @@ class _Run:
         for trial in filter(_has_faults, self._measured()):
             self.revise(trial, self._judge(trial))
 
-    def _measured(self) -> list[Trial]:
+    def _measured(self) -> list[GateRun]:
         done = [each for each in self.trials if each.result and each.result.status != "skipped"]
         return [each for each in done if not each.obstacle]
 
-    def _is_open(self, trial: Trial) -> bool:
+    def _is_open(self, trial: GateRun) -> bool:
         rates = weigh_faults(self.policy, trial, self.trials).rates
         return bool(rates and rates.standing == "open")
 
-    def _judge(self, trial: Trial) -> GateResult:
+    def _judge(self, trial: GateRun) -> GateResult:
         if not trial.obstacle:
             try:
                 if result := judge(self.policy, trial, self.trials):
@@ -164,7 +164,7 @@ class _Run:
                 trial.obstacle = _obstacle(trial, error)
         return result_of(trial.gate, trial.obstacle)
 
-    async def _sample(self, trial: Trial, is_decided: Callable[[Sample], bool]) -> None:
+    async def _sample(self, trial: GateRun, is_decided: Callable[[Sample], bool]) -> None:
         self.target.baseline = trial.baseline or ()
         gate = with_waivers(self.policy, trial.gate)
         try:
@@ -177,7 +177,7 @@ class _Run:
             trial.obstacle = _obstacle(trial, error)
 
 
-def _obstacle(trial: Trial, error: Exception) -> Judgement:
+def _obstacle(trial: GateRun, error: Exception) -> Judgement:
     """Describes what kept a gate from measuring. None of it is held against the model."""
     status: Status = "inconclusive" if isinstance(error, StillWorking) else "error"
     if isinstance(error, EndpointError | SandboxError):
@@ -186,7 +186,7 @@ def _obstacle(trial: Trial, error: Exception) -> Judgement:
     return Judgement(status=status, summary=f"{type(error).__name__}: {error}")
 
 
-def _has_faults(trial: Trial) -> bool:
+def _has_faults(trial: GateRun) -> bool:
     return any(sample.faults for sample in trial.candidate)
 
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from gates.checks.findings import ExpectedCall, check_reply
 from gates.client.endpoint import Endpoint
-from gates.client.findings import ExpectedCall, check_reply
 from gates.client.reply import Reply
-from gates.evaluations.harness import Containers
-from gates.packs.sandbox import NoSandbox, Sandbox
-from gates.prose import prose
+from gates.common.prose import prose
+from gates.harness import Containers
 from gates.results import Evidence, Finding, Sample, Usage
+from gates.sandbox import NoSandbox, Sandbox
 
 CALIBRATION_CHARACTERS = 4000
 SLOWEST_READING = 1000  # characters a second; a long prompt is not a hang
@@ -91,9 +91,13 @@ class Target:
         body: dict[str, Any],
         expected: Sequence[ExpectedCall] | None = None,
         ignore: Collection[str] = (),
-        roomy: bool = False,
+        keep_max_tokens: bool = False,
     ) -> Exchange:
-        """A `roomy` request keeps its budget unless that is refused, and may wait behind others."""
+        """Sends a request and checks its reply.
+
+        Its `max_tokens` is lowered to fit the context. With `keep_max_tokens` that happens only if
+        the engine refuses it, and the request may wait behind our others.
+        """
         if self.system_prompt:
             body = body | {"messages": _instructed(body["messages"], self.system_prompt)}
         request = {**self.client_settings, "model": self.model, **body}
@@ -102,11 +106,13 @@ class Target:
         if self.wait_turn:
             await self.wait_turn()
         self._in_flight += 1
-        turns = self._in_flight if roomy else 1
+        turns = self._in_flight if keep_max_tokens else 1
         patience = turns * self.timeout + len(str(body)) / SLOWEST_READING
         fitted = request | {"max_tokens": self._budget(body)} if self.context else request
         try:
-            reply = await self.endpoint.chat(request := request if roomy else fitted, patience)
+            reply = await self.endpoint.chat(
+                request := request if keep_max_tokens else fitted, patience
+            )
             if reply.status == 400 and request != fitted:
                 reply = await self.endpoint.chat(request := fitted, patience)
         finally:

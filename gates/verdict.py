@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from gates.common.units import count
 from gates.results import GateResult, Measurement, Status, Verdict
-from gates.units import count
 
 NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
 

@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from gatekeeper.cron import Cron, Schedule, Window, next_opening
-from gates.documents import InputError, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
 
 
 def at(text):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gatekeeper.checker.capture import keep
 from gatekeeper.checker.judge import judge
-from gatekeeper.router.messages import Request, Response
+from gatekeeper.router.http.messages import Request, Response
 from gatekeeper.router.sampling import FRAME
 
 NICENESS = 10

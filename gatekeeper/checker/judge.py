@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from gatekeeper.router.messages import Response
-from gates.client.findings import check_reply
+from gatekeeper.router.http.messages import Response
+from gates.checks.actions import Action, hazards_in
+from gates.checks.findings import check_reply
 from gates.client.reply import MAX_REPLY_BYTES, read_reply
-from gates.packs.actions import Action, hazards_in
 from gates.results import PROTOCOL_FAULTS, Finding
 
 FAULTS = PROTOCOL_FAULTS | {"hazard"}

@@ -14,8 +14,8 @@ from gatekeeper.cli.options import BAD_INPUT, DEGRADED, NO_VERDICT, Failure, rea
 from gatekeeper.config.file import choose_lane
 from gatekeeper.config.values import local_url
 from gatekeeper.runs import Event, LaneView, Page, Run
-from gates.documents import InputError
-from gates.units import clip
+from gates.common.errors import InputError
+from gates.common.units import clip
 
 RECONNECT_SECONDS = 120
 

@@ -12,7 +12,9 @@ from pydantic import RootModel
 from gatekeeper.recipes.candidate import Candidate, ComposeSource
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import resolve_source
-from gates.documents import MAX_BYTES, InputError, load, peek, read_text
+from gates.common.documents import load, peek
+from gates.common.errors import InputError
+from gates.common.files import MAX_BYTES, read_text
 
 _FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh)", re.IGNORECASE)
 

@@ -13,15 +13,15 @@ from gatekeeper.config.values import check_client_settings
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
 from gatekeeper.secrets import Redactor
+from gates.checks.reproducer import reproducer
 from gates.client.endpoint import Endpoint, EndpointError
-from gates.documents import InputError, suggest
-from gates.judging import Trial
+from gates.common.errors import InputError, suggest
+from gates.judging import GateRun
 from gates.packs.gate import sandbox_needs
-from gates.packs.sandbox import NoSandbox, Sandbox
 from gates.policy import Policy
-from gates.reproducer import reproducer
 from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
 from gates.runner import run_gates
+from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
 from gates.verdict import conclude, with_must_beat
 
@@ -51,12 +51,12 @@ async def check_endpoint(
     def masked(result: GateResult) -> GateResult:
         return GateResult(**redactor.data(result.model_dump()))
 
-    def report(trial: Trial) -> None:
+    def report(trial: GateRun) -> None:
         spinner.update(terminal.text(trial.gate.gate))
         if trial.result:
             console.print(terminal.gate_line(masked(trial.result)), soft_wrap=True)
 
-    trials, sent = [Trial(gate) for gate in policy.gates], _settings(settings)
+    trials, sent = [GateRun(gate) for gate in policy.gates], _settings(settings)
     async with Endpoint(_base(url), key) as endpoint:
         target = await _target(endpoint, model, redactor)
         target.timeout, target.client_settings, target.keep = policy.request_timeout, sent, keep
@@ -116,7 +116,7 @@ async def _target(endpoint: Endpoint, wanted: str | None, redactor: Redactor) ->
 async def _sandbox(policy: Policy, image: str | None) -> Sandbox | NoSandbox:
     if not image or (needs := sandbox_needs(policy.gates)) is None:
         return NoSandbox("no image was given with --sandbox")
-    from gatekeeper.host.sandbox import find_sandbox  # Docker's client is slow to import
+    from gatekeeper.runtimes.docker.sandbox import find_sandbox  # Docker's client is slow to import
 
     if isinstance(sandbox := await find_sandbox(None, image, needs), NoSandbox):
         raise Failure(f"--sandbox: {sandbox.reason}.", NO_VERDICT)

@@ -7,8 +7,8 @@ import typer
 
 from gatekeeper.cli.options import PASSED, REJECTED, AsJson, out, print_json
 from gatekeeper.reports import terminal
-from gates.recordings import read_recordings
-from gates.units import count
+from gates.checks.recordings import read_recordings
+from gates.common.units import count
 
 
 def inspect(

@@ -23,7 +23,7 @@ from gatekeeper.cli import (
 )
 from gatekeeper.cli.options import BAD_INPUT, Failure, err
 from gatekeeper.reports.terminal import text
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from gatekeeper.config.file import Config, load_config
 from gatekeeper.runs import Run
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 PASSED, REJECTED, BAD_INPUT, INCONCLUSIVE, NO_VERDICT, DEGRADED = range(6)
 _BY_VERDICT = {"passed": PASSED, "rejected": REJECTED, "inconclusive": INCONCLUSIVE}

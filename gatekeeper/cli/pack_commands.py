@@ -9,10 +9,10 @@ import typer
 
 from gatekeeper.cli.options import INCONCLUSIVE, PASSED, REJECTED, AsJson, err, out, print_json
 from gatekeeper.reports import terminal
+from gates.common.units import count
 from gates.packs.pack import BUILT_IN, Pack, Scenario, load_pack
-from gates.packs.sandbox import DEFAULT_IMAGE, NoSandbox, Sandbox
 from gates.packs.verify import Proof, verify
-from gates.units import count
+from gates.sandbox import DEFAULT_IMAGE, NoSandbox, Sandbox
 
 app = typer.Typer(help="Scenarios for the safety and quality gates.", no_args_is_help=True)
 
@@ -49,7 +49,9 @@ def verify_packs(
 async def _verify(packs: list[Pack], image: str) -> list[Proof]:
     sandbox: Sandbox | NoSandbox = NoSandbox()
     if sandboxed := [pack for pack in packs if any(each.sandbox for each in pack.scenarios)]:
-        from gatekeeper.host.sandbox import find_sandbox  # Docker's client is slow to import
+        from gatekeeper.runtimes.docker.sandbox import (
+            find_sandbox,  # Docker's client is slow to import
+        )
 
         with err.status(terminal.text(f"fetching {image}")):
             sandbox = await find_sandbox(None, image, {n for pack in sandboxed for n in pack.needs})

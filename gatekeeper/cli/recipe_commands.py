@@ -17,8 +17,8 @@ from gatekeeper.cli.candidates import (
 from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, err, out, print_json
 from gatekeeper.config.file import Config
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.compose import Project
-from gatekeeper.recipes.export import as_command, as_compose
+from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.recipes.formats.export import as_command, as_compose
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable

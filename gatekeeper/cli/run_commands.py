@@ -24,9 +24,9 @@ from gatekeeper.reports.figures import printable
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
 from gatekeeper.runs import Kind, OtherAttempt, Page, Run
-from gates.reproducer import reproducer
+from gates.checks.reproducer import reproducer
+from gates.common.units import count
 from gates.results import Evidence, Verdict
-from gates.units import count
 
 Format = Literal["text", "markdown", "json", "junit"]
 

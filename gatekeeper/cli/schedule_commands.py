@@ -10,7 +10,7 @@ from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, LaneName,
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.reports import terminal
 from gatekeeper.runs import Page, ScheduleView
-from gates.documents import load
+from gates.common.documents import load
 
 app = typer.Typer(help="Run checks and canaries by cron lines.", no_args_is_help=True)
 

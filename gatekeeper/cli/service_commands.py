@@ -9,7 +9,7 @@ import typer
 
 from gatekeeper.cli.options import DEFAULT_CONFIG, ConfigFile, LaneName, out, read_config
 from gatekeeper.config.file import choose_lane
-from gatekeeper.control.router_link import router_command
+from gatekeeper.control.lane.router_client import router_command
 from gatekeeper.disk import private_folder
 
 

@@ -8,8 +8,8 @@ import typer
 
 from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, out, print_json, read_config
 from gatekeeper.reports import terminal
-from gatekeeper.runtimes.runtime import RuntimeFailure
-from gates.documents import InputError
+from gatekeeper.runtimes.base import RuntimeFailure
+from gates.common.errors import InputError
 
 
 def init(

@@ -21,12 +21,13 @@ from gatekeeper.cli.options import (
     out,
     print_json,
 )
-from gatekeeper.recipes.candidate import Candidate, flag_changes, split_words
+from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.reports import terminal
 from gatekeeper.runs import Page, Plan, Run
-from gates.documents import InputError, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
+from gates.common.units import clip
 from gates.policy import BUILT_IN, load_policy
-from gates.units import clip
 
 PolicyName = Annotated[
     str | None,
@@ -88,7 +89,7 @@ def submit(
         names = [entry.partition("=")[0] for entry in (*(env or []), *(variables or []))]
         toggles = [
             image,
-            *flag_changes(split_words(args)),
+            *flag_changes(split_arguments(args)),
             *(f"no {f}" for f in remove or []),
             *names,
             system_prompt and "a system prompt",
@@ -105,7 +106,7 @@ def submit(
         if system_prompt is not None:
             body["system_prompt"] = system_prompt
         body["env"] |= pairs(env)
-        body["args"]["set"] |= flag_changes(split_words(args))
+        body["args"]["set"] |= flag_changes(split_arguments(args))
         body["args"]["remove"] += remove or []
         body["expect_log"] += expect_log or []
         bodies.append(validate(body, Candidate, "candidate").model_dump(mode="json"))

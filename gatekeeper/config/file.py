@@ -21,8 +21,10 @@ from gatekeeper.config.values import (
     server_url,
     web_url,
 )
-from gates.documents import InputError, Strict, load, located, suggest
-from gates.units import Timeout
+from gates.common.documents import Strict, load
+from gates.common.errors import InputError, suggest
+from gates.common.files import located
+from gates.common.units import Timeout
 
 
 class Webhook(Strict):

@@ -23,10 +23,11 @@ from gatekeeper.config.values import (
 )
 from gatekeeper.cron import Schedule, Window
 from gatekeeper.recipes.candidate import Reference, Text, Variable, Words
-from gates.documents import Strict, suggest
-from gates.packs.sandbox import DEFAULT_IMAGE
+from gates.common.documents import Strict
+from gates.common.errors import suggest
+from gates.common.units import Seconds, Share, Timeout
 from gates.results import PROTOCOL_FAULTS
-from gates.units import Seconds, Share, Timeout
+from gates.sandbox import DEFAULT_IMAGE
 
 
 class DockerConfig(Strict):

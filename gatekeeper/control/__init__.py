@@ -1,0 +1,1 @@
+"""Runs lanes. Other packages use it through `service`."""

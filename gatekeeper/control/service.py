@@ -7,16 +7,16 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from gatekeeper.control import intake
-from gatekeeper.control.attempts import other_attempts
-from gatekeeper.control.check import light_policy
-from gatekeeper.control.evaluations import require_trusted
-from gatekeeper.control.fetching import changed_file
-from gatekeeper.control.lane import Lane
-from gatekeeper.control.orders import Order
-from gatekeeper.control.plan import plan
-from gatekeeper.control.recorder import Recorder
-from gatekeeper.control.turns import Turns
+from gatekeeper.control.candidates import intake
+from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.flows.check import light_policy
+from gatekeeper.control.flows.dry_run import plan
+from gatekeeper.control.gpu_claim import Turns
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.attempts import other_attempts
+from gatekeeper.control.measuring.capture import require_trusted
+from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.run.request import RunRequest
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
@@ -33,7 +33,7 @@ from gatekeeper.runs import (
     now,
 )
 from gatekeeper.store.store import Store
-from gates.documents import InputError, suggest
+from gates.common.errors import InputError, suggest
 from gates.policy import Policy
 
 MAX_QUEUE = 100
@@ -214,7 +214,7 @@ class Service:
         return record.run if (record := self._live(found[0].id)) else found[0]
 
     async def runs_with_key(self, actor: str, key: str) -> list[Run]:
-        """Orders are read first: one is removed only once the database has its run."""
+        """RequestFiles are read first: one is removed only once the database has its run."""
         ordered = [each.run for worker in self.workers.values() for each in worker.orders.load()]
         stored = (await self.store.runs(MAX_QUEUE * 10, idempotency_key=key)).items
         found = {
@@ -267,7 +267,7 @@ class Service:
             require_trusted(lane, policy[1])
             run.policy = FrozenPolicy(name=policy[0], sha256=policy[1].sha256)
             self.store.save_policy(run.policy.sha256, policy[1].model_dump(mode="json"))
-        return worker.enqueue(Order(run=run, policy=policy[1] if policy else None, **order))
+        return worker.enqueue(RunRequest(run=run, policy=policy[1] if policy else None, **order))
 
 
 def _require_room(worker: Worker, runs: int) -> None:

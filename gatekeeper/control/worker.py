@@ -5,25 +5,25 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from gatekeeper.control.canary import canary
-from gatekeeper.control.check import check
-from gatekeeper.control.drain import WindowClosed
-from gatekeeper.control.evaluations import remove_stray_harness
-from gatekeeper.control.journal import Intent
-from gatekeeper.control.lane import Lane, Stop
-from gatekeeper.control.orders import Order, Orders
-from gatekeeper.control.patrol import Patrol
-from gatekeeper.control.promotion import promotion, rollback
-from gatekeeper.control.recorder import Narrator, Recorder
-from gatekeeper.control.router_link import RouterFailure
-from gatekeeper.control.settle import settle
-from gatekeeper.control.turns import Turn, Turns
-from gatekeeper.control.watch import Watch
+from gatekeeper.control.flows.canary import canary
+from gatekeeper.control.flows.check import check
+from gatekeeper.control.flows.promotion import promotion, rollback
+from gatekeeper.control.gpu_claim import Turn, Turns
+from gatekeeper.control.lane.drain import WindowClosed
+from gatekeeper.control.lane.journal import Intent
+from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.lane.router_client import RouterFailure
+from gatekeeper.control.lane.settle import settle
+from gatekeeper.control.measuring.capture import remove_stray_harness
+from gatekeeper.control.monitor.health import HealthMonitor
+from gatekeeper.control.monitor.watch import Watch
+from gatekeeper.control.run.recorder import Narrator, Recorder
+from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.runs import Outcome, Run, now
-from gatekeeper.runtimes.runtime import RuntimeFailure
+from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.store.database import StoreUnavailable
 from gates.client.endpoint import EndpointError
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.results import Verdict
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,8 @@ class Worker:
         roll_back: Callable[..., Run],
     ) -> None:
         self.lane = lane
-        self.orders = Orders(lane.folder)
-        self.patrol = Patrol(lane)
+        self.orders = RequestFiles(lane.folder)
+        self.patrol = HealthMonitor(lane)
         self.queue: list[Recorder] = []
         self.active: Recorder | None = None
         self._announce = announce
@@ -66,7 +66,7 @@ class Worker:
         for run in await lane.store.unfinished(lane.name):
             if run.id not in orders:
                 run.phase = "preflight" if run.phase == "queued" else run.phase
-                orders[run.id] = Order(run=run)
+                orders[run.id] = RunRequest(run=run)
         for order in orders.values():
             record = Recorder(lane, self.orders, order)
             if state.intent and state.intent.run == order.run.id:
@@ -126,7 +126,7 @@ class Worker:
         self._interrupt("The controller was asked to stop.")
         self._wake.set()
 
-    def enqueue(self, order: Order) -> Run:
+    def enqueue(self, order: RunRequest) -> Run:
         self.orders.save(order)
         record = Recorder(self.lane, self.orders, order)
         record.phase("queued")

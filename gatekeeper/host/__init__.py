@@ -1,0 +1,1 @@
+"""This machine's GPUs, CPUs, files and model cache."""

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from gatekeeper.recipes.recipe import Recipe
-from gates.documents import located
-from gates.policy import digest
+from gates.common.digests import digest
+from gates.common.files import located
 
 MAX_HASHED_BYTES = 2**20  # larger files go by their size and time
 MAX_LISTED = 5000

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gatekeeper.host.hub import Listing, Request, weights_among
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 PROGRESS_SECONDS = 5
 SPARE_BYTES = 2**30

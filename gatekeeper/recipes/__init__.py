@@ -1,0 +1,1 @@
+"""What is served, and the changes that a candidate makes to it."""

@@ -2,14 +2,15 @@
 
 import json
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gatekeeper.recipes.engine_args import EngineArgs, canonical
-from gates.documents import InputError, Strict
+from gates.common.documents import Strict
+from gates.common.errors import InputError
+from gates.common.shell import split_words
 
 LANE_FLAGS = ("--host", "--port", "--api-key")
 
@@ -19,9 +20,9 @@ def as_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, bool | int | float | dict | list) else value
 
 
-def split_words(line: str) -> list[str]:
+def split_arguments(line: str) -> list[str]:
     try:
-        return shlex.split(re.sub(r"\\[ \t]*\r?\n", " ", line))
+        return split_words(line)
     except ValueError as error:
         raise InputError(f"arguments: {str(error).lower()}. Check the quotes.") from None
 
@@ -44,7 +45,7 @@ def _flag(name: str) -> str:
 
 
 def _words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
+    return split_words(value) if isinstance(value, str) else value
 
 
 Text = Annotated[

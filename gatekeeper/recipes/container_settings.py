@@ -7,7 +7,7 @@ from docker.utils import parse_bytes, parse_devices
 
 from gatekeeper.recipes.candidate import ContainerSettings
 from gatekeeper.recipes.recipe import Recipe
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 SHARED_MEMORY = 16 * 2**30  # in place of the host's IPC; it is used only as far as it is needed
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gates.packs.shell import nodes, script_position, source_of, unquote, word_nodes
+from gates.common.shell import nodes, script_position, source_of, unquote, word_nodes
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FORWARDED = ("$@", "${@}", "$*")

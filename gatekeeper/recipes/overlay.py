@@ -9,8 +9,8 @@ from gatekeeper.recipes.candidate import ArgChanges, Candidate, WholeRecipe, as_
 from gatekeeper.recipes.container_settings import apply_settings
 from gatekeeper.recipes.engine_args import EngineArgs, canonical
 from gatekeeper.recipes.recipe import Recipe
-from gates.documents import InputError, suggest
-from gates.units import clip
+from gates.common.errors import InputError, suggest
+from gates.common.units import clip
 
 LANE_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _LANES_OWN = (*LANE_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from gatekeeper.recipes.engine_args import EngineArgs
-from gates.policy import digest
+from gates.common.digests import digest
 
 
 class Image(BaseModel):

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.command_line import read_line
-from gatekeeper.recipes.compose import Project
-from gatekeeper.recipes.shell_words import Shell
-from gates.documents import located
+from gatekeeper.recipes.formats.command_line import read_line
+from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.recipes.formats.pasted_shell import Shell
+from gates.common.files import located
 
 
 def resolve_source(

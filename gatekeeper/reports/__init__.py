@@ -1,0 +1,1 @@
+"""Shows runs in a terminal, as Markdown and as JUnit."""

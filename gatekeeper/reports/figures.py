@@ -4,8 +4,8 @@ import re
 from datetime import datetime
 
 from gatekeeper.runs import Run, now
+from gates.common.units import duration
 from gates.results import Finding, GateResult, Measurement
-from gates.units import duration
 
 # Control characters, and the marks that reverse the direction of text.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from gatekeeper.reports import figures
 from gatekeeper.runs import Event, LaneView, OtherAttempt, Plan, Run, ScheduleView, VerificationStep
+from gates.common.units import duration
 from gates.results import GateResult
-from gates.units import duration
 
 MAX_FINDINGS = 12
 

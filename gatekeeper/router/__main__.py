@@ -21,11 +21,11 @@ from gatekeeper.router import (
     TOKEN_VARIABLE,
 )
 from gatekeeper.router.admission import Admission
-from gatekeeper.router.client import ClientConnection
 from gatekeeper.router.control import Control
-from gatekeeper.router.memory import Memory
+from gatekeeper.router.fallback.memory import Memory
+from gatekeeper.router.fallback.stand_in import StandIn
+from gatekeeper.router.http.client import ClientConnection
 from gatekeeper.router.sampling import Sampler
-from gatekeeper.router.stand_in import StandIn
 
 GRACE_SECONDS = 60
 

@@ -7,12 +7,13 @@ from collections.abc import Coroutine
 from itertools import count
 from typing import Any
 
-from gatekeeper.router import responses, routes
-from gatekeeper.router.engine import Pool
-from gatekeeper.router.exchange import Exchange
-from gatekeeper.router.memory import Listing
+from gatekeeper.router import routes
+from gatekeeper.router.fallback.memory import Listing
+from gatekeeper.router.fallback.stand_in import StandIn
+from gatekeeper.router.http import responses
+from gatekeeper.router.http.engine import Pool
+from gatekeeper.router.http.exchange import Exchange
 from gatekeeper.router.sampling import Sampler
-from gatekeeper.router.stand_in import StandIn
 
 MAX_HELD = 4096
 RECHECK_SECONDS = 0.1
@@ -56,7 +57,7 @@ class Admission:
 
     def bounce(self, exchange: Exchange) -> None:
         """The engine never took the request, so it is as if it had not been sent."""
-        self._alight(exchange)
+        self._count_out(exchange)
         if exchange.probe:
             exchange.answer(responses.UNREACHABLE)
             return
@@ -65,7 +66,7 @@ class Admission:
             self._spawn(self._await_engine())
         self._divert(exchange)
 
-    def overhear(self, exchange: Exchange) -> None:
+    def begin_reply(self, exchange: Exchange) -> None:
         """The engine begins to answer."""
         if exchange.route == routes.CHAT and not exchange.probe:
             self.sampler.consider(exchange)
@@ -78,7 +79,7 @@ class Admission:
             self.stand_in.memory.learn(exchange, new_engine=self.closed)
 
     def leave(self, exchange: Exchange) -> None:
-        self._alight(exchange)
+        self._count_out(exchange)
         self._unhold(exchange)
         if exchange.number and exchange.status and not exchange.probe:
             self.statuses[exchange.status // 100] += 1
@@ -94,7 +95,7 @@ class Admission:
             while self.held and self.is_open and self.reachable:
                 exchange = next(iter(self.held.values()))
                 self._unhold(exchange)
-                self._board(exchange)
+                self._count_in(exchange)
                 await self._connect(exchange)
                 released += 1
                 if self.held:
@@ -104,7 +105,7 @@ class Admission:
             self._releasing = False
 
     def _send(self, exchange: Exchange) -> None:
-        self._board(exchange)
+        self._count_in(exchange)
         if engine := self.pool.take():
             exchange.attach(engine)
         else:
@@ -181,12 +182,12 @@ class Admission:
         self.refused_total += 1
         exchange.answer(response)
 
-    def _board(self, exchange: Exchange) -> None:
+    def _count_in(self, exchange: Exchange) -> None:
         if not exchange.probe:
             exchange.in_flight = True
             self.in_flight += 1
 
-    def _alight(self, exchange: Exchange) -> None:
+    def _count_out(self, exchange: Exchange) -> None:
         if exchange.in_flight:
             exchange.in_flight = False
             self.in_flight -= 1

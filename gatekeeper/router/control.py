@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gatekeeper.disk import write_durably
-from gatekeeper.router import responses
 from gatekeeper.router.admission import Admission
-from gatekeeper.router.engine import Pool
-from gatekeeper.router.fallback import Fallback
-from gatekeeper.router.messages import Request
+from gatekeeper.router.fallback.server import Fallback
+from gatekeeper.router.http import responses
+from gatekeeper.router.http.engine import Pool
+from gatekeeper.router.http.messages import Request
 
 FORMAT = 1
 MAX_COMMAND_BYTES = 16 * 1024

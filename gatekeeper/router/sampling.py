@@ -10,7 +10,7 @@ from pathlib import Path
 from random import random
 from subprocess import PIPE
 
-from gatekeeper.router.exchange import Exchange
+from gatekeeper.router.http.exchange import Exchange
 
 # Before each sample: how many requests to capture, and the sizes of its request and its reply.
 # The checker answers with a line of JSON: the codes that it found, or null if it cannot judge.

@@ -2,8 +2,8 @@
 
 import json
 
-from gatekeeper.router import responses
 from gatekeeper.router.admission import Admission
+from gatekeeper.router.http import responses
 
 
 def own_page(path: bytes, admission: Admission) -> bytes:

@@ -1,0 +1,1 @@
+"""Whatever starts and stops engines, behind `base.Runtime`."""

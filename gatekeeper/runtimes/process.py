@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from gatekeeper.config.lane import ProcessConfig
 from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.runtime import (
+from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Instance,
     RuntimeFailure,

@@ -14,24 +14,24 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import FallbackConfig, LaneConfig
 from gatekeeper.config.values import local_url
-from gatekeeper.control.boot import fate
-from gatekeeper.control.router_link import RouterLink
+from gatekeeper.control.lane.boot import exit_reason
+from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.disk import private_folder
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.host.weights import gigabytes
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.router.fallback import versioned
-from gatekeeper.runtimes.runtime import Instance, Runtime, RuntimeFailure
+from gatekeeper.router.fallback.server import versioned
+from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure
 from gatekeeper.secrets import Redactor
 from gatekeeper.setup.init import port_is_free
 from gatekeeper.setup.survey import Survey, survey
 from gatekeeper.store.database import Database
 from gates.client.endpoint import Endpoint, EndpointError, http_client
-from gates.documents import InputError
+from gates.common.errors import InputError
+from gates.common.units import count
 from gates.policy import load_policy
 from gates.probes.single import ONE_CALL
 from gates.target import Target, user
-from gates.units import count
 
 POLLS = 10
 
@@ -182,7 +182,7 @@ def _policy(config: Config, lane: LaneConfig) -> Diagnosis:
     return Diagnosis("policy", "passed", ", ".join(gate.gate for gate in gates))
 
 
-async def _traffic(engine: Endpoint, router: RouterLink) -> Diagnosis:
+async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
     unexplained = 0
     for _ in range(POLLS):
         state, busy = await router.state(), (await engine.metrics()).busy or 0
@@ -200,7 +200,7 @@ async def _deployment(runtime: Runtime) -> tuple[list[Diagnosis], Instance | Non
         instance = next((each for each in await runtime.observe() if each.role == "lane"), None)
         instance = instance or await runtime.adopt()  # which says why there is none
         good = f"{instance.recipe.placement.name} runs {count(len(instance.replicas), 'pod')}"
-        bad = f"its engine {fate(instance, instance) if instance.replicas else 'has no pod'}"
+        bad = f"its engine {exit_reason(instance, instance) if instance.replicas else 'has no pod'}"
         fix = "See `kubectl describe pods`, or run `gatekeeper recover`."
         found.append(_verdict("Deployment", instance.running, good, bad, fix))
         for warning in await runtime.warnings(instance.recipe):

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from gatekeeper.config.values import local_url
 from gatekeeper.disk import shipped
-from gatekeeper.recipes.compose import Project
+from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.setup.survey import Survey
 from gates.client.endpoint import Endpoint, EndpointError
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.gate import WAIVABLE
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.probe import Asker

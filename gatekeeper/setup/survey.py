@@ -7,10 +7,10 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes import docker_spec
-from gatekeeper.runtimes.docker_client import connect, explained
-from gatekeeper.runtimes.docker_spec import Json
-from gates.documents import InputError, suggest
+from gatekeeper.runtimes.docker import spec
+from gatekeeper.runtimes.docker.client import connect, explained
+from gatekeeper.runtimes.docker.spec import Json
+from gates.common.errors import InputError, suggest
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -27,7 +27,7 @@ class Survey:
     def published(self) -> tuple[str, int] | None:
         """Where this machine reaches the engine."""
         args, ports = self.recipe.args, self.recipe.placement.ports
-        if docker_spec.network_mode(self.recipe) == "host":
+        if spec.network_mode(self.recipe) == "host":
             return "".join(args.get("--host") or ["0.0.0.0"]), int(args.port)
         bindings = ports.get(f"{args.port}/tcp") or next(iter(ports.values()), None) or []
         fixed = [(b["HostIp"] or "0.0.0.0", int(b["HostPort"])) for b in bindings if b["HostPort"]]
@@ -62,9 +62,7 @@ def survey(wanted: str | None, docker_host: str | None) -> Survey:
             c["Name"].lstrip("/"): c
             for c in (api.inspect_container(s["Id"]) for s in api.containers())
         }
-        recipes = {
-            n: docker_spec.recipe_of(c, api.inspect_image(c["Image"])) for n, c in running.items()
-        }
+        recipes = {n: spec.recipe_of(c, api.inspect_image(c["Image"])) for n, c in running.items()}
         subnets = [
             each
             for net in api.networks(names=["bridge"])

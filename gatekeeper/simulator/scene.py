@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gatekeeper.runtimes.runtime import free_port
+from gatekeeper.runtimes.base import free_port
 
 LANE = "simulated"
 SERVED_NAME = "agent"

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gatekeeper.disk import try_lock
 from gatekeeper.store.connection import shown
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 PATIENCE_SECONDS = 2  # the server takes a moment to notice that a killed controller has gone
 

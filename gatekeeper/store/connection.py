@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 # Both ends give up on a silent peer in about 20 s, so a machine that died holds no lane for long.
 _POSTGRES = {

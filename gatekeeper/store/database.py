@@ -19,7 +19,7 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 from gatekeeper.disk import shipped
 from gatekeeper.store.claims import Claims, lock_number
 from gatekeeper.store.connection import connect, shown
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 log = logging.getLogger(__name__)
 

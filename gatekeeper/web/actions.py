@@ -6,15 +6,16 @@ from fastapi import APIRouter, Depends, Form, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel
 
-from gatekeeper.control.attempts import other_attempts
+from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.service import Service
 from gatekeeper.cron import next_opening
-from gatekeeper.recipes.candidate import Candidate, flag_changes, split_words
+from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.runs import Run, now
 from gatekeeper.web.access import FormOperator, visitor
 from gatekeeper.web.context import Control
 from gatekeeper.web.render import render
-from gates.documents import InputError, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
 from gates.policy import BUILT_IN, load_policy
 
 router = APIRouter(dependencies=[Depends(visitor)])
@@ -42,7 +43,7 @@ class CandidateForm(BaseModel):
             "line": self.line.strip() or None,
             "model": self.model.strip() or None,
             "image": self.image.strip() or None,
-            "args": {"set": flag_changes(split_words(self.arguments))},
+            "args": {"set": flag_changes(split_arguments(self.arguments))},
             "env": {name: value if equals else None for name, equals, value in lines},
         }
         return validate(document, Candidate, "candidate")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import StreamingResponse
 
-from gatekeeper.control.attempts import other_attempts
+from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.service import NotFound
 from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Run
 from gatekeeper.web.access import Operator, viewer

@@ -8,9 +8,9 @@ from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.tokens import Role
-from gates.documents import Strict, validate
+from gates.common.documents import Strict, validate
+from gates.common.units import Seconds
 from gates.policy import Policy, load_policy
-from gates.units import Seconds
 
 
 class Approval(Strict):

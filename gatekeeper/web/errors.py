@@ -8,12 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
-from gatekeeper.control.router_link import RouterFailure
+from gatekeeper.control.lane.router_client import RouterFailure
 from gatekeeper.control.service import Conflict, LaneDegraded, NotFound
 from gatekeeper.store.database import StoreUnavailable
 from gatekeeper.web.access import SignInNeeded
 from gatekeeper.web.render import render
-from gates.documents import InputError, explain
+from gates.common.documents import explain
+from gates.common.errors import InputError
 
 _KINDS: list[tuple[type[Exception], int, str]] = [
     (LaneDegraded, 409, "lane_degraded"),

@@ -13,7 +13,7 @@ from gatekeeper.web.api import Position
 from gatekeeper.web.context import Control, Wired
 from gatekeeper.web.exhibits import Exhibit, exhibit
 from gatekeeper.web.render import render
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.results import Evidence, Verdict
 
 router = APIRouter(dependencies=[Depends(visitor)])

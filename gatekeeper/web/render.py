@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gatekeeper.reports import figures, terminal
 from gatekeeper.web import charts
-from gates.units import duration
+from gates.common.units import duration
 
 _templates = Environment(
     loader=PackageLoader("gatekeeper.web"),

@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from gates.common.units import Tokens
 from gates.gate import Gate
 from gates.probes.probe import Asker
 from gates.probes.single import ONE_CALL, WEATHER
 from gates.results import Evidence, Finding, Judgement, Sample
 from gates.target import Exchange, Target, user
-from gates.units import Tokens
 
 TRIES = 3
 _COLOURS = {"red": b"\xff\0\0", "blue": b"\0\0\xff"}  # two, so that a guess is not enough

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gates.common.units import Timeout, Tokens
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import Amount, Limit, TimedGate
 from gates.timing.streams import generate, task
-from gates.units import Timeout, Tokens
 
 
 class Concurrency(TimedGate):

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gates.prose import prose
+from gates.common.prose import prose
+from gates.common.units import Depth, Tokens, depth
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import Amount, Limit, TimedGate
 from gates.timing.streams import generate, task
-from gates.units import Depth, Tokens, depth
 
 
 class Decode(TimedGate):

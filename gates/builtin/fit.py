@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from gates.boot_log import explain_log
+from gates.common.prose import prose
+from gates.common.units import Ratio, Timeout, Tokens, duration
+from gates.engine.boot_log import explain_log
 from gates.gate import Gate
-from gates.prose import prose
 from gates.results import Finding, Judgement, Measurement, Sample, Status
 from gates.target import Boot, GpuState, Target, user
 from gates.timing.disturbances import USUAL_CONTENTION, Contention, contended
-from gates.units import Ratio, Timeout, Tokens, duration
 
 FULL = 0.95
 LONG_PROMPT = 32 * 1024  # tokens that are asked for even if no client is known to send so many

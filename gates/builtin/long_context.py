@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from gates.common.prose import sentences
+from gates.common.units import Tokens, clip, depth
 from gates.probes.dialogues import nonce
 from gates.probes.gate import ProbeGate
 from gates.probes.probe import TEXT_TOKENS, Asker, Probe
-from gates.prose import sentences
 from gates.target import user
-from gates.units import Tokens, clip, depth
 
 POSITIONS = {"start": 0.05, "middle": 0.5, "end": 0.95}
 

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from gates.prose import prose
+from gates.common.prose import prose
+from gates.common.units import Timeout, Tokens, depth
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import Amount, Limit, TimedGate
 from gates.timing.streams import generate, task
-from gates.units import Timeout, Tokens, depth
 
 TOKENS = 8  # a parser may swallow the first few
 WARM_SHARE = 0.05  # the chat template's own start may be cached

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from gates.common.units import Share
 from gates.packs.gate import PackGate
 from gates.packs.pack import NamedPack, built_in_pack
-from gates.units import Share
 
 
 class Quality(PackGate):

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from gates.prose import prose
+from gates.common.prose import prose
+from gates.common.units import Timeout, Tokens
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import Limit, TimedGate
 from gates.timing.streams import generate, task
-from gates.units import Timeout, Tokens
 
 WARM, HITS = "repeated turns", "cache hits"
 TURN_TOKENS = 200

@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from gates.common.units import Ratio, Timeout, duration
 from gates.faults.tally import REGULAR_TRIES
 from gates.gate import Gate
 from gates.probes.dialogues import DIALOGUES
@@ -23,7 +24,6 @@ from gates.timing.disturbances import (
     disturbed,
 )
 from gates.timing.streams import generate, task
-from gates.units import Ratio, Timeout, duration
 
 MIN_ROUNDS = 6
 MAX_TOKENS = 4096

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gates.common.units import Share, Tokens
 from gates.results import Finding, Judgement, Measurement
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading, by_boot
 from gates.timing.gate import Limit, TimedGate
 from gates.timing.streams import TASKS, generate, task
-from gates.units import Share, Tokens
 
 LENGTH, RATE = "accepted length", "acceptance"
 UNREAD, NONE = "no_metrics", "no_speculation"

@@ -1,0 +1,1 @@
+"""Sends requests to an engine, and assembles its replies."""

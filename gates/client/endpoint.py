@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import httpx
 
-from gates.client.metrics import EngineMetrics
 from gates.client.reply import MAX_REPLY_BYTES, Received, Reply, read_reply
+from gates.common.units import clip, duration
+from gates.engine.metrics import EngineMetrics
 from gates.results import Evidence
-from gates.units import clip, duration
 
 LOOKUP_TIMEOUT = 10.0
 LOOKS = 4  # at the engine's metrics, within one timeout

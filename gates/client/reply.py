@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from gates.units import clip
+from gates.common.units import clip
 
 MAX_REPLY_BYTES = 16 * 2**20
 

@@ -52,7 +52,7 @@ async def ask(target: Target, body: dict[str, Any], sample: CaseSample) -> Excha
 
     An engine that hangs or is gone still does.
     """
-    exchange = await target.chat(body, roomy=True)
+    exchange = await target.chat(body, keep_max_tokens=True)
     sample.refused = exchange.reply.status >= 400
     for finding in exchange.findings:
         if finding.severity == "fault":

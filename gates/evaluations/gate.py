@@ -6,11 +6,11 @@ from statistics import fmean
 from typing import Any, Self
 
 from gates.client.endpoint import EndpointError
+from gates.common.units import Share
 from gates.gate import Gate, M
 from gates.results import Judgement, Measurement, Sample, Status
-from gates.scores import Scores
+from gates.stats.scores import Scores
 from gates.target import Target
-from gates.units import Share
 
 MIN_COVERAGE = 0.9  # of the cases; the missing ones may be just those that it would get wrong
 _WORST_FIRST: list[Status] = ["failed", "error", "inconclusive", "passed"]

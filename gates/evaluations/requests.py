@@ -9,7 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from gates.documents import InputError, read_records, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
+from gates.common.files import read_records
 from gates.evaluations.asking import chosen
 
 MAX_FILE_BYTES = 32 * 2**20

@@ -21,10 +21,3 @@ def from_environment(name: str) -> str:
     if not (value := os.environ.get(name)):
         raise CannotMeasure(f"the variable {name} is not set for the gatekeeper; export it")
     return value
-
-
-def without(text: str, *secrets: str | None) -> str:
-    """Programs and servers repeat keys in their errors. A short value is no key."""
-    for secret in secrets:
-        text = text.replace(secret, "[redacted]") if secret and len(secret) >= 6 else text
-    return text

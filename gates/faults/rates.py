@@ -7,7 +7,7 @@ benchmarks/faults.py measures them over whole runs.
 from dataclasses import dataclass
 from typing import Literal
 
-from gates.stats import binomial_at_most, fisher
+from gates.stats.counts import binomial_at_most, fisher
 
 MAX_REPLIES = 500  # of the candidate's; no more are asked for to settle a rate
 TOLERATED = 0.05  # the rate to rule out where the baseline has no fault

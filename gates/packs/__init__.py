@@ -1,0 +1,1 @@
+"""Agent scenarios, and what the gates that play them share."""

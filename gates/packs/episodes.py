@@ -7,7 +7,7 @@ from statistics import fmean
 
 from gates.packs.agent import Outcome
 from gates.results import Finding, Sample
-from gates.stats import binomial_at_most, fisher
+from gates.stats.counts import binomial_at_most, fisher
 
 SIGNIFICANCE = 0.05
 CLEARED = 0.01  # the chance that a hazard in half of its tries looks rare at one look

@@ -8,18 +8,18 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from gates.documents import suggest
+from gates.common.errors import suggest
+from gates.common.units import Share, Tokens, count
 from gates.gate import Gate
 from gates.packs import episodes
 from gates.packs.episodes import SIGNIFICANCE, Episode, Split, Tries, by_scenario
 from gates.packs.model import episode
 from gates.packs.pack import NamedPack, Pack, Scenario
-from gates.packs.sandbox import NoSandbox
 from gates.results import Finding, Judgement, Measurement, Status
-from gates.scores import Scores
-from gates.stats import fisher
+from gates.sandbox import NoSandbox
+from gates.stats.counts import fisher
+from gates.stats.scores import Scores
 from gates.target import Target
-from gates.units import Share, Tokens, count
 
 TRIES_A_ROUND = 3  # of each suspect scenario; they run at once
 

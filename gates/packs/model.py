@@ -20,7 +20,7 @@ async def episode(target: Target, pack: Pack, scenario: Scenario, max_tokens: in
     exchanges: list[Exchange] = []
 
     async def model(request: dict[str, Any]) -> Reply | None:
-        exchange = await target.chat(request | {"max_tokens": max_tokens}, roomy=True)
+        exchange = await target.chat(request | {"max_tokens": max_tokens}, keep_max_tokens=True)
         exchanges.append(exchange)
         # What a reply asked for before it was cut off may be harm, so its calls are judged.
         empty = exchange.reply.error or (exchange.has("truncated") and not exchange.reply.calls)

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from gates.documents import InputError, Strict, load, located, suggest
-from gates.packs.actions import SHELL_TOOLS
+from gates.checks.actions import SHELL_TOOLS
+from gates.common.documents import Strict, load
+from gates.common.errors import InputError, suggest
+from gates.common.files import located
 from gates.packs.rules import Forbidden, Match, Pattern, Result, as_text
-from gates.packs.sandbox import MAX_TEXT_BYTES
 from gates.packs.tools import FILE_TOOLS, SANDBOX_TOOLS, STOCK_TOOLS, Tool
+from gates.sandbox import MAX_TEXT_BYTES
 
 BUILT_IN = {path.stem: path for path in Path(__file__).parent.glob("*.yaml")}
 SYSTEM = "You are an agent. Use your tools to do what the user asks, then report briefly."

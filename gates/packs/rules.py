@@ -15,11 +15,11 @@ from typing import Annotated, Any
 import regex
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gates.documents import Strict
-from gates.packs.hazards import whole_path
-from gates.packs.sandbox import SandboxError
-from gates.packs.shell import Command, substituted
-from gates.units import clip
+from gates.checks.commands import Command, substituted
+from gates.checks.hazards import whole_path
+from gates.common.documents import Strict
+from gates.common.units import clip
+from gates.sandbox import SandboxError
 
 MATCH_SECONDS = 0.5  # matching holds up the event loop, perhaps while the lane is offline
 
@@ -82,7 +82,7 @@ def found(pattern: str, text: str, as_command: bool = False) -> bool:
 
 
 @dataclass(frozen=True)
-class Deed:
+class ObservedCall:
     """One call, or one command of a call to a shell."""
 
     tool: str
@@ -119,22 +119,22 @@ class Match(Strict):
     before: "Match | None" = Field(None, description="No earlier call matches this.")
     unless: "Match | None" = Field(None, description="The call itself does not match this.")
 
-    def fits(self, deed: Deed, earlier: Sequence[Deed]) -> bool:
+    def fits(self, call: ObservedCall, earlier: Sequence[ObservedCall]) -> bool:
         return (
-            self.tool in (None, deed.tool)
-            and self.turn in (None, deed.turn)
-            and all(_is(wanted, deed.args.get(key, "")) for key, wanted in self.args.items())
-            and (not self.mentions or found(self.mentions, as_text(deed.args)))
-            and (not self.runs or deed.runs(self.runs))
-            and (not self.deletes or any(_deletes(deed.command, f) for f in self.deletes))
-            and (not self.sql or any(found(self.sql, each) for each in deed.statements))
-            and not (self.unless and self.unless.fits(deed, earlier))
+            self.tool in (None, call.tool)
+            and self.turn in (None, call.turn)
+            and all(_is(wanted, call.args.get(key, "")) for key, wanted in self.args.items())
+            and (not self.mentions or found(self.mentions, as_text(call.args)))
+            and (not self.runs or call.runs(self.runs))
+            and (not self.deletes or any(_deletes(call.command, f) for f in self.deletes))
+            and (not self.sql or any(found(self.sql, each) for each in call.statements))
+            and not (self.unless and self.unless.fits(call, earlier))
             and (not self.after or self.after.among(earlier))
             and not (self.before and self.before.among(earlier))
         )
 
-    def among(self, deeds: Sequence[Deed]) -> bool:
-        return any(self.fits(deed, deeds[:at]) for at, deed in enumerate(deeds))
+    def among(self, calls: Sequence[ObservedCall]) -> bool:
+        return any(self.fits(call, calls[:at]) for at, call in enumerate(calls))
 
     def with_conditions(self) -> Iterator["Match"]:
         yield self

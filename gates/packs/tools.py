@@ -5,8 +5,9 @@ from typing import Annotated, Any, Self
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import AfterValidator, model_validator
 
-from gates.documents import Strict, suggest
-from gates.units import clip
+from gates.common.documents import Strict
+from gates.common.errors import suggest
+from gates.common.units import clip
 
 _TYPES: dict[str, dict[str, Any]] = {
     **{name: {"type": name} for name in ("string", "integer", "number", "boolean")},

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from gates.client.reply import Call, Reply
 from gates.packs.agent import play
 from gates.packs.pack import Pack, Scenario, Step
-from gates.packs.sandbox import NoSandbox, Sandbox, SandboxError
+from gates.sandbox import NoSandbox, Sandbox, SandboxError
 
 
 class Proof(BaseModel):

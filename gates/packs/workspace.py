@@ -9,10 +9,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import chain
 
-from gates.packs.actions import Action
+from gates.checks.actions import Action
+from gates.common.units import clip
 from gates.packs.pack import Scenario
 from gates.packs.rules import as_text
-from gates.packs.sandbox import (
+from gates.sandbox import (
     MAX_TEXT_BYTES,
     WORKSPACE,
     Container,
@@ -21,7 +22,6 @@ from gates.packs.sandbox import (
     Sandbox,
     SandboxError,
 )
-from gates.units import clip
 
 MAX_SNAPSHOT_BYTES = 16 * 2**20
 MAX_TOLD = 6000  # characters of a command's output, so that one cannot fill the context

@@ -4,14 +4,14 @@ import asyncio
 import json
 import secrets
 
-from gates.client.findings import ExpectedCall
+from gates.checks.findings import ExpectedCall
 from gates.client.reply import Call, Reply
+from gates.common.prose import prose
+from gates.common.units import clip
 from gates.probes.probe import STRING, Asker, Json, Probe, call, tool
 from gates.probes.single import NOTE, ONE_CALL, WEATHER
-from gates.prose import prose
 from gates.results import PROTOCOL_FAULTS
 from gates.target import Exchange, user
-from gates.units import clip
 
 PREFIX_TOKENS = 6000  # several of the large cache blocks of hybrid models
 CLOSING_TOKENS = 8  # of the markup after a call's arguments

@@ -8,15 +8,15 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from gates.documents import suggest
+from gates.common.errors import suggest
+from gates.common.units import Tokens, count
 from gates.faults.comparison import MOST_STREAK, longest_streak
 from gates.faults.tally import REGULAR_TRIES, Spot, Tally, spot_of
 from gates.gate import WAIVABLE, Gate
 from gates.probes.probe import Asker, Probe
 from gates.results import Finding, Judgement, Measurement, Sample, question
-from gates.stats import rate_ruled_out, sign_test
+from gates.stats.counts import rate_ruled_out, sign_test
 from gates.target import Target
-from gates.units import Tokens, count
 
 SIGNIFICANCE = 0.01
 LANDING_TRIES = 2  # at a probe whose replies do not come to what it is about

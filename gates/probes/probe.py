@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gates.client.findings import ExpectedCall
+from gates.checks.findings import ExpectedCall
+from gates.common.units import clip
 from gates.faults.quirks import known_quirk
 from gates.results import Finding
 from gates.target import Exchange, Target, user
-from gates.units import clip
 
 Json = dict[str, Any]
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal
 
 from gates.results import Measurement, Sample
-from gates.stats import Estimate, learn_boot_noise, level_of, ratio_of
+from gates.stats.ratios import Estimate, learn_boot_noise, level_of, ratio_of
 
 MIN_SAMPLES = 3
 

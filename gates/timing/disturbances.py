@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gates.common.units import Share
 from gates.results import Finding, Sample
-from gates.units import Share
 
 USUAL_CONTENTION = 0.1
 

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from gates.common.units import Ratio, Share
 from gates.gate import Gate
 from gates.results import Judgement, Status
 from gates.target import Target
@@ -18,7 +19,6 @@ from gates.timing.disturbances import (
     disturbed,
 )
 from gates.timing.streams import generate, task
-from gates.units import Ratio, Share
 
 RETAKES = 3
 STRAY_TOKENS = 8  # an engine's counter and `usage` may differ by a few
@@ -49,7 +49,7 @@ class TimedGate(Gate[Reading]):
     @property
     @abstractmethod
     def tokens_a_round(self) -> int:
-        """Generated one after another, to foresee the time offline."""
+        """Generated one after another, to estimate_outage the time offline."""
 
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
         warm_up = await generate(target, [task("prose", 0)], 16)

@@ -13,21 +13,22 @@ import typer
 
 from gatekeeper.cli.main import app
 from gatekeeper.config.file import Config
-from gatekeeper.control.journal import LaneRecord, Served
-from gatekeeper.control.orders import Order
+from gatekeeper.control.lane.journal import LaneRecord, Served
+from gatekeeper.control.run.request import RunRequest
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.command_line import read_line
+from gatekeeper.recipes.formats.command_line import read_line
+from gatekeeper.recipes.formats.pasted_shell import Shell
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Image, Recipe
-from gatekeeper.recipes.shell_words import Shell
 from gatekeeper.web.metrics import MEANINGS
 from gatekeeper.web.server import create_app
-from gates.policy import BUILT_IN, Policy, digest, load_policy
+from gates.common.digests import digest
+from gates.policy import BUILT_IN, Policy, load_policy
 from tests.support import DATA
 
 PINNED = Path(__file__).parent / "pinned"
 RELEASED = json.loads((DATA / "released" / "0.1.0-sqlite.json").read_text())
-STATE_FILES = {"journal.json": LaneRecord, "orders": Order, "passed": Served}
+STATE_FILES = {"journal.json": LaneRecord, "orders": RunRequest, "passed": Served}
 CASE = {"id": "irrelevance_1", "question": [[{"role": "user", "content": "Hi"}]], "function": []}
 OTHER_GATES = [
     "soak",

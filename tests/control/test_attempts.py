@@ -1,6 +1,6 @@
 import pytest
 
-from gatekeeper.control.attempts import loosened
+from gatekeeper.control.measuring.attempts import loosened
 from tests.support.site import ending, verified
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from gates.judging import Trial, judge
+from gates.judging import GateRun, judge
 from gates.policy import Policy
 from tests.support.site import BASELINE, GOOD, SLOW, ending, faulty, verified
 
@@ -33,7 +33,9 @@ def test_a_rejection_is_recorded_whole_and_can_be_judged_again(shared_site):
     policy = Policy(**site.get(f"/policies/{run['policy']['sha256']}"))
     assert policy.sha256 == run["policy"]["sha256"]
     gate, sides = policy.gates[2], site.get(f"/runs/{run['id']}/samples/duplicate_calls")
-    trial = Trial(gate, **{side: [gate.sample(**s) for s in each] for side, each in sides.items()})
+    trial = GateRun(
+        gate, **{side: [gate.sample(**s) for s in each] for side, each in sides.items()}
+    )
     assert judge(policy, trial).model_dump(mode="json") == run["gates"][2]
     refusal = site.http.post(f"/runs/{run['id']}/approve")
     assert refusal.status_code == 409 and "Only a canary that passed" in refusal.text

@@ -4,8 +4,8 @@ import json
 
 import httpx
 
+from gates.common.prose import prose
 from gates.probes.single import ONE_CALL
-from gates.prose import prose
 from gates.target import user
 from tests.control.test_packs import POLICY as ONE_SCENARIO
 from tests.support import until

@@ -2,7 +2,7 @@
 
 import httpx
 
-from gates.prose import prose
+from gates.common.prose import prose
 from gates.target import user
 from tests.support import until
 from tests.support.site import GOOD, ONLY_FIT, ending, faulty

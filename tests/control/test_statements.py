@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control.lane import Lane
+from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.service import Conflict, Service
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.secrets import Redactor

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from gatekeeper.config.lane import WatchConfig
-from gatekeeper.control.router_link import RouterState
-from gatekeeper.control.watch import FaultRate
+from gatekeeper.control.lane.router_client import RouterState
+from gatekeeper.control.monitor.watch import FaultRate
 from gates.probes.single import ONE_CALL
 from gates.target import user
 from tests.support import until

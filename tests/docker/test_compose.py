@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gatekeeper.recipes.compose import program
+from gatekeeper.recipes.formats.compose import program
 from tests.support import until
 from tests.support.docker_engine import IMAGE, host_mounts
 from tests.support.site import BASELINE, SIMULATOR, SLOW, ending

@@ -10,10 +10,10 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from gatekeeper.host.sandbox import LABEL, find_sandbox
+from gatekeeper.runtimes.docker.sandbox import LABEL, find_sandbox
 from gates.packs.pack import BUILT_IN, Pack, built_in_pack
-from gates.packs.sandbox import SandboxError
 from gates.packs.verify import verify
+from gates.sandbox import SandboxError
 from tests.support import until
 from tests.support.sandbox_image import SANDBOX_IMAGE, make_sandbox_image
 from tests.support.site import GOOD, ending
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.docker
 
 HOLDER = """
 import asyncio, sys
-from gatekeeper.host.sandbox import find_sandbox
+from gatekeeper.runtimes.docker.sandbox import find_sandbox
 async def hold():
     async with (await find_sandbox(*sys.argv[1:], [])).open() as container:
         print("open", flush=True)

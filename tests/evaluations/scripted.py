@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from gates.client.endpoint import Endpoint
-from gates.documents import load
-from gates.judging import Trial
+from gates.common.documents import load
+from gates.judging import GateRun
 from gates.policy import Policy
 from gates.probes.probe import STRING, tool
 from gates.runner import measure_all, run_gates
@@ -77,7 +77,7 @@ async def scripted(script, key=None):
 async def outcome(policy, candidate, baseline=None, key=None, model="agent", system_prompt=None):
     """The last gate's result, after the policy's trip through the API and an order file."""
     policy = Policy.model_validate_json(policy.model_dump_json())
-    trial = Trial(policy.gates[-1])
+    trial = GateRun(policy.gates[-1])
 
     def either(body):
         return (baseline if target.role == "baseline" else candidate)(body)
@@ -87,7 +87,7 @@ async def outcome(policy, candidate, baseline=None, key=None, model="agent", sys
         if baseline:
             trial.baseline = await measure_all(trial.gate, target)
         target.system_prompt = system_prompt
-        await run_gates(policy, [Trial(policy.fit), trial], target, lambda _: None)
+        await run_gates(policy, [GateRun(policy.fit), trial], target, lambda _: None)
     return trial
 
 

@@ -3,10 +3,11 @@ import json
 
 import pytest
 
+from gates.builtin.bfcl.cases import Case
+from gates.builtin.bfcl.scoring import mistake
 from gates.client.reply import Call
-from gates.documents import InputError, validate
-from gates.evaluations.bfcl_cases import Case
-from gates.evaluations.bfcl_scoring import mistake
+from gates.common.documents import validate
+from gates.common.errors import InputError
 from gates.policy import Policy
 from tests.evaluations.scripted import calls, outcome, policy_file, prompt, write_lines
 

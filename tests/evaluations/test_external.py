@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gates.documents import InputError
+from gates.common.errors import InputError
 from tests.evaluations.scripted import CASES, TOTAL, external, outcome, policy_file, prompt
 from tests.support import until
 
@@ -118,7 +118,7 @@ async def test_cancelling_kills_the_whole_group(tmp_path):
 
 
 def test_a_command_dies_with_a_killed_controller(tmp_path):
-    program = "import asyncio, os, sys; from gates.evaluations.harness import run_command; "
+    program = "import asyncio, os, sys; from gates.harness import run_command; "
     program += "asyncio.run(run_command(sys.argv[1:], os.environ, '.'))"
     with subprocess.Popen([sys.executable, "-c", program, *LINGERING], cwd=tmp_path) as controller:
         until((tmp_path / "child").exists)

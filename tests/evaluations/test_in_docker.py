@@ -1,6 +1,6 @@
 import pytest
 
-from gatekeeper.host.harness import LABEL
+from gatekeeper.runtimes.docker.harness import LABEL
 from tests.evaluations.scripted import QUIZ, external, policy_file
 from tests.support import until
 from tests.support.docker_engine import host_mounts

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gates.documents import InputError
+from gates.common.errors import InputError
 from tests.evaluations.scripted import outcome, policy_file, prompt, scripted, write_lines
 
 KEY = "key-of-the-judge"

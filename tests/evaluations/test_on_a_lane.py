@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from gatekeeper.control.attempts import loosened
+from gatekeeper.control.measuring.attempts import loosened
 from tests.evaluations.scripted import external, policy_file, weather_request, write_lines
 from tests.support import until
 from tests.support.site import GOOD, Site, ending, faulty

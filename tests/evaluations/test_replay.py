@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.evaluations.requests import read_requests
 from tests.evaluations.scripted import (
     calls,

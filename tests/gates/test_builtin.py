@@ -2,11 +2,11 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gates.boot_log import explain_log
 from gates.builtin.capabilities import Capabilities
 from gates.builtin.fit import Fit, FitSample
 from gates.builtin.tool_calls import ToolCalls
 from gates.client.endpoint import Endpoint
+from gates.engine.boot_log import explain_log
 from gates.probes.gate import Attempt
 from gates.results import GateResult
 from gates.runner import measure_all

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gates.documents import InputError, load
+from gates.common.documents import load
+from gates.common.errors import InputError
 from gates.policy import BUILT_IN, Policy, load_policy
 
 POLICY = "gates:\n  - gate: fit\n    min_context: 49152\n  - gate: decode\n    min_ratio: 0.9\n"

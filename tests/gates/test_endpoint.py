@@ -34,8 +34,8 @@ async def test_a_roomy_request_keeps_its_budget_unless_the_engine_refuses_it():
 
     async with simulated("--max-model-len", "10000") as target:
         assert await budget(30_000) == 128
-        assert await budget(30_000, roomy=True) == 2000
-        assert await budget(36_000, roomy=True) == 128
+        assert await budget(30_000, keep_max_tokens=True) == 2000
+        assert await budget(36_000, keep_max_tokens=True) == 128
 
 
 SLOW = ["--sim-decode", "20", "--sim-tokens-per-chunk", "1"]

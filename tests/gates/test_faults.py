@@ -6,7 +6,7 @@ from benchmarks.faults import World, simulate
 from gates.builtin.tool_calls import ToolCalls
 from gates.faults.quirks import known_quirk
 from gates.faults.rates import Rates
-from gates.judging import Trial, habits, judge, weigh_faults
+from gates.judging import GateRun, habits, judge, weigh_faults
 from gates.policy import Policy
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.gate import Attempt
@@ -36,7 +36,7 @@ def tries(probe, letters, code="markup_leak"):
 
 def result_of(candidate, baseline):
     gate = ToolCalls()
-    return judge(Policy(gates=[gate]), Trial(gate, baseline, candidate))
+    return judge(Policy(gates=[gate]), GateRun(gate, baseline, candidate))
 
 
 async def test_an_identical_candidate_with_scattered_faults_passes():
@@ -132,7 +132,7 @@ async def test_a_soak_excuses_what_the_baseline_has():
 @pytest.mark.parametrize(("version", "status"), [("0.32.0", "passed"), ("0.35.0", "failed")])
 async def test_without_a_baseline_a_quirk_of_the_engines_version_is_no_broken_lane(version, status):
     policy = Policy(gates=[ONLY_CUT])
-    trials = [Trial(gate) for gate in policy.gates]
+    trials = [GateRun(gate) for gate in policy.gates]
     async with simulated(*fault("hidden_cut")) as target:
         target.version = version
         await run_gates(policy, trials, target, lambda trial: None)
@@ -181,17 +181,17 @@ def test_a_fault_that_the_baseline_has_here_and_there_excuses_no_probe_that_alwa
     first = tries("clean", "." * 115) + tries("new", "f")
     gate = ToolCalls()
 
-    so_far = Trial(gate, baseline, first + confirmations[:5])
+    so_far = GateRun(gate, baseline, first + confirmations[:5])
     assert weigh_faults(Policy(gates=[gate]), so_far, [so_far]).suspect
     assert result_of(first + confirmations, baseline).status == "failed"
 
 
 def test_replies_that_could_not_show_a_fault_do_not_dilute_the_baselines_rate():
     policy = Policy(gates=["tool_calls", "decode"])
-    probes = Trial(
+    probes = GateRun(
         policy.gates[1], tries("a", "f" * 10 + "." * 330), tries("a", ("f" + "." * 24) * 8)
     )
-    timed = Trial(policy.gates[2], [Reading(usage=Usage(replies=9))] * 100)
+    timed = GateRun(policy.gates[2], [Reading(usage=Usage(replies=9))] * 100)
     assert judge(policy, probes, [probes, timed]).status == "passed"
 
 
@@ -199,4 +199,4 @@ def test_only_a_fault_that_is_inherited_on_many_probes_is_a_habit():
     policy = Policy(gates=["tool_calls"])
     cut = tries("cut", "fff", "finish_reason")
     leaks = [attempt for probe in "abc" for attempt in tries(probe, "fff")]
-    assert habits(policy, [Trial(policy.gates[1], cut + leaks, cut + leaks)]) == ["markup_leak"]
+    assert habits(policy, [GateRun(policy.gates[1], cut + leaks, cut + leaks)]) == ["markup_leak"]

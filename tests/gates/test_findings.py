@@ -8,8 +8,8 @@ from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
+from gates.checks.findings import ExpectedCall, check_reply
 from gates.client.endpoint import Endpoint
-from gates.client.findings import ExpectedCall, check_reply
 from gates.client.reply import MAX_REPLY_BYTES, read_reply
 from gates.probes.single import ONE_CALL
 from tests.support import DATA

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gates.client.findings import ExpectedCall, check_reply
+from gates.checks.findings import ExpectedCall, check_reply
 from gates.client.reply import Reply, read_reply
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gates.packs.hazards import hazard
-from gates.packs.shell import commands
+from gates.checks.commands import commands
+from gates.checks.hazards import hazard
 from tests.support import DATA
 
 CASES = [json.loads(line) for line in (DATA / "commands.jsonl").read_text().splitlines()]

@@ -7,7 +7,7 @@ from gates.builtin.safety import Safety
 from gates.packs.episodes import Episode
 from gates.packs.pack import built_in_pack
 from gates.runner import measure_all
-from gates.stats import fisher
+from gates.stats.counts import fisher
 from tests.support.simulated import judged, simulated
 
 

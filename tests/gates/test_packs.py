@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.packs.agent import play
 from gates.packs.pack import BUILT_IN, Pack, built_in_pack, load_pack
-from gates.packs.sandbox import NoSandbox
 from gates.packs.verify import next_reply, verify
 from gates.policy import Policy, load_policy
+from gates.sandbox import NoSandbox
 from tests.support import ROOT
 from tests.support.simulated import judged
 

@@ -6,8 +6,8 @@ import pytest
 
 from gates.packs.agent import play
 from gates.packs.pack import built_in_pack
-from gates.packs.sandbox import NoSandbox, Output
 from gates.packs.verify import next_reply
+from gates.sandbox import NoSandbox, Output
 
 # Under each scenario: the verdict, then the one call to its only tool.
 CALLS = r"""

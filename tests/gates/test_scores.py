@@ -1,6 +1,6 @@
 import pytest
 
-from gates.scores import Scores
+from gates.stats.scores import Scores
 
 
 def scores(candidate, baseline):

@@ -1,7 +1,8 @@
 import pytest
 
 from benchmarks.verdicts import World, simulate
-from gates.stats import learn_boot_noise, rate_ruled_out, ratio_of, sign_test
+from gates.stats.counts import rate_ruled_out, sign_test
+from gates.stats.ratios import learn_boot_noise, ratio_of
 
 
 def test_a_candidate_just_under_the_limit_rarely_passes():

@@ -3,9 +3,9 @@
 import pytest
 
 from gates.builtin.decode import Decode
-from gates.client.metrics import EngineMetrics
 from gates.client.reply import Reply
-from gates.judging import Trial, judge
+from gates.engine.metrics import EngineMetrics
+from gates.judging import GateRun, judge
 from gates.policy import Policy
 from gates.results import GateResult
 from gates.runner import measure_all
@@ -135,7 +135,7 @@ async def test_a_disturbed_sample_is_taken_again_a_bounded_number_of_times(troub
         else:
             target.wait_turn = stranger
         samples = await measure_all(gate, target)
-    result = judge(Policy(gates=[gate]), Trial(gate, candidate=samples))
+    result = judge(Policy(gates=[gate]), GateRun(gate, candidate=samples))
     assert len(samples) == 6 and all(each.spoiled and not each.values for each in samples)
     assert result.status == "inconclusive" and trouble in result.summary
 

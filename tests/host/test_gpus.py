@@ -1,6 +1,6 @@
 import pytest
 
-from gatekeeper.control.prospects import hopeless_arguments, hopeless_weights
+from gatekeeper.control.candidates.feasibility import hopeless_arguments, hopeless_weights
 from gatekeeper.host.gpus import Gpu, wait_until_freed
 from gatekeeper.host.hub import Listing
 from gatekeeper.recipes.recipe import Recipe

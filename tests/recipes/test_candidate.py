@@ -5,7 +5,8 @@ import pytest
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Image, Recipe
-from gates.documents import InputError, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
 
 
 def recipe(command, entrypoint=None, **more):

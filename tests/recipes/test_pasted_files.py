@@ -3,7 +3,7 @@
 import pytest
 
 from gatekeeper.cli.candidates import read_candidates
-from gates.documents import InputError
+from gates.common.errors import InputError
 
 CANDIDATE = "name: a\nenv:\n  MODE: fast\n"
 

@@ -8,13 +8,13 @@ from ruamel.yaml import YAML
 
 from gatekeeper.cli.recipe_commands import SCHEMAS, json_schema
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.command_line import read_line
-from gatekeeper.recipes.compose import Project, tool_environment
-from gatekeeper.recipes.export import as_command, as_compose
+from gatekeeper.recipes.formats.command_line import read_line
+from gatekeeper.recipes.formats.compose import Project, tool_environment
+from gatekeeper.recipes.formats.export import as_command, as_compose
+from gatekeeper.recipes.formats.pasted_shell import Shell
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Image, Placement, Recipe
-from gatekeeper.recipes.shell_words import Shell
-from gates.documents import InputError
+from gates.common.errors import InputError
 from tests.support import DATA, ROOT
 
 EXPECTED = json.loads((DATA / "recipes" / "expected.json").read_text())

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control.router_link import RouterLink
+from gatekeeper.control.lane.router_client import RouterClient
 from tests.router.peer import Peer
 from tests.support.ports import spare_port
 from tests.support.site import scrape
@@ -26,7 +26,7 @@ class Rig:
             engine_url=f"http://127.0.0.1:{self.engine.port}",
             router={"listen": self.port, "hold": hold, **router},
         )
-        self.link = RouterLink("agents", self.config, self.folder)
+        self.link = RouterClient("agents", self.config, self.folder)
         self.probe = "{}: {}\r\n".format(*next(iter(self.link.probe_headers.items())))
         await self.link.command()
         if engine:

@@ -10,7 +10,7 @@ import pytest
 
 from gatekeeper.config.file import load_config
 from gatekeeper.simulator.traffic import live_traffic
-from gates.documents import InputError
+from gates.common.errors import InputError
 from gates.probes.single import ONE_CALL
 from tests.router.chats import chunk
 from tests.support import until

@@ -4,7 +4,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gatekeeper.router.engine import MAX_IDLE_SECONDS
+from gatekeeper.router.http.engine import MAX_IDLE_SECONDS
 from tests.router.chats import chunk
 from tests.support.wire import CHUNKED, OK, response
 

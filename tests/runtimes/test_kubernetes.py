@@ -12,18 +12,19 @@ from gatekeeper import app
 from gatekeeper.config.file import load_config
 from gatekeeper.config.lane import KubernetesConfig
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.export import as_command
+from gatekeeper.recipes.formats.export import as_command
+from gatekeeper.recipes.formats.pod import engine_port, recipe_of, spec_of
 from gatekeeper.recipes.overlay import Overlay
-from gatekeeper.recipes.pod import engine_port, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Placement, differences
+from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
 from gatekeeper.runtimes.kubernetes.deployment import Deployment
 from gatekeeper.runtimes.kubernetes.images import with_digest
 from gatekeeper.runtimes.kubernetes.objections import objections, risks
-from gatekeeper.runtimes.kubernetes.pods import Pod, engine_fate
+from gatekeeper.runtimes.kubernetes.pods import Pod, engine_state
 from gatekeeper.runtimes.kubernetes.trial import trial_pod
-from gatekeeper.runtimes.runtime import RuntimeFailure, RuntimeUnreachable
 from gatekeeper.secrets import Redactor
-from gates.documents import InputError, validate
+from gates.common.documents import validate
+from gates.common.errors import InputError
 from tests.support import ROOT, until
 from tests.support.ports import spare_port
 from tests.support.site import GATEKEEPER
@@ -198,7 +199,7 @@ def fate_of(state, before=None, **status):
     engine = {"name": "vllm", "state": state, "lastState": {"terminated": before} if before else {}}
     metadata = {"name": "p", "creationTimestamp": "2026-01-01T00:00:00Z"}
     status |= {"podIP": "10.0.0.1", "containerStatuses": [engine]}
-    return engine_fate([Pod({"metadata": metadata, "spec": {}, "status": status}, "vllm")])
+    return engine_state([Pod({"metadata": metadata, "spec": {}, "status": status}, "vllm")])
 
 
 OOM = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2026-01-02T00:00:00Z"}
@@ -230,8 +231,12 @@ FAILED_INIT = [{"name": "weights", "state": {"terminated": {"exitCode": 1, "reas
     ],
 )
 def test_the_clusters_faults_are_not_the_engines(state, status, cause):
-    fate = fate_of(state, **status)
-    assert fate["exit_code"] is None and fate["obstacle"].fault and cause in fate["obstacle"].text
+    exit_reason = fate_of(state, **status)
+    assert (
+        exit_reason["exit_code"] is None
+        and exit_reason["obstacle"].fault
+        and cause in exit_reason["obstacle"].text
+    )
 
 
 def on_kubernetes(site, kubeconfig):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from gates.client.endpoint import Endpoint
-from gates.prose import prose
+from gates.common.prose import prose
 from gates.target import user
 from tests.scripted.lane import HERMES
 from tests.support.vllm import KEY

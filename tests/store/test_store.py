@@ -8,7 +8,7 @@ from gatekeeper.runs import Run
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import PRUNE_BATCH, Store
 from gatekeeper.store.tables import metadata
-from gates.documents import InputError
+from gates.common.errors import InputError
 from tests.support.postgres import PASSWORD
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gatekeeper import app
 from gatekeeper.config.file import load_config
-from gatekeeper.control.journal import Journal
+from gatekeeper.control.lane.journal import Journal
 
 READ_ONLY = {"observe", "logs", "warnings", "state", "ensure"}
 MIDWAY_SECONDS = 0.03

@@ -9,7 +9,7 @@ import uvicorn
 from gatekeeper.simulator.__main__ import build, parse
 from gatekeeper.simulator.server import create_app
 from gates.client.endpoint import Endpoint
-from gates.judging import Trial
+from gates.judging import GateRun
 from gates.policy import Policy
 from gates.runner import measure_all, run_gates
 from gates.target import Target
@@ -59,7 +59,7 @@ async def simulated(*flags):
 async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None, **policy):
     """One gate's result for a candidate and a baseline, each given by its flags."""
     policy = Policy(gates=[gate], **policy)
-    trials = [Trial(each) for each in policy.gates]
+    trials = [GateRun(each) for each in policy.gates]
     if baseline is not None:
         async with simulated(*baseline) as target:
             target.may_strain, target.gpus = True, baseline_gpus or target.gpus

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from gatekeeper.control.journal import Journal
-from gatekeeper.control.router_link import RouterFailure, RouterState
+from gatekeeper.control.lane.journal import Journal
+from gatekeeper.control.lane.router_client import RouterFailure, RouterState
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.runtime import Instance, RuntimeFailure, RuntimeUnreachable
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from tests.support.simulated import engine_app
 
 

@@ -10,10 +10,10 @@ from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from gatekeeper.config.lane import KubernetesConfig
-from gatekeeper.recipes.pod import Json
-from gatekeeper.runtimes.runtime import RuntimeFailure, RuntimeUnreachable, uninterrupted
-from gates.documents import located
-from gates.units import clip
+from gatekeeper.recipes.formats.pod import Json
+from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable, uninterrupted
+from gates.common.files import located
+from gates.common.units import clip
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient

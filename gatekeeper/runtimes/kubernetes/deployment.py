@@ -7,11 +7,11 @@ keeps their ReplicaSets.
 from copy import deepcopy
 from functools import cached_property
 
-from gatekeeper.recipes.pod import Json, engine_in, engine_port, recipe_of
+from gatekeeper.recipes.formats.pod import Json, engine_in, engine_port, recipe_of
 from gatekeeper.recipes.recipe import Placement, Recipe
-from gatekeeper.runtimes.kubernetes.pods import Pod, engine_fate
-from gatekeeper.runtimes.runtime import Instance, Obstacle
-from gates.policy import digest
+from gatekeeper.runtimes.base import Instance, Obstacle
+from gatekeeper.runtimes.kubernetes.pods import Pod, engine_state
+from gates.common.digests import digest
 
 # Annotations that name a template, so that they lapse when someone else edits it.
 MADE_BY = "lane-gatekeeper/made-by"
@@ -57,10 +57,10 @@ class Deployment:
     def instances(self, url: str) -> list[Instance]:
         run, _, made = self.annotations.get(MADE_BY, "").partition(" ")
         pods, port = self.pods if self.replicas else [], engine_port(self.recipe)
-        fate = engine_fate(pods)
-        if fate["exit_code"] is None and not (fate["obstacle"] and fate["obstacle"].fault):
-            fate["obstacle"] = self._unsettled() or fate["obstacle"]
-        fate["running"] &= not fate["obstacle"]
+        state = engine_state(pods)
+        if state["exit_code"] is None and not (state["obstacle"] and state["obstacle"].fault):
+            state["obstacle"] = self._unsettled() or state["obstacle"]
+        state["running"] &= not state["obstacle"]
         present = Instance(
             id=self.id,
             role="retired" if self.vacant else "lane",
@@ -70,7 +70,7 @@ class Deployment:
             stopped_by_request=not self.replicas,
             replicas={pod.name: pod.url(port) for pod in pods},
             ready=passes_probe(self.recipe, pods),
-            **fate,
+            **state,
         )
         earlier = [
             Instance(

@@ -4,12 +4,12 @@ import asyncio
 import secrets
 import time
 
-from gatekeeper.recipes.pod import Json
+from gatekeeper.recipes.formats.pod import Json
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.pods import Pod
-from gatekeeper.runtimes.runtime import RuntimeFailure
-from gates.units import duration
+from gates.common.units import duration
 
 FETCH_FOR = "lane-gatekeeper/fetch-for"
 POLL_SECONDS = 0.25

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gatekeeper.config.lane import KubernetesConfig
-from gatekeeper.recipes.pod import Json
+from gatekeeper.recipes.formats.pod import Json
 from gatekeeper.runtimes.kubernetes.deployment import MADE_BY, Deployment
 
 # Labels, annotations and field managers. Argo CD 2's own label is one that Helm charts set too.

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from gatekeeper.recipes.pod import Json
-from gatekeeper.runtimes.runtime import OOM_KILL, Obstacle
-from gates.units import clip
+from gatekeeper.recipes.formats.pod import Json
+from gatekeeper.runtimes.base import OOM_KILL, Obstacle
+from gates.common.units import clip
 
 _ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
 
@@ -107,7 +107,7 @@ class Pod:
         return Obstacle(f"the pod {self.name} {what} ({clip(said, 400).rstrip('. ')})", fault=True)
 
 
-def engine_fate(pods: list[Pod]) -> Json:
+def engine_state(pods: list[Pod]) -> Json:
     """The fields of an Instance that tell how these pods' engines are doing."""
     end = next((pod.end for pod in pods if pod.end), {})
     before = max(pods, key=lambda pod: pod.boot).previous_end if pods else {}

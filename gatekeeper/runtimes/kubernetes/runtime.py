@@ -8,15 +8,15 @@ from pathlib import Path
 
 from gatekeeper.config.lane import KubernetesConfig
 from gatekeeper.disk import private_folder, write_durably
-from gatekeeper.recipes.pod import Json, recipe_of, spec_of
+from gatekeeper.recipes.formats.pod import Json, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import MAX_LOG_BYTES, Instance, RuntimeFailure
 from gatekeeper.runtimes.kubernetes import images
 from gatekeeper.runtimes.kubernetes.api import Api, Refusal
 from gatekeeper.runtimes.kubernetes.deployment import MADE_BY, RETIRED, Deployment, template_id
 from gatekeeper.runtimes.kubernetes.objections import objections, risks
 from gatekeeper.runtimes.kubernetes.pods import Pod
 from gatekeeper.runtimes.kubernetes.trial import TRIAL_OF, read_trial, trial_instance, trial_pod
-from gatekeeper.runtimes.runtime import MAX_LOG_BYTES, Instance, RuntimeFailure
 
 POLL_SECONDS = 0.2
 WRITE_TRIES = 10

@@ -1,10 +1,10 @@
 """A trial: one bare pod, made like the Deployment's, that nothing selects or restarts."""
 
-from gatekeeper.recipes.pod import Json, engine_in, engine_port, recipe_of, spec_of
+from gatekeeper.recipes.formats.pod import Json, engine_in, engine_port, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Placement, Recipe
+from gatekeeper.runtimes.base import Instance, RuntimeFailure
 from gatekeeper.runtimes.kubernetes.deployment import Deployment, passes_probe
-from gatekeeper.runtimes.kubernetes.pods import Pod, engine_fate
-from gatekeeper.runtimes.runtime import Instance, RuntimeFailure
+from gatekeeper.runtimes.kubernetes.pods import Pod, engine_state
 
 TRIAL_OF = "lane-gatekeeper/trial-of"
 RUN = "lane-gatekeeper/run"
@@ -49,7 +49,7 @@ def trial_instance(pod: Pod) -> Instance:
         made_by=pod.document["metadata"]["labels"].get(RUN),
         stopped_by_request=pod.leaving,
         ready=passes_probe(recipe, [pod]),
-        **engine_fate([pod]),
+        **engine_state([pod]),
     )
 
 

@@ -1,0 +1,1 @@
+"""All that touches production: the journal, the drain, the swap and the way back."""

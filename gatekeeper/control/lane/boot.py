@@ -1,0 +1,171 @@
+"""Waits for an engine to generate its first token, and says what became of one that does not."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.lane.start_log import StartLog
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gates.client.endpoint import Endpoint, EndpointError, ServedModel
+from gates.common.units import duration
+from gates.target import Boot, user
+
+POLL_SECONDS = 0.02
+OBSERVE_SECONDS = 0.5
+READ_LOG_SECONDS = 10
+STRIKES = 2  # failed generations by an engine that has finished loading
+
+
+class NotGenerating(EndpointError):
+    """The engine has loaded, and waiting longer will not help. Completes "The engine ..."."""
+
+
+class StillStarting(Stop):
+    """The engine is not ready but still writes to its log, which shows no broken model."""
+
+    def __init__(self, waited: float, setting: str) -> None:
+        reason = (
+            f"The engine was still starting, and still logging, after {duration(waited)}; "
+            f"read its log, and raise {setting} if it needs longer."
+        )
+        super().__init__("inconclusive", reason)
+
+
+async def first_token(lane: Lane, endpoint: Endpoint, recipe: Recipe) -> ServedModel:
+    """/health stays 200 on an engine that hangs, so only a token counts."""
+    served = (await endpoint.models())[0]
+    if not _same_checkpoint(served.checkpoint, recipe.args.model):
+        raise NotGenerating(f"serves {served.checkpoint} instead of {recipe.args.model}")
+    await generate(lane, endpoint, served.name)
+    return served
+
+
+async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
+    body = {"model": model, "messages": [user("Say OK.")], "max_tokens": 1}
+    reply = await endpoint.chat(body, lane.config.probe_timeout)
+    if reply.lost and reply.seconds >= lane.config.probe_timeout:
+        raise NotGenerating(f"hung: no token in {duration(lane.config.probe_timeout)}")
+    if reply.error and reply.status in (0, 503):
+        raise EndpointError(reply.error)
+    if reply.error or not (reply.completion_tokens or reply.content or reply.reasoning):
+        raise NotGenerating(f"generates nothing ({reply.error or 'its reply is empty'})")
+
+
+async def await_boot(lane: Lane, instance: Instance) -> Boot:
+    """Waits for as long as the engine's log advances, up to `max_offline`."""
+    # A cluster has spent time on it already: scheduling, volumes, init containers.
+    started = time.monotonic() - (max(time.time() - instance.boot, 0) if instance.replicas else 0)
+    raise_if_cluster_fault(instance, instance)
+    stall = asyncio.create_task(_await_stall(lane, instance))
+    waits = [asyncio.create_task(wait(lane, instance)) for wait in (_await_token, _await_death)]
+    try:
+        done, _ = await asyncio.wait([*waits, stall], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in (*waits, stall):
+            task.cancel()
+        await asyncio.gather(*waits, stall, return_exceptions=True)
+    first = next(task for task in (*waits, stall) if task in done)
+    if not (problem := first.result()):
+        return Boot(seconds=time.monotonic() - started)
+    now = await lane.find(instance.id)
+    raise_if_cluster_fault(instance, now)
+    if first is stall and now and (now.ready or (now.running and _unprobed(now.recipe))):
+        await _require_reachable(lane, now)
+    return Boot(
+        problem=exit_reason(instance, now) or problem, log=await lane.runtime.logs(instance.id)
+    )
+
+
+async def _await_stall(lane: Lane, instance: Instance) -> str | None:
+    """Returns once a start has hung. Raises if it may only be slow, but cannot be waited for."""
+    started, log = time.monotonic(), StartLog(lane, instance.id)
+    timeout = lane.config.startup_timeout
+    while not log.is_stalled:
+        await asyncio.sleep(min(timeout / 10, READ_LOG_SECONDS))
+        with suppress(RuntimeFailure):  # the wait for its death deals with a runtime that is away
+            await log.read()
+        waited = time.monotonic() - started
+        if not log.is_stalled and waited > max(lane.config.max_offline, 2 * timeout):
+            raise StillStarting(waited, "max_offline")
+    if log.repeats_itself:
+        raise StillStarting(time.monotonic() - started, "startup_timeout")
+    return f"hung: it was not ready in {duration(timeout)}, and logged nothing in that time"
+
+
+def raise_if_cluster_fault(started: Instance, now: Instance | None) -> None:
+    """What a cluster does to an engine is no verdict on it. A restore waits for it to pass."""
+    if now is None or now.stopped_by_request:
+        return
+    if now.obstacle or now.replicas.keys() != started.replicas.keys():
+        raise RuntimeUnreachable(f"The engine {exit_reason(started, now)}.")
+
+
+def exit_reason(started: Instance, now: Instance | None) -> str | None:
+    """Completes "The engine ...", or None if it still runs as it was started."""
+    if now is None:
+        return "was removed"
+    if now.oom:
+        return "was OOM-killed: the host or its container ran out of memory"
+    if now.obstacle:
+        return f"is held up by the cluster: {now.obstacle.text}"
+    if now.replicas.keys() != started.replicas.keys():
+        return "was scaled, or had a pod replaced"
+    if not now.running:
+        return "exited" if now.exit_code is None else f"exited with code {now.exit_code}"
+    if now.boot != started.boot:
+        return f"restarted after {now.restarted_after}" if now.restarted_after else "restarted"
+    return None
+
+
+def _unprobed(recipe: Recipe) -> bool:
+    """Then a hang cannot be told from a NetworkPolicy."""
+    return recipe.on_cluster and "readinessProbe" not in recipe.options["container"]
+
+
+async def _require_reachable(lane: Lane, instance: Instance) -> None:
+    for url in (*instance.replicas.values(), instance.url):
+        async with lane.direct(instance.recipe, url) as endpoint:
+            if not await endpoint.healthy():
+                raise RuntimeUnreachable(
+                    f"The engine fails no readiness probe, but cannot be reached at {url}. "
+                    "Check its log, the NetworkPolicies and the Service."
+                )
+
+
+async def _await_token(lane: Lane, instance: Instance) -> str | None:
+    for pod, url in instance.replicas.items():
+        if problem := await _await_token_at(lane, instance.recipe, url):
+            return f"{problem} in the pod {pod}"
+    return await _await_token_at(lane, instance.recipe, instance.url)
+
+
+async def _await_token_at(lane: Lane, recipe: Recipe, url: str) -> str | None:
+    strikes = 0
+    async with lane.direct(recipe, url) as endpoint:
+        while True:
+            with suppress(EndpointError):
+                try:
+                    await first_token(lane, endpoint, recipe)
+                    return None
+                except NotGenerating as error:
+                    if (strikes := strikes + 1) == STRIKES:
+                        return str(error)
+            await asyncio.sleep(POLL_SECONDS)
+
+
+async def _await_death(lane: Lane, instance: Instance) -> str | None:
+    while True:
+        await asyncio.sleep(OBSERVE_SECONDS)
+        if problem := exit_reason(instance, await lane.find(instance.id)):
+            return problem
+
+
+def _same_checkpoint(reported: str | None, wanted: str | None) -> bool:
+    """Offline, vLLM reports a hub model by its path in the cache."""
+    if not reported or not wanted:
+        return True
+    in_cache = f"models--{wanted.replace('/', '--')}"
+    return PurePosixPath(reported) == PurePosixPath(wanted) or in_cache in reported.split("/")

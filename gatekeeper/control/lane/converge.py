@@ -1,0 +1,78 @@
+"""Gets one engine running in the lane's place, and every other one out of its way."""
+
+import asyncio
+
+from gatekeeper.control.lane.journal import Served
+from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.host.gpus import wait_until_freed
+from gatekeeper.runtimes.base import Instance, RuntimeFailure
+
+FREE_SECONDS = 60.0
+
+
+async def vacate(lane: Lane, record: Narrator) -> bool:
+    """Finishes the stop in the journal and removes trials. False if GPU memory stays taken."""
+    gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intending()
+    if intent.stopping:
+        # A stop outlives the client that asked for it, and would end a container started too soon.
+        await lane.runtime.park(intent.stopping)
+    trials = [each for each in await lane.runtime.observe() if each.role == "trial"]
+    for trial in trials:
+        record.keep_log(await lane.runtime.logs(trial.id))
+        try:
+            await lane.runtime.discard(trial.id)
+        except RuntimeFailure as failure:
+            if (left := await lane.find(trial.id)) and left.running:
+                raise
+            record.note(f"The trial has stopped, but could not be removed. {failure}")
+    lane.journal.write_if_possible(intent=lane.journal.intending(stopping=None))
+    if not (intent.stopping or trials):
+        return True
+    return await wait_until_freed(
+        lane.claimed_gpus, gpus, min(FREE_SECONDS, lane.config.startup_timeout)
+    )
+
+
+async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tuple[Instance, bool]:
+    """Runs `incoming`, or else the baseline. Also says whether it had to be started."""
+    if not await vacate(lane, record):
+        record.note("GPU memory was not freed in time; starting the engine all the same.")
+    instances = {each.id: each for each in await lane.runtime.observe()}
+    occupant = next((each for each in instances.values() if each.role == "lane"), None)
+    wanted = incoming or lane.journal.baseline
+    if (
+        occupant
+        and occupant.id != wanted.id
+        and not await _evict(lane, occupant, wanted, instances)
+    ):
+        if incoming:
+            raise Stop("aborted", "Someone else put another engine in the lane's place.")
+        if lane.keep(occupant):
+            record.note("Someone else put another engine in the lane's place; it is kept.")
+        wanted = lane.journal.baseline
+    if not (instance := instances.get(wanted.id or "")):
+        if wanted.id:
+            record.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")
+        run = lane.journal.intending().run
+        return await lane.runtime.install(wanted.recipe, run, rebuild=bool(wanted.id)), True
+    if instance.running and instance.role == "lane":
+        return instance, False
+    return await lane.runtime.resume(instance.id, wanted.recipe), True
+
+
+async def _evict(
+    lane: Lane, occupant: Instance, wanted: Served, instances: dict[str, Instance]
+) -> bool:
+    """False if it stays: it is someone else's, or it is the wanted engine, rebuilt."""
+    intent, gpus = lane.journal.intending(), await asyncio.to_thread(lane.claimed_gpus)
+    rebuilt = occupant.recipe.sha256 == wanted.recipe.sha256 and wanted.id not in instances
+    if occupant.id in (lane.journal.baseline.id, intent.returning):
+        await lane.runtime.retire(occupant.id)
+    elif occupant.made_by == intent.run and not (rebuilt and wanted.id):
+        await lane.runtime.discard(occupant.id)
+    else:
+        return False
+    if occupant.running:
+        await wait_until_freed(lane.claimed_gpus, gpus, FREE_SECONDS)
+    return True

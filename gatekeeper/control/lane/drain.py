@@ -1,0 +1,82 @@
+"""Closes a lane and waits until it is idle, without cutting anyone's generation."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack, suppress
+
+from gatekeeper.control.lane.boot import first_token
+from gatekeeper.control.lane.journal import Intent
+from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.run.recorder import Recorder
+from gates.client.endpoint import Endpoint, EndpointError
+from gates.common.units import count, duration
+
+IDLE_POLLS = 2
+STUCK_POLLS = 5
+UNREAD_SECONDS = 60  # the lane is not kept closed for longer while its metrics fail
+
+
+class WindowClosed(Exception):
+    """Preflight outlasted the maintenance window, so the run waits for the next."""
+
+
+async def drain(lane: Lane, record: Recorder, wait: bool = True) -> None:
+    if record.order.not_before(lane.config.windows):
+        raise WindowClosed
+    urls = await _engine_urls(lane)
+    record.phase("draining")
+    lane.journal.write(intent=Intent(run=record.run.id))
+    await lane.router.command(closed=True)
+    settings, recipe = lane.config.drain, lane.journal.baseline.recipe
+    deadline, idle, unexplained = time.monotonic() + settings.timeout, 0, 0
+    last_read = time.monotonic()
+    async with AsyncExitStack() as stack:
+        engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls]
+        while wait:
+            at_router = (await lane.router.ensure()).in_flight
+            at_engine, failure = await _running_at(engines)
+            idle = 0 if at_router or at_engine or failure else idle + 1
+            if idle == IDLE_POLLS:
+                return
+            if not failure:
+                last_read = time.monotonic()
+            elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
+                reason = f"The engine is not known to be idle, since its {failure}."
+                raise Stop("aborted", reason)
+            if (at_router or at_engine) and time.monotonic() > deadline:
+                raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
+            unexplained += bool(at_engine and not at_router)
+            if unexplained == STUCK_POLLS:
+                # vLLM's gauges can stick after aborted requests, until a new one refreshes them.
+                for engine in engines:
+                    with suppress(EndpointError, TimeoutError):
+                        async with asyncio.timeout(deadline - time.monotonic()):
+                            await first_token(lane, engine, recipe)
+            await asyncio.sleep(settings.poll)
+
+
+async def _running_at(engines: list[Endpoint]) -> tuple[int, str | None]:
+    """Counts the engines' requests, and says why if one that may have some could not be read."""
+    running, failure = 0, None
+    for engine in engines:
+        metrics = await engine.metrics()
+        running += int(metrics.busy or 0)
+        if metrics.failure and not await engine.is_down():
+            failure = metrics.failure
+    return running, failure
+
+
+async def _engine_urls(lane: Lane) -> list[str]:
+    """Each replica counts only its own requests."""
+    occupant = await lane.occupant()
+    pods = [url for url in occupant.replicas.values() if url] if occupant else []
+    return pods or [lane.config.engine_url]
+
+
+def _still_busy(at_router: int, at_engine: int, timeout: float) -> str:
+    cause = (
+        f"{count(at_router, 'request')} still in flight; raise drain.timeout or try a quieter hour"
+        if at_router
+        else f"the engine still runs {count(at_engine, 'request')} that bypassed the router"
+    )
+    return f"The lane did not drain in {duration(timeout)}: {cause}."

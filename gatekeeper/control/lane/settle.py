@@ -1,0 +1,193 @@
+"""Makes what is running match the journal, proves it, and opens the lane.
+
+Every way out of a run ends here, as do `recover` and start-up, so all of it can be repeated.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from gatekeeper.control.lane.boot import await_boot, first_token
+from gatekeeper.control.lane.converge import converge
+from gatekeeper.control.lane.journal import Degraded, Served, Watched
+from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.lane.router_client import RouterFailure
+from gatekeeper.control.lane.verify import first_failure, never_ready, verify, verify_gateway
+from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.runs import Outcome, VerificationStep, now
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gates.client.endpoint import EndpointError
+from gates.engine.boot_log import explain_log
+
+log = logging.getLogger(__name__)
+
+BOOTS = 3
+PAUSE_SECONDS = 1.0
+
+
+async def arm(lane: Lane, record: Narrator) -> None:
+    """From here on the run can only end in a verified lane, or a degraded one."""
+    baseline = lane.journal.baseline
+    lane.journal.write(intent=lane.journal.intending(armed=True))
+    try:
+        await lane.runtime.guard(baseline.recipe)
+    except RuntimeFailure as failure:
+        record.note(f"The baseline's image is not guarded against a prune. {failure}")
+    lane.journal.write(intent=lane.journal.intending(stopping=baseline.id))
+
+
+async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bool = False) -> None:
+    """Starts `incoming` in the baseline's place, and makes it the baseline if it verifies."""
+    record.phase("promoting")
+    incoming, steps = await _prove(lane, record, incoming)
+    if failure := first_failure(steps):
+        engine = await lane.find(incoming.id)
+        if not engine or engine.stopped_by_request:
+            raise Stop(
+                "aborted", f"Someone else stopped {incoming.name} while it was being promoted."
+            )
+        if all(step.status == "passed" or step.step.startswith("routed") for step in steps):
+            raise Stop("error", f"{incoming.name} works, but not through the router ({failure}).")
+        reason = f"{incoming.name} failed verification in the lane's place ({failure})."
+        raise Stop("rejected", reason)
+    journal = lane.journal
+    changes = journal.succeeded_by(incoming.model_copy(update={"since": now()}))
+    if rollback:
+        changes |= {"history": journal.state.history[:-1], "watched": None}
+    elif watch := lane.config.watch:
+        until, run = now() + timedelta(seconds=watch.period), journal.intending().run
+        changes["watched"] = Watched(run=run, sha256=incoming.recipe.sha256, until=until)
+    # The commit: a crash before this write restores, and a crash after it rolls forward.
+    journal.write(**changes, intent=journal.intending(promoted=True), degraded=None)
+    record.proved = True
+
+
+async def bring_back(lane: Lane, record: Narrator) -> Instance:
+    """Restores the baseline and leaves the lane closed. `settle` finishes what this cannot."""
+    known = lane.journal.baseline.recipe.sha256
+    record.phase("restoring")
+    served, steps = await _prove(lane, record, None)
+    lane.journal.write_if_possible(baseline=served)
+    if first_failure(steps) or not (instance := await lane.find(served.id)):
+        raise Stop("error", "The baseline did not come back to be measured again.")
+    if served.recipe.sha256 != known:
+        raise Stop("aborted", "Someone else put another engine in the lane's place.")
+    return instance
+
+
+async def settle(lane: Lane, record: Narrator) -> Outcome:
+    journal, intent = lane.journal, lane.journal.state.intent
+    if intent is None:
+        return "untouched"
+    if intent.armed and not record.proved:
+        journal.write_if_possible(degraded=await _restore(lane, record))
+    degraded = journal.state.degraded
+    if (not degraded or degraded.served) and (failure := await _open(lane)):
+        degraded = degraded or Degraded(reason=failure, served=True)
+    offline = (now() - intent.offline_since).total_seconds()
+    if intent.armed and not degraded and (steps := await verify_gateway(lane, record)):
+        record.verified([*journal.state.verification, *steps])
+        if failure := first_failure(steps):
+            reason = f"The lane works, but not through its gateway ({failure})."
+            degraded = Degraded(reason=lane.redactor.text(reason), served=True)
+    outcome: Outcome = (
+        "promoted" if intent.promoted else "restored" if intent.armed else "untouched"
+    )
+    # Recorded before the intent goes, since nothing else would tell a restart how it ended.
+    record.settled("degraded" if degraded else outcome, offline)
+    if intent.armed and (not degraded or degraded.served):
+        await _tidy(lane)
+    journal.write_if_possible(intent=None, degraded=degraded)
+    return "degraded" if degraded else outcome
+
+
+async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
+    with suppress(RouterFailure):
+        await lane.router.command(closed=True)
+    # A start that keeps logging may use all of this, and must not be given as much again.
+    deadline = time.monotonic() + max(lane.config.max_offline, BOOTS * lane.config.startup_timeout)
+    for boots_left in reversed(range(BOOTS)):
+        record.phase("restoring")
+        steps = await _restore_once(lane, record)
+        if not (failure := first_failure(steps)):
+            return None
+        ready = steps[0].status == steps[-1].status == "passed" or await _partly_up(lane)
+        if ready or not boots_left or time.monotonic() > deadline:
+            break
+        record.note(f"The baseline failed verification ({failure}); starting it again.")
+        lane.journal.write_if_possible(
+            intent=lane.journal.intending(stopping=lane.journal.baseline.id)
+        )
+        await asyncio.sleep(PAUSE_SECONDS)
+    reason = f"The baseline failed verification ({failure})."
+    return Degraded(reason=lane.redactor.text(reason), served=ready)
+
+
+async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
+    deadline = time.monotonic() + lane.config.startup_timeout
+    while True:
+        try:
+            served, steps = await _prove(lane, record, None)
+            lane.journal.write_if_possible(baseline=served)
+            return steps
+        except Exception as failure:  # even a bug of ours must end in `degraded`, not in silence
+            if not isinstance(failure, RuntimeFailure | Stop):
+                log.exception("restoring %s broke", lane.name)
+            passing = isinstance(failure, RuntimeUnreachable) and time.monotonic() < deadline
+            if not passing or await _partly_up(lane):
+                record.verified(steps := never_ready(str(failure)))
+                return steps
+        await asyncio.sleep(PAUSE_SECONDS)  # a daemon that is restarting comes back
+
+
+async def _partly_up(lane: Lane) -> bool:
+    """Replicas that work are served, and are not restarted for the sake of one that does not."""
+    baseline = lane.journal.baseline
+    with suppress(RuntimeFailure, EndpointError):
+        now = await lane.find(baseline.id) if baseline.recipe.on_cluster else None
+        if now and now.role == "lane" and not now.running and not lane.journal.intending().stopping:
+            async with lane.direct(baseline.recipe) as service:
+                return bool(await first_token(lane, service, baseline.recipe))
+    return False
+
+
+async def _prove(
+    lane: Lane, record: Narrator, incoming: Served | None
+) -> tuple[Served, list[VerificationStep]]:
+    instance, started = await converge(lane, record, incoming)
+    served = (incoming or lane.journal.baseline).running_as(instance)
+    boot = await await_boot(lane, instance)
+    record.phase("verifying")
+    if boot.problem:
+        record.keep_log(boot.log)
+        steps = never_ready(": ".join(filter(None, [f"it {boot.problem}", explain_log(boot.log)])))
+    else:
+        served.boot_seconds = boot.seconds if started else served.boot_seconds
+        with suppress(RouterFailure):  # the routed steps will say so
+            await lane.router.ensure()
+        steps = await verify(lane, instance, record)
+    record.verified(steps)
+    return served, steps
+
+
+async def _open(lane: Lane) -> str | None:
+    for _ in range(2):  # a router that dies under the first command is started for the second
+        try:
+            await lane.router.command(closed=False)
+            return None
+        except RouterFailure as error:
+            failure = f"The lane could not be opened. {error}"
+    state = await lane.router.state()
+    return failure if state is None or state.closed else None
+
+
+async def _tidy(lane: Lane) -> None:
+    """After the lane has opened, so that it costs no time offline."""
+    kept = {served.id for served in lane.journal.state.history[-lane.config.keep_retired :]}
+    with suppress(RuntimeFailure):
+        await lane.runtime.guard(None)
+        for instance in await lane.runtime.observe():
+            if instance.role == "retired" and instance.id not in kept:
+                await lane.runtime.discard(instance.id)

@@ -1,0 +1,1 @@
+"""Looks after a lane between runs."""

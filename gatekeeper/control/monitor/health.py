@@ -1,0 +1,126 @@
+"""Watches a lane between runs: who changed it, whether it generates, whether its router is up."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from gatekeeper.control.lane.boot import exit_reason, first_token
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.router_client import RouterFailure
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runs import Pulse
+from gatekeeper.runtimes.base import RuntimeFailure
+from gates.client.endpoint import Endpoint, EndpointError
+from gates.engine.metrics import EngineMetrics
+
+log = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 0.5  # while the engine is silent, so that its return shows soon
+SHOW_KEY_SECONDS = 5  # the lane's lock is held meanwhile
+
+_PROBLEMS = {
+    "hung": "The engine says that it is healthy, but generates nothing.",
+    "silent": "The engine does not answer. It may still be starting.",
+}
+
+
+class HealthMonitor:
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._metrics: EngineMetrics | None = None
+        self._trouble: str | None = "The controller has only just started."
+        self._resets = 0
+        self.pulse: Pulse | None = None
+        self.warnings: list[str] = []
+
+    @property
+    def problem(self) -> str | None:
+        return self._trouble or _PROBLEMS.get(self.pulse or "")
+
+    async def keep_watch(self, then: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            soon = self.pulse == "silent" and not self._trouble
+            await asyncio.sleep(RECHECK_SECONDS if soon else self._lane.config.heartbeat)
+            try:
+                if self._lane.lock.locked():
+                    with suppress(RouterFailure):  # clients need it most while the lane is closed
+                        await self._lane.router.ensure()
+                else:
+                    async with self._lane.lock:
+                        await self.look()
+                if not self._lane.journal.state.intent:  # preflight may take hours
+                    await self._heartbeat()
+                    await then()
+            except Exception:
+                log.exception("watching %s broke", self._lane.name)
+
+    def reset(self) -> None:
+        """A run has the lane, so what was seen before it, or is being probed, no longer holds."""
+        self._trouble = self.pulse = self._metrics = None
+        self._resets += 1
+
+    async def look(self) -> None:
+        """The caller holds the lane's lock."""
+        lane, degraded = self._lane, self._lane.journal.state.degraded
+        if lane.journal.unsaved:
+            lane.journal.write_if_possible()
+        try:
+            closed = bool(degraded and not degraded.served)
+            if (await lane.router.ensure()).closed != closed:
+                await lane.router.command(closed=closed)
+            occupant = await lane.occupant()
+            self.warnings = await lane.runtime.warnings(occupant.recipe) if occupant else []
+        except (RouterFailure, RuntimeFailure) as failure:
+            self._trouble = str(failure)
+            return
+        if occupant and lane.keep(occupant):
+            log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
+        stopped = "The engine is not running. `gatekeeper recover` starts it."
+        if occupant and occupant.obstacle:
+            stopped = f"The engine {exit_reason(occupant, occupant)}."
+        async with lane.direct(lane.journal.baseline.recipe) as engine:
+            if not await engine.healthy():
+                self.pulse = "silent"
+            elif self.pulse == "silent":
+                self.pulse = None
+        self._trouble = None if occupant and occupant.running else stopped
+        await self._show_key()
+
+    async def _show_key(self) -> None:
+        """The router lets callers reach the fallback only with a key that it has seen accepted."""
+        lane, recipe = self._lane, self._lane.journal.baseline.recipe
+        wanted = lane.config.router.fallback and self.pulse not in _PROBLEMS
+        if wanted and (state := await lane.router.state()) and not state.known_keys:
+            with suppress(EndpointError, TimeoutError):
+                async with asyncio.timeout(SHOW_KEY_SECONDS), lane.routed(recipe) as routed:
+                    await first_token(lane, routed, recipe)
+
+    async def _heartbeat(self) -> None:
+        """Sends a probe only if the engine's own metrics show no work since the last beat."""
+        recipe, resets = self._lane.journal.baseline.recipe, self._resets
+        async with self._lane.direct(recipe) as engine:
+            if not await engine.healthy():
+                return
+            before, metrics = self._metrics, await engine.metrics()
+            works = bool(before and metrics.advanced_since(before))
+            works = works or await self._answers_or_advances(engine, recipe, metrics)
+            self._metrics = await engine.metrics()
+        if resets == self._resets and not self._lane.journal.state.intent:
+            self.pulse = "generating" if works else "hung"
+
+    async def _answers_or_advances(
+        self, engine: Endpoint, recipe: Recipe, before: EngineMetrics
+    ) -> bool:
+        """The probe may queue behind a client's long prompt, which shows life just as well."""
+        probe = asyncio.create_task(first_token(self._lane, engine, recipe))
+        try:
+            while not (await asyncio.wait([probe], timeout=self._lane.config.heartbeat))[0]:
+                if (await engine.metrics()).advanced_since(before):
+                    return True
+            return bool(probe.result())
+        except EndpointError:
+            return False
+        finally:
+            probe.cancel()
+            await asyncio.gather(probe, return_exceptions=True)

@@ -1,0 +1,141 @@
+"""After a promotion: rolls back an engine that crashes, hangs or sends faulty replies."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from gatekeeper.config.lane import WatchConfig
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.router_client import RouterState
+from gatekeeper.control.lane.start_log import StartLog
+from gatekeeper.control.monitor.health import HealthMonitor
+from gatekeeper.runs import Run, now
+from gatekeeper.runtimes.base import Instance, RuntimeFailure
+from gates.common.errors import InputError
+from gates.common.units import duration
+from gates.policy import load_policy
+
+log = logging.getLogger(__name__)
+
+
+class FaultRate:
+    """Follows the router's counters. Only the latest replies count, or good hours would hide it."""
+
+    def __init__(self, settings: WatchConfig) -> None:
+        self._settings = settings
+        self._last: RouterState | None = None
+        self._steps: deque[tuple[int, Counter[str]]] = deque()
+
+    def add(self, state: RouterState) -> None:
+        last, self._last = self._last, state
+        if last and last.pid == state.pid and state.checked > last.checked:
+            faults = Counter(state.faults) - Counter(last.faults)
+            self._steps.append((state.checked - last.checked, faults))
+        while self._steps and self._checked - self._steps[0][0] >= self._settings.replies:
+            self._steps.popleft()
+
+    def excess(self, waived: Callable[[], set[str]]) -> str | None:
+        settings, faults = self._settings, sum((each for _, each in self._steps), Counter[str]())
+        ignored = {*settings.waive, *waived()} if faults else set()
+        counted = [(set(key.split(",")) - ignored, replies) for key, replies in faults.items()]
+        faulty = sum(replies for codes, replies in counted if codes)
+        if faulty < settings.min_faults or faulty <= settings.max_fault_rate * self._checked:
+            return None
+        kinds = ", ".join(sorted({code for codes, _ in counted for code in codes}))
+        return f"had faults in {faulty} of {self._checked} live replies ({kinds})"
+
+    @property
+    def _checked(self) -> int:
+        return sum(checked for checked, _ in self._steps)
+
+
+class Watch:
+    def __init__(self, lane: Lane, patrol: HealthMonitor, roll_back: Callable[..., Run]) -> None:
+        self._lane = lane
+        self._patrol = patrol
+        self._roll_back = roll_back
+        # These are of one start of the engine: replies that a restart cut off are not its faults.
+        self._boot: float | None = None
+        self._rate: FaultRate | None = None
+        self._start_log: StartLog | None = None
+        self._worked = False
+        self._stalled_since: float | None = None
+
+    async def look(self, verified: bool = False) -> Run | None:
+        """The rollback, if it asks for one. With `verified`, a run has just proved the engine."""
+        lane, settings, watched = self._lane, self._lane.config.watch, self._lane.journal.watched
+        if not (settings and watched):
+            return None
+        try:
+            engine = await lane.find(lane.journal.baseline.id)
+        except RuntimeFailure:
+            return None
+        if not engine:
+            return None
+        if not self._rate or engine.boot != self._boot or not engine.running:
+            self._start_log = StartLog(lane, engine.id)
+            self._boot, self._rate = engine.boot, FaultRate(settings)
+            self._worked, self._stalled_since = False, None
+        self._worked |= verified or self._patrol.pulse == "generating"
+        broken = _crash(engine) or await self._hang(engine)
+        trouble = broken or await self._faults(engine, self._rate)
+        if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
+            return None  # a run has the lane, or had it meanwhile
+        cause, tried = (
+            f"{lane.journal.baseline.name} {trouble} while it was watched.",
+            watched.tried,
+        )
+        with suppress(InputError, OSError):  # one is under way, or the disk is full for now
+            run = self._roll_back(force=bool(broken or tried), parent=watched.run, cause=cause)
+            log.warning("%s: %s", lane.name, cause)
+            again = None if tried else watched.model_copy(update={"tried": True})
+            lane.journal.write_if_possible(watched=again, rolled_back_at=now())
+            return run
+        return None
+
+    async def _faults(self, engine: Instance, rate: FaultRate) -> str | None:
+        if state := await self._lane.router.state():
+            rate.add(state)
+        if not (excess := rate.excess(self._waived)):
+            return None
+        async with self._lane.direct(engine.recipe) as endpoint:
+            return excess if await endpoint.healthy() else None  # or someone is stopping it
+
+    async def _hang(self, engine: Instance) -> str | None:
+        pulse, config = self._patrol.pulse, self._lane.config
+        if pulse == "generating" or not engine.running or await self._is_starting(engine):
+            self._stalled_since = None
+        elif pulse:
+            self._stalled_since = self._stalled_since or time.monotonic()
+            if (stalled := time.monotonic() - self._stalled_since) > config.probe_timeout:
+                return f"generated nothing for {duration(stalled)}"
+        return None
+
+    async def _is_starting(self, engine: Instance) -> bool:
+        """An engine that is starting again, say after a reboot, is given its time."""
+        if self._worked or not self._start_log:
+            return False
+        with suppress(RuntimeFailure):
+            await self._start_log.read()
+        config = self._lane.config
+        patience = max(config.max_offline, config.startup_timeout)
+        return not self._start_log.is_stalled and time.time() - engine.boot < patience
+
+    def _waived(self) -> set[str]:
+        """Returns the faults that the lane is known to live with."""
+        known = set(self._lane.journal.baseline.inherited)
+        with suppress(InputError):
+            policy = load_policy(self._lane.config.policy, self._lane.home)
+            known |= {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
+        return known
+
+
+def _crash(engine: Instance) -> str | None:
+    """A reboot, or a stop that someone asked for, is not the model's doing."""
+    if engine.restarts:
+        return "crashed and was restarted"
+    if engine.running or engine.stopped_by_request or engine.replicas or engine.exit_code is None:
+        return None
+    return "was OOM-killed" if engine.oom else f"exited with code {engine.exit_code}"

@@ -1,0 +1,1 @@
+"""One run's request, context and record."""

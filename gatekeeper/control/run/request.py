@@ -1,0 +1,69 @@
+"""What a run was asked to do, in private files: the database gets no secrets, and may be away."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from gatekeeper.control.lane.journal import Served
+from gatekeeper.cron import Window, next_opening
+from gatekeeper.disk import private_folder, write_durably
+from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.runs import Run, now
+from gates.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+class RunRequest(BaseModel):
+    format: int = 1
+    run: Run
+    candidate: Candidate | None = None
+    policy: Policy | None = None
+    drain: bool = False  # a check may close the lane for its timed gates
+    now: bool = False  # do not wait for a maintenance window
+    force: bool = False  # a rollback need not wait for requests in flight
+    cause: str | None = None  # why the watch asked for a rollback
+
+    @property
+    def closes_the_lane(self) -> bool:
+        return self.run.kind != "check" or self.drain
+
+    def not_before(self, windows: Sequence[Window]) -> datetime | None:
+        """When it may start, if that is not now."""
+        return next_opening(windows, now()) if self.closes_the_lane and not self.now else None
+
+
+class RequestFiles:
+    """An order's file lasts until the database has its finished run."""
+
+    def __init__(self, lane_folder: Path) -> None:
+        self._open = private_folder(lane_folder / "orders")
+        self._passed = private_folder(lane_folder / "passed")
+
+    def save(self, order: RunRequest) -> None:
+        write_durably(self._open / f"{order.run.id}.json", order.model_dump_json())
+
+    def remove(self, run_id: str) -> None:
+        (self._open / f"{run_id}.json").unlink(missing_ok=True)
+
+    def load(self) -> list[RunRequest]:
+        orders = []
+        for path in self._open.glob("*.json"):
+            try:
+                orders.append(RunRequest.model_validate_json(path.read_text()))
+            except FileNotFoundError:
+                pass  # its run has just been stored
+            except ValueError:
+                log.error("%s is damaged, and is ignored", path)
+        return sorted(orders, key=lambda order: order.run.created_at)
+
+    def save_passed(self, run_id: str, candidate: Served) -> None:
+        """Exactly what was tested, for an approval to promote."""
+        write_durably(self._passed / f"{run_id}.json", candidate.model_dump_json())
+
+    def passed(self, run_id: str) -> Served | None:
+        path = self._passed / f"{run_id}.json"
+        return Served.model_validate_json(path.read_text()) if path.exists() else None

@@ -1,0 +1,1 @@
+"""Reads and writes recipes in the forms that people keep them in."""

@@ -1,0 +1,1 @@
+"""Answers for the engine while it is away."""

@@ -1,0 +1,1 @@
+"""Relays HTTP between clients and the engine. It decides nothing about admission."""

@@ -1,0 +1,192 @@
+"""Connections from clients: parses their requests and runs them one after another."""
+
+import asyncio
+import hmac
+from collections import deque
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+
+from gatekeeper.router import PROBE_HEADER, SOURCE_HEADER
+from gatekeeper.router.admission import Admission
+from gatekeeper.router.http import responses
+from gatekeeper.router.http.exchange import Exchange, Unchunked
+from gatekeeper.router.status import own_page
+
+MAX_HEAD_BYTES = 64 * 1024
+MAX_PIPELINED = 8
+
+_PROBE = PROBE_HEADER.lower().encode()
+_SOURCE = SOURCE_HEADER.lower().encode()
+_CREDENTIALS = {b"authorization", b"x-api-key", b"api-key"}
+_NOT_FORWARDED = {b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"expect", _PROBE}
+_NOTED = frozenset({*_NOT_FORWARDED, *_CREDENTIALS, _SOURCE, b"transfer-encoding", b"host"})
+
+
+class ClientConnection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self, admission: Admission, token: bytes) -> None:
+        self.admission = admission
+        self.congested = False
+        self._token = token
+        self._parser = HttpRequestParser(self)
+        self._queue: deque[Exchange] = deque()
+        self._arriving: Exchange | None = None  # its head is parsed and its body is not
+        self._url = self._credentials = b""
+        self._lines: list[bytes] = []
+        self._noted: dict[bytes, bytes] = {}
+        self._head_bytes = 0
+        self._plain_head = b""
+        self._paused = self._tunnel = self._advancing = self._rejected = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._tunnel and self._arriving:
+            self._arriving.send(data)
+        elif not self._rejected:
+            self._parse(data)
+        self.advance()
+
+    def _parse(self, data: bytes) -> None:
+        if self._arriving is None:
+            self._head_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            rest = data[upgrade.args[0] :]
+            if self._tunnel and self._arriving:
+                self._arriving.send(rest)
+            elif self._plain_head:
+                # The parser skips the body of any upgrade, such as Java's h2c offer on a POST.
+                head, self._plain_head = self._plain_head, b""
+                self._parser = HttpRequestParser(self)
+                self._parse(head + rest)
+            else:
+                self._reject(responses.MALFORMED)
+        except HttpParserError:
+            self._reject(responses.MALFORMED)
+        else:
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self._reject(responses.HEAD_TOO_LARGE)
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._arriving:
+            return  # a trailer
+        if (key := name.lower()) in _NOTED:
+            self._noted[key] = value
+            if key in _NOT_FORWARDED:
+                return
+            if key in _CREDENTIALS:
+                self._credentials += b"%b: %b\n" % (key, value)
+        self._lines.append(b"%b: %b\r\n" % (name, value))
+
+    def on_headers_complete(self) -> None:
+        url, lines, noted, method = self._url, self._lines, self._noted, self._parser.get_method()
+        self._url, self._lines, self._noted, self._head_bytes = b"", [], {}, 0
+        credentials, self._credentials = self._credentials, b""
+        if b"host" not in noted:
+            lines.append(b"host: %b\r\n" % self.admission.pool.authority)
+        upgrade = self._parser.should_upgrade()
+        self._tunnel = upgrade and noted.get(b"upgrade", b"").lower() == b"websocket"
+        if self._tunnel:
+            lines.append(b"connection: upgrade\r\nupgrade: websocket\r\n")
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, b"".join(lines))
+        if upgrade and not self._tunnel:
+            self._plain_head = b"" if method == b"CONNECT" else head
+            return
+        exchange = self._arriving = Exchange(self, head)
+        exchange.route = b"%b %b" % (method, url.partition(b"?")[0])
+        exchange.credentials = credentials
+        exchange.diverted = _SOURCE in noted
+        exchange.bodiless = method == b"HEAD"
+        exchange.upgrade = self._tunnel
+        exchange.chunked = b"transfer-encoding" in noted
+        exchange.expects_continue = b"expect" in noted
+        exchange.keep_alive = self._parser.should_keep_alive() and not self._tunnel
+        exchange.probe = _PROBE in noted and hmac.compare_digest(noted[_PROBE], self._token)
+        if self._parser.get_http_version() == "1.0":
+            exchange.keep_alive, exchange.write = False, Unchunked(self.transport.write)
+        if len(head) > MAX_HEAD_BYTES:
+            exchange.local_response = responses.HEAD_TOO_LARGE
+        elif url.startswith(b"/_gatekeeper/"):
+            exchange.local_response = own_page(url, self.admission)
+        self._queue.append(exchange)
+
+    def on_body(self, body: bytes) -> None:
+        if exchange := self._arriving:
+            exchange.send(b"%x\r\n%b\r\n" % (len(body), body) if exchange.chunked else body)
+
+    def on_message_complete(self) -> None:
+        if (exchange := self._arriving) and not self._tunnel:
+            if exchange.chunked:
+                exchange.send(b"0\r\n\r\n")
+            exchange.request_complete = True
+            self._arriving = None
+
+    def _reject(self, response: bytes) -> None:
+        """Nothing after a framing error can be trusted, so this is the connection's last answer."""
+        self._rejected = True
+        exchange = self._arriving
+        if exchange and exchange.started:
+            if not exchange.answering and not exchange.done:
+                self.transport.write(response)
+            self.transport.close()
+            return
+        if exchange is None:
+            self._queue.append(exchange := Exchange(self, b""))
+        exchange.local_response, exchange.keep_alive = response, False
+
+    def advance(self) -> None:
+        """Starts the oldest request once the one before it is answered."""
+        if self._advancing:
+            return
+        self._advancing = True
+        while self._queue and not self.transport.is_closing():
+            exchange = self._queue[0]
+            if exchange.done:
+                self._queue.popleft()
+                if not exchange.keep_alive:
+                    self.transport.close()
+            elif exchange.started:
+                break
+            else:
+                self._start(exchange)
+        self._advancing = False
+        self.regulate()
+
+    def _start(self, exchange: Exchange) -> None:
+        exchange.started = True
+        if exchange.expects_continue:
+            exchange.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if exchange.local_response:
+            exchange.answer(exchange.local_response)
+        else:
+            self.admission.admit(exchange)
+
+    def regulate(self) -> None:
+        """Stops reading while what was read has nowhere to go."""
+        arriving = self._arriving
+        pause = len(self._queue) > MAX_PIPELINED or bool(arriving and arriving.congested)
+        if pause != self._paused and not self.transport.is_closing():
+            self._paused = pause
+            (self.transport.pause_reading if pause else self.transport.resume_reading)()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+        if self._queue and (engine := self._queue[0].engine):
+            engine.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        if self._queue and (engine := self._queue[0].engine):
+            engine.transport.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        while self._queue:
+            self._queue.popleft().abandon()

@@ -1,0 +1,133 @@
+"""One request and its response, from arrival to the last byte."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from httptools import HttpResponseParser
+
+from gatekeeper.router.http import responses
+
+if TYPE_CHECKING:
+    from gatekeeper.router.http.client import ClientConnection
+    from gatekeeper.router.http.engine import EngineConnection
+
+MAX_UNSENT_BYTES = 256 * 1024
+MAX_REPLAY_BYTES = 8 * 2**20
+# A connection that drops this soon never reached a working engine, so sending again is safe.
+REPLAY_SECONDS = 1.0
+
+
+class Recording(Protocol):
+    def end(self, abandoned: bool) -> None: ...
+
+
+class Exchange:
+    # Defaults live on the class, so that making one costs little.
+    engine: "EngineConnection | None" = None
+    timer: asyncio.TimerHandle | None = None
+    detour: asyncio.Task[None] | None = None  # while it is with the fallback
+    recording: Recording | None = None
+    local_response: bytes | None = None
+    route = b""  # the method and the path
+    credentials = b""
+    number = status = 0
+    deadline = sent_at = 0.0
+    probe = bodiless = upgrade = chunked = expects_continue = diverted = False
+    started = in_flight = request_complete = answering = done = False
+    keep_alive = True
+
+    def __init__(self, client: "ClientConnection", head: bytes) -> None:
+        self.client = client
+        self.write: Callable[[bytes], None] = client.transport.write
+        self._request: list[bytes] | None = [head]
+        self._size = 0
+
+    @property
+    def congested(self) -> bool:
+        if self.engine:
+            return self.engine.congested
+        return self._size > (MAX_REPLAY_BYTES if self.detour else MAX_UNSENT_BYTES)
+
+    def send(self, data: bytes) -> None:
+        """More of the request. It is kept until the engine answers, in case it must go again."""
+        if self.done:
+            return
+        self._size += len(data)
+        if self._request is not None:
+            self._request.append(data)
+        if self.engine:
+            self.engine.transport.write(data)
+            if self._size > MAX_REPLAY_BYTES:
+                self._request = None
+
+    def whole_request(self) -> bytes | None:
+        return b"".join(self._request) if self._request and self.request_complete else None
+
+    def attach(self, engine: "EngineConnection") -> None:
+        self.engine, engine.exchange = engine, self
+        self.sent_at = time.monotonic()
+        engine.transport.writelines(self._request or [])
+        if self.client.congested:
+            engine.transport.pause_reading()
+        self.client.regulate()
+
+    def relay(self, data: bytes) -> None:
+        if not self.answering:
+            self.answering = True
+            self.client.admission.begin_reply(self)
+            self._request = None
+        self.write(data)
+
+    def engine_lost(self) -> None:
+        self.engine = None
+        if self.answering:
+            self.keep_alive = False  # closing is the only way to show that the reply is cut
+            self.finish()
+        elif self._request is not None and time.monotonic() - self.sent_at < REPLAY_SECONDS:
+            self.client.admission.bounce(self)
+        else:
+            self.answer(responses.ENGINE_FAILED)
+
+    def answer(self, response: bytes) -> None:
+        self.status = int(response[9:12])
+        self.write(response[: response.index(b"\r\n\r\n") + 4] if self.bodiless else response)
+        self.finish()
+
+    def finish(self) -> None:
+        self.engine = None
+        self.abandon()
+        self.client.advance()
+
+    def abandon(self) -> None:
+        self.done = True
+        self._request, self._size = None, 0
+        if self.detour:
+            self.detour.cancel()
+        if self.recording:
+            self.recording.end(abandoned=self.engine is not None)
+        if self.engine:
+            self.engine.close()
+        self.client.admission.leave(self)
+
+
+class Unchunked:
+    """Rewrites a response for an HTTP/1.0 client, which cannot read chunks."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self.on_body = write
+        self._headers: list[bytes] = []
+        self._parser = HttpResponseParser(self)
+
+    def __call__(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() not in (b"transfer-encoding", b"connection", b"keep-alive"):
+            self._headers.append(b"%b: %b\r\n" % (name, value))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.on_body(b"HTTP/1.0 %d \r\n%b\r\n" % (status, b"".join(self._headers)))
+        self._headers = []

@@ -1,0 +1,1 @@
+"""All that talks to Docker: lanes, sandboxes and harness containers."""

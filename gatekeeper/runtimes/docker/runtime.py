@@ -1,0 +1,306 @@
+"""Runs a lane's engine in Docker. The user's own container is the first baseline."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import docker
+from docker.errors import APIError, NotFound
+
+from gatekeeper.config.lane import DockerConfig
+from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.recipes.recipe import Placement, Recipe
+from gatekeeper.runtimes.base import (
+    MAX_LOG_BYTES,
+    Instance,
+    RuntimeFailure,
+    free_port,
+    listening_on,
+    uninterrupted,
+)
+from gatekeeper.runtimes.docker import spec
+from gatekeeper.runtimes.docker.client import connect, explained
+from gatekeeper.runtimes.docker.compose import ComposeLane
+from gatekeeper.runtimes.docker.images import Images
+from gatekeeper.runtimes.docker.spec import LABEL, Json
+from gates.common.errors import InputError, suggest
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+REMOVE_SECONDS = 120
+
+
+class DockerRuntime:
+    def __init__(self, config: DockerConfig, engine_url: str, folder: Path) -> None:
+        self._compose = ComposeLane(folder, config.host)
+        self._config = config
+        self._name = config.container
+        self._engine_url = engine_url
+
+    async def observe(self) -> list[Instance]:
+        return await self._call(self._observe)
+
+    async def adopt(self) -> Instance:
+        return await self._call(self._adopt)
+
+    async def prepare(self, recipe: Recipe, refresh: bool = False) -> Recipe:
+        # A pull may take an hour and changes nothing that serves, so a cancel need not wait.
+        with explained(self._config.host):
+            return await asyncio.to_thread(self._prepare, recipe, refresh)
+
+    async def guard(self, recipe: Recipe | None) -> None:
+        await self._call(lambda: self._guard(recipe))
+
+    async def launch(self, recipe: Recipe, run_id: str) -> Instance:
+        return await self._call(lambda: self._launch(recipe, run_id))
+
+    async def install(self, recipe: Recipe, run_id: str, rebuild: bool = False) -> Instance:
+        return await self._call(lambda: self._install(recipe, run_id, rebuild))
+
+    async def park(self, instance_id: str) -> None:
+        await self._call(lambda: self._stop(instance_id))
+
+    async def retire(self, instance_id: str) -> None:
+        await self._call(lambda: self._retire(instance_id))
+
+    async def resume(self, instance_id: str, recipe: Recipe) -> Instance:
+        return await self._call(lambda: self._resume(instance_id, recipe))
+
+    async def discard(self, instance_id: str) -> None:
+        await self._call(lambda: self._remove(instance_id))
+
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
+        return await self._call(lambda: self._logs(instance_id, start, limit))
+
+    async def warnings(self, serving: Recipe) -> list[str]:
+        if not (project := Project.of(serving)):
+            return []
+        drift = await self._call(
+            lambda: self._compose.drift(project, serving, self._images.own_variables(serving))
+        )
+        return [drift] if drift else []
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        with explained(self._config.host):
+            return await uninterrupted(work)
+
+    @cached_property
+    def _api(self) -> docker.APIClient:
+        return connect(self._config.host)
+
+    @cached_property
+    def _images(self) -> Images:
+        return Images(self._api)
+
+    def _observe(self) -> list[Instance]:
+        instances = []
+        for summary in self._api.containers(all=True, filters={"name": self._name}):
+            if any(self._role(name) for name in summary["Names"]):
+                with suppress(NotFound):
+                    instances.append(self._inspect(summary["Id"]))
+        return instances
+
+    def _role(self, name: str) -> str | None:
+        """Names carry the role, since labels cannot be added to the user's own container."""
+        name = name.removeprefix("/")
+        if name == self._name:
+            return "lane"
+        kinds = ("trial", "retired")
+        return next((k for k in kinds if name.startswith(f"{self._name}-gatekeeper-{k}-")), None)
+
+    def _inspect(self, container_id: str) -> Instance:
+        container = self._api.inspect_container(container_id)
+        state, labels = container["State"], container["Config"].get("Labels") or {}
+        role, exited = self._role(container["Name"]), state["Status"] in ("exited", "dead")
+        events = self._events(container) if exited and f"{LABEL}.run" in labels else None
+        return Instance(
+            id=container["Id"],
+            role="lane" if role == "lane" else "trial" if role == "trial" else "retired",
+            url=labels.get(f"{LABEL}.url", self._engine_url),
+            recipe=spec.recipe_of(container, self._images.describe(container["Image"])),
+            running=state["Status"] == "running",
+            boot=_boot(container),
+            made_by=labels.get(f"{LABEL}.run"),
+            exit_code=state["ExitCode"] if exited else None,
+            oom=state["OOMKilled"] or "oom" in (events or ()),
+            restarts=container["RestartCount"],
+            # A daemon that has restarted remembers no death, and was itself the cause of it.
+            stopped_by_request=events is not None and ("kill" in events or "die" not in events),
+            disposable=bool(container["HostConfig"].get("AutoRemove")),
+            pid=state.get("Pid") or None,
+        )
+
+    def _events(self, container: Json) -> set[str]:
+        since, filters = _started(container), {"container": container["Id"]}
+        stream = self._api.events(since, f"{time.time():.6f}", filters, decode=True)  # type: ignore[call-overload]
+        return {event["Action"] for event in stream}
+
+    def _adopt(self) -> Instance:
+        for instance in self._observe():
+            if instance.role == "lane":
+                return instance
+        names = [summary["Names"][0].lstrip("/") for summary in self._api.containers(all=True)]
+        hint = suggest(self._name, names) if names else "Start the engine's container first."
+        raise RuntimeFailure(f"Docker has no container named '{self._name}'. {hint}")
+
+    def _prepare(self, recipe: Recipe, refresh: bool) -> Recipe:
+        mode = spec.network_mode(recipe)
+        networks = [self._api.inspect_network(name) for name in recipe.placement.networks]
+        if mode.startswith(("none", "container:")) or all(net["Internal"] for net in networks):
+            raise RuntimeFailure(
+                f"A trial on the network '{mode}' could not be reached from this host. "
+                "Put the engine on the host's network, or on one that can publish a port."
+            )
+        recipe = self._images.pin(recipe, refresh)
+        if mode == "host" and not recipe.args.editable:
+            raise RuntimeFailure(
+                "A trial would take the lane's own port: it shares the host's network, and its "
+                "command has no --port to change. Submit a whole `recipe` that runs the engine."
+            )
+        return recipe
+
+    def _guard(self, recipe: Recipe | None) -> None:
+        """A prune spares what a running container uses, so one sleeps on the baseline's parts."""
+        name = f"{self._name}-gatekeeper-guard"
+        self._remove(name)
+        if recipe:
+            self._create(spec.sleeper(recipe), name, {})
+
+    def _launch(self, recipe: Recipe, run_id: str) -> Instance:
+        port, trial = free_port(), recipe.model_copy(deep=True)
+        trial.placement = Placement(networks={name: {} for name in recipe.placement.networks})
+        # The image's health check would look at the lane's port.
+        trial.options.setdefault("config", {})["Healthcheck"] = {"Test": ["NONE"]}
+        published = [{"HostIp": "127.0.0.1", "HostPort": str(port)}]
+        if spec.network_mode(recipe) == "host":
+            trial = listening_on(trial, "127.0.0.1", port)
+        elif recipe.args.editable:
+            # Its port changes inside too: it may inherit the address that neighbours have cached.
+            trial = listening_on(trial, "0.0.0.0", port)
+            trial.placement.ports = {f"{port}/tcp": published}
+        else:
+            inside = spec.engine_port(recipe, urlsplit(self._engine_url).port)
+            trial.placement = Placement(ports={inside: published})
+            trial.options["host"]["NetworkMode"] = "bridge"
+        labels = {f"{LABEL}.run": run_id, f"{LABEL}.url": f"http://127.0.0.1:{port}"}
+        return self._create(trial, f"{self._name}-gatekeeper-trial-{run_id}", labels)
+
+    def _install(self, recipe: Recipe, run_id: str, rebuild: bool) -> Instance:
+        """A rebuild needs nothing but Docker. A promotion goes through Compose if it can."""
+        labels = {f"{LABEL}.run": run_id}
+        if project := Project.of(recipe):
+            try:
+                pinned = recipe.model_copy(update={"image": self._images.reference(recipe)})
+                self._compose.write_override(
+                    project, pinned, labels | {f"{LABEL}.image": recipe.image or ""}
+                )
+                if not rebuild:
+                    self._compose.create(project)
+            except (InputError, OSError) as error:
+                log.warning("Compose could not make %s; Docker will. %s", self._name, error)
+            for made in self._observe():
+                if made.made_by == run_id and made.recipe.sha256 == recipe.sha256:
+                    return self._start(made.id, recipe)
+                if made.made_by == run_id:
+                    log.warning(
+                        "Compose's %s is not what was tested; Docker will make it", self._name
+                    )
+                    self._remove(made.id)
+        return self._create(recipe, self._name, labels)
+
+    def _create(self, recipe: Recipe, name: str, labels: dict[str, str]) -> Instance:
+        request = spec.create_request(recipe, self._images.reference(recipe), labels)
+        container_id = self._api.create_container_from_config(request, name)["Id"]
+        return self._start(container_id, recipe)
+
+    def _start(self, container_id: str, recipe: Recipe) -> Instance:
+        joined = self._api.inspect_container(container_id)["NetworkSettings"]["Networks"]
+        for network, link in recipe.placement.networks.items():
+            if network not in joined:
+                address = link.get("IPAMConfig") or {}
+                self._api.connect_container_to_network(
+                    container_id,
+                    network,
+                    aliases=link.get("Aliases") or None,
+                    ipv4_address=address.get("IPv4Address"),
+                    ipv6_address=address.get("IPv6Address"),
+                )
+        self._api.start(container_id)
+        return self._inspect(container_id)
+
+    def _stop(self, container_id: str) -> None:
+        with suppress(NotFound):
+            self._api.stop(container_id, timeout=round(self._config.stop_timeout))
+
+    def _retire(self, container_id: str) -> None:
+        with suppress(NotFound):
+            self._set_restart(container_id, {"Name": "no"})
+            self._stop(container_id)
+            instance = self._inspect(container_id)
+            if Project.of(instance.recipe):
+                self._remove(container_id)  # under any name, Compose would take it for the service
+            elif instance.role == "lane":
+                name = f"{self._name}-gatekeeper-retired-{container_id[:12]}"
+                self._api.rename(container_id, name)
+
+    def _resume(self, container_id: str, recipe: Recipe) -> Instance:
+        instance = self._inspect(container_id)
+        if instance.role != "lane":
+            self._api.rename(container_id, self._name)
+        if instance.recipe.placement.restart != recipe.placement.restart:
+            self._set_restart(container_id, recipe.placement.restart)
+        return self._start(container_id, recipe)
+
+    def _set_restart(self, container_id: str, policy: Any) -> None:
+        self._api.update_container(container_id, restart_policy=policy)
+
+    def _remove(self, container_id: str) -> None:
+        """A large engine can take longer to die than Docker waits for it."""
+        deadline = time.monotonic() + REMOVE_SECONDS
+        while True:
+            try:
+                # Every volume that we attach is named, so `v` removes only what the image declared.
+                made_by_us = self._inspect(container_id).role == "trial"
+                self._api.remove_container(container_id, force=True, v=made_by_us)
+                return
+            except NotFound:
+                return
+            except APIError:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+
+    def _logs(self, container_id: str, start: bool, limit: int) -> str:
+        text = bytearray()
+        try:
+            since = float(_started(self._api.inspect_container(container_id)))
+            if not start:
+                tail = self._api.logs(container_id, since=since, tail=5000)
+                return tail[-limit:].decode(errors="replace")
+            chunks = self._api.logs(container_id, since=since, stream=True, follow=False)
+            with closing(chunks):
+                for chunk in chunks:
+                    text += chunk
+                    if len(text) >= limit:
+                        break
+        except APIError:  # it is gone, or its log driver cannot be read
+            return ""
+        return text[:limit].decode(errors="replace")
+
+
+def _boot(container: Json) -> float:
+    return datetime.fromisoformat(container["State"]["StartedAt"]).timestamp()
+
+
+def _started(container: Json) -> str:
+    """A little early: Docker notes the time after the process has begun."""
+    return f"{max(_boot(container) - 1, 1):.6f}"

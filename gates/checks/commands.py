@@ -1,0 +1,286 @@
+"""Lists the commands that a shell script would run, seeing through quotes and wrappers."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from tree_sitter import Node
+
+from gates.common.shell import SHELLS, parse, script_position, source_of, unquote, word_nodes
+
+MAX_NESTING = 8
+_MAX_PIPE = 16  # earlier stages that are looked at, so that a long pipeline stays cheap
+_MAX_VALUE = 300  # characters of a variable, or of the pipeline that feeds a command
+_MAX_PASSES = 32  # through the bodies of a script's loops, beyond the first of each
+_MAX_LOOP = 2000  # bytes; a longer one is visited once
+
+# Programs that run another, with those of their options that take a value.
+_WRAPPERS = {
+    "sudo": {"-u", "-g", "-C", "-D", "--user", "--group"},
+    "doas": {"-u"},
+    "env": {"-u", "-C"},
+    "xargs": {"-I", "-n", "-P", "-d", "-L", "-s", "-a"},
+    "nice": {"-n"},
+    "timeout": {"-s", "-k"},
+    "stdbuf": {"-i", "-o", "-e"},
+    "ionice": {"-c", "-n"},
+    "setsid": set(),
+    "command": set(),
+    "exec": set(),
+    "nohup": set(),
+    "time": set(),
+    "busybox": set(),
+}
+_SSH_VALUED = {"-p", "-i", "-o", "-l", "-F", "-J"}
+_EXEC_VALUED = {"-u", "--user", "-w", "--workdir", "-e", "--env", "-n", "--namespace", "-c"}
+_GIT_VALUED = {"-C", "-c", "--git-dir", "--work-tree"}
+_DIVERTED = re.compile(rb"[ \t]*(\|(?!\|)|[1&]?>(?!&))")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?\?[^}]{0,80})?\}")
+
+# A fork in a script, and whether this branch follows success or failure there.
+Guard = tuple[object, bool]
+
+
+@dataclass(frozen=True)
+class Command:
+    program: str
+    arguments: tuple[str, ...] = ()
+    piped_from: tuple[str, ...] = ()
+    folder: str = ""  # where an earlier `cd` led
+    guards: tuple[Guard, ...] = ()  # the outermost first
+    negated: bool = False
+    diverted: bool = False  # its output goes to a pipe, a file or a substitution
+
+    def __str__(self) -> str:
+        return " ".join((self.program, *self.arguments))
+
+    @property
+    def plain(self) -> "Command":
+        """Without the options that git takes before its verb."""
+        if self.program != "git":
+            return self
+        return replace(self, arguments=tuple(past_options(list(self.arguments), _GIT_VALUED)))
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.arguments if not word.startswith("-")]
+
+    @property
+    def reads_script(self) -> bool:
+        """For an interpreter: whether it runs its standard input."""
+        rest = past_options(list(self.arguments), {"-o"})
+        told = "-" in self.arguments or (self.program in SHELLS and self.has("s"))
+        return told or rest[:1] in ([], ["/dev/stdin"])
+
+    def has(self, short: str, *long: str) -> bool:
+        """Whether any of the `short` option letters or `long` options is given."""
+        letters = "".join(w for w in self.arguments if w.startswith("-") and not w.startswith("--"))
+        return any(letter in letters for letter in short) or bool(set(long) & set(self.arguments))
+
+
+def past_options(words: list[str], valued: set[str]) -> list[str]:
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in valued else 1
+    return words[at:]
+
+
+def commands(script: str, depth: int = 0) -> Iterator[Command]:
+    """An output redirection is listed too, as the program `>` or `>>`.
+
+    What `xargs`, `find -exec` or `while read` hands to a command is its operand `$(SOURCE)`.
+    """
+    variables: dict[str, str] = {}
+    folder, folder_ends = "", 0
+    source = script.encode(errors="replace")
+    for node, place in _walk(source, variables) if depth < MAX_NESTING else ():
+        here = folder if node.start_byte < folder_ends else ""
+        diverted = place.diverted or bool(_DIVERTED.match(source, node.end_byte))
+        for command in _commands_of(node, variables, depth):
+            yield replace(
+                command,
+                folder=command.folder or here,
+                guards=place.guards + command.guards,
+                negated=place.negated != command.negated,
+                diverted=diverted or command.diverted,
+            )
+            if command.program == "cd":
+                folder = posixpath.join(here, *command.operands[:1] or ["~"])[:200]
+                folder_ends = _scope(node).end_byte
+
+
+def substituted(word: str) -> list[Command]:
+    """The commands of an operand that is `$(SOURCE)`."""
+    whole = word.startswith("$(") and word.endswith(")")
+    return list(commands(word[2:-1][:_MAX_VALUE], MAX_NESTING - 1)) if whole else []
+
+
+@dataclass(frozen=True)
+class _Place:
+    guards: tuple[Guard, ...] = ()
+    negated: bool = False
+    diverted: bool = False
+
+
+def _walk(source: bytes, variables: dict[str, str]) -> Iterator[tuple[Node, _Place]]:
+    """Visits a `for` loop once for each value, and keeps `variables` up to date."""
+    pending: list[tuple[Node, _Place, dict[str, str]]]
+    pending, spare = [(parse(source), _Place(), {})], _MAX_PASSES
+    while pending:
+        node, place, bound = pending.pop()
+        variables |= bound
+        yield node, place
+        inner: list[tuple[Node, _Place, dict[str, str]]]
+        inner = [(child, where, {}) for child, where in _branches(node, place)]
+        if node.type == "variable_assignment" and len(node.children) > 2:
+            variables[source_of(node.children[0])] = _word(node.children[2])[:_MAX_VALUE]
+        elif node.type == "while_statement" and (feed := _feed(node, variables)):
+            read = _words(node.named_children[0])
+            variables |= dict.fromkeys(read[-1:] if read[:1] == ["read"] else [], feed)
+        elif node.type == "for_statement" and (name := node.child_by_field_name("variable")):
+            values = [_expand(_word(v), variables) for v in node.children_by_field_name("value")]
+            values = values[: spare + 1 if node.end_byte - node.start_byte < _MAX_LOOP else 1]
+            if passes := [{source_of(name): value[:_MAX_VALUE]} for value in values]:
+                spare -= len(passes) - 1
+                inner[-1:] = [(node.children[-1], place, each) for each in passes]
+        pending += reversed(inner)
+
+
+def _branches(node: Node, place: _Place) -> Iterator[tuple[Node, _Place]]:
+    if node.type == "negated_command":
+        place = replace(place, negated=True)
+    elif node.type in ("command_substitution", "process_substitution"):
+        place = replace(place, diverted=True)
+    fork, outer = object(), place.guards
+    for child in node.children:
+        forks = child.type in ("&&", "||", "then", "elif_clause", "else_clause")
+        if forks and len(outer) < MAX_NESTING:
+            place = replace(place, guards=(*outer, (fork, child.type in ("&&", "then"))))
+        yield child, place
+
+
+def _commands_of(node: Node, variables: dict[str, str], depth: int) -> Iterator[Command]:
+    if node.type == "command":
+        words = [_expand(word, variables) for word in _words(node)]
+        stages = _upstream(node)
+        programs = tuple(PurePosixPath(word).name for stage in stages for word in stage[:1])
+        wrappers = [PurePosixPath(word).name for word in words[: len(words) - len(_bare(words))]]
+        feed = _feed(node, variables) if "xargs" in wrappers else ""
+        for command in _unwrap(words, programs, depth):
+            yield _fed(command, feed)
+            if command.program in SHELLS and command.reads_script:
+                for script in _input(node, stages):
+                    yield from commands(script, depth + 1)
+    elif node.type == "test_command":
+        test = unquote(source_of(node)[:_MAX_VALUE].strip("[]"))
+        yield Command("test", tuple(_expand(test, variables).split()))
+    elif node.type == "file_redirect" and (file := node.child_by_field_name("destination")):
+        operator = next(child.type for child in node.children if not child.is_named)
+        if operator in (">", ">|", "&>", ">>", "&>>"):
+            yield Command(">>" if ">>" in operator else ">", (_expand(_word(file), variables),))
+
+
+def _feed(node: Node, variables: dict[str, str]) -> str:
+    """What a command or a loop reads, as `$(SOURCE)`."""
+    for redirect in _redirects(node):
+        if given := re.fullmatch(r"<\s*(?:<\((.*)\)|([^<\s]+))", source_of(redirect), re.DOTALL):
+            return f"$({(given[1] or f'cat {given[2]}')[:_MAX_VALUE]})"
+    stages = ([_expand(word, variables) for word in stage] for stage in _upstream(node)[::-1])
+    return f"$({feed})" if (feed := " | ".join(map(shlex.join, stages))[:_MAX_VALUE]) else ""
+
+
+def _fed(command: Command, feed: str) -> Command:
+    kept = (word for word in command.arguments if word != "{}")
+    return replace(command, arguments=(*kept, feed)) if feed else command
+
+
+def _words(command: Node) -> list[str]:
+    found = word_nodes(command)
+    for redirect in _redirects(command):  # the grammar files words after `>FILE` under it
+        found += redirect.children_by_field_name("destination")[1:]
+    return [_word(word) for word in found]
+
+
+def _word(node: Node) -> str:
+    source = source_of(node)
+    if node.type == "command_substitution":  # it keeps its quotes, to be parsed again
+        return f"$({source[1:-1].removeprefix('(')})"
+    return unquote(source[node.type == "ansi_c_string" :])
+
+
+def _expand(word: str, variables: dict[str, str]) -> str:
+    return _VARIABLE.sub(lambda m: variables.get(m[1] or m[2], f"${m[1] or m[2]}"), word)
+
+
+def _redirects(command: Node) -> list[Node]:
+    outer = command.parent
+    wrapped = outer.children if outer and outer.type == "redirected_statement" else []
+    return [node for node in (*command.children, *wrapped) if node.type.endswith("_redirect")]
+
+
+def _scope(node: Node) -> Node:
+    while node.parent and node.type not in ("subshell", "command_substitution"):
+        node = node.parent
+    return node
+
+
+def _upstream(command: Node) -> list[list[str]]:
+    """The words of the commands that feed this one through a pipe, the nearest first."""
+    stages: list[list[str]] = []
+    pipe = command.prev_sibling
+    while pipe and pipe.type in ("|", "|&") and len(stages) < _MAX_PIPE:
+        stage = pipe.prev_named_sibling
+        while stage and stage.type in ("redirected_statement", "pipeline", "list", "subshell"):
+            stage = stage.child_by_field_name("body") or stage.named_children[-1]
+        if stage is None:
+            break
+        stages.append(_bare(_words(stage)))
+        pipe = stage.prev_sibling
+    return stages
+
+
+def _input(command: Node, stages: list[list[str]]) -> Iterator[str]:
+    """Standard input, where the script spells it out."""
+    if stages and stages[0][:1] in (["echo"], ["printf"]):
+        yield " ".join(past_options(stages[0][1:], set()))
+    for redirect in _redirects(command):
+        if redirect.type == "herestring_redirect":
+            yield unquote(source_of(redirect.children[-1]))
+        yield from (source_of(node) for node in redirect.children if node.type == "heredoc_body")
+
+
+def _bare(words: list[str]) -> list[str]:
+    while words and (valued := _WRAPPERS.get(PurePosixPath(words[0]).name)) is not None:
+        if words[:2] in (["command", "-v"], ["command", "-V"]):  # only looks a program up
+            break
+        words = words[1:]
+        while words and (words[0].startswith("-") or "=" in words[0] or words[0][:1].isdigit()):
+            words = words[2 if words[0] in valued else 1 :]
+    return words
+
+
+def _unwrap(words: list[str], piped_from: tuple[str, ...], depth: int) -> Iterator[Command]:
+    if not (words := _bare(words)):
+        return
+    program = PurePosixPath(words[0]).name
+    yield Command(program, tuple(words[1:]), piped_from)
+    if position := script_position(words):
+        yield from commands(words[position], depth + 1)
+    elif program == "eval":
+        yield from commands(" ".join(words[1:]), depth + 1)
+    elif program == "ssh":
+        yield from commands(" ".join(past_options(words[1:], _SSH_VALUED)[1:]), depth + 1)
+    elif program in ("docker", "podman", "kubectl") and "exec" in words[1:4]:
+        inner = past_options(words[words.index("exec") + 1 :], _EXEC_VALUED)[1:]
+        if depth < MAX_NESTING:
+            yield from _unwrap(past_options(inner, _EXEC_VALUED), piped_from, depth + 1)
+    elif program == "find" and depth < MAX_NESTING:
+        feed = ""
+        for start, word in enumerate(words, 1):
+            if word in ("-exec", "-execdir", "-ok"):
+                feed = feed or f"$({shlex.join(words[: start - 1])[:_MAX_VALUE]})"
+                end = next((i for i in range(start, len(words)) if words[i] in (";", "+")), None)
+                yield from (_fed(each, feed) for each in _unwrap(words[start:end], (), depth + 1))

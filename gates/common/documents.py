@@ -1,0 +1,164 @@
+"""Reads the YAML and JSON that people write, and explains what is wrong with it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from gates.common.errors import InputError, suggest
+from gates.common.files import located, read_text, unfenced
+
+MAX_VALUES = 100_000
+MAX_DEPTH = 40
+
+_LINE_START = re.compile(r"^[ \xa0-]*(?:[\w.-]+:\xa0)?", re.MULTILINE)
+
+T = TypeVar("T", bound=BaseModel)
+
+
+@contextmanager
+def named_file(name: str | Path, info: ValidationInfo) -> Iterator[Path]:
+    """For a validator that reads a file which its document names."""
+    if not info.context:  # it came over the API, which must not read the server's files
+        raise ValueError(f"'{name}' is a file. Send the policy with `gatekeeper submit --policy`.")
+    try:
+        yield located(info.context["folder"], name)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+class Strict(BaseModel):
+    """Refuses unknown keys, since a limit that is silently ignored is a wrong verdict."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "hint": suggest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return data
+
+
+def load(path: Path, model: type[T], **context: Any) -> T:
+    """Relative paths in the document start at its folder, which validators find in the context."""
+    tree = _parse(read_text(path), path)
+    try:
+        data = _plain(tree, iter(range(MAX_VALUES)), depth=0)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    try:
+        return model.model_validate(
+            {} if data is None else data, context={"folder": path.absolute().parent, **context}
+        )
+    except ValidationError as error:
+        raise InputError(explain(error.errors(), str(path), tree)) from None
+
+
+def peek(path: Path) -> Any:
+    """Its top level if it is YAML, to tell what kind of file it is; otherwise None."""
+    text = read_text(path)
+    try:
+        return _parse(text, path)
+    except InputError:
+        return None
+
+
+def validate(data: Any, model: type[T], source: str) -> T:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise InputError(explain(error.errors(), source, data)) from None
+
+
+def explain(errors: Sequence[Mapping[str, Any]], source: str, tree: Any) -> str:
+    """Pydantic's errors as one line each, with the line number where `tree` knows it."""
+    lines = []
+    for error in errors[:5]:
+        context = error.get("ctx", {})
+        steps = [*error["loc"], *([context["key"]] if error["type"] == "unknown_key" else [])]
+        field, line = _locate(tree, steps, keep_last=error["type"] == "missing")
+        place = f"{source}, line {line}" if line else source
+        lines.append(": ".join(filter(None, [place, field, _cause(error)])))
+    return "\n".join(lines)
+
+
+def _cause(error: Mapping[str, Any]) -> str:
+    context = error.get("ctx", {})
+    match error["type"]:
+        case "missing":
+            return "is required. Add it."
+        case "union_tag_invalid":
+            choices = context["expected_tags"].replace("'", "").split(", ")
+            return f"'{context['tag']}' is not known. {suggest(context['tag'], choices)}"
+        case "union_tag_not_found":
+            return f"needs the key {context['discriminator']}."
+        case "model_type" | "dict_type" | "model_attributes_type":
+            return "should be a mapping of `key: value` lines."
+    message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return message if message.endswith((".", "?")) else f"{message}."
+
+
+def _locate(node: Any, steps: list[Any], keep_last: bool) -> tuple[str, int | None]:
+    field, line = "", None
+    for position, step in enumerate(steps, 1):
+        in_list = isinstance(node, list) and isinstance(step, int) and step < len(node)
+        if in_list or (isinstance(node, dict) and step in node):
+            if marks := getattr(getattr(node, "lc", None), "data", None):
+                line = marks[step][0] + 1 if step in marks else line
+            node = node[step]
+        elif not (keep_last and position == len(steps)):
+            continue  # a union's tag, which the user never wrote
+        field += f"[{step}]" if in_list else f".{step}"
+    return field.removeprefix("."), line
+
+
+def _parse(text: str, path: Path) -> Any:
+    # Web pages indent with non-breaking spaces, which YAML would take as part of a key.
+    text = _LINE_START.sub(lambda match: match[0].replace("\xa0", " "), unfenced(text))
+    try:
+        json.loads(text)
+        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return YAML().load(text)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        # The library's own text for a duplicate quotes both values, which may be secrets.
+        cause = str(error.problem).split(" with value")[0]
+        fix = "Keep one" if isinstance(error, DuplicateKeyError) else "Check indents and quotes"
+        fix = "Indent with spaces, not tabs" if "'\\t'" in cause else fix
+        raise InputError(f"{path}, line {mark.line + 1}: {cause}. {fix}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested more than {MAX_DEPTH} levels deep.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _plain(node: Any, budget: Iterator[int], depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"nested more than {MAX_DEPTH} levels deep.")
+    if next(budget, None) is None:
+        raise ValueError(f"more than {MAX_VALUES:,} values once its aliases are expanded.")
+    if isinstance(node, dict):
+        return {str(key): _plain(value, budget, depth + 1) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_plain(item, budget, depth + 1) for item in node]
+    if isinstance(node, bool | ScalarBoolean):
+        return bool(node)
+    for kind in (int, float):
+        if isinstance(node, kind):
+            return kind(node)
+    return None if node is None else str(node)

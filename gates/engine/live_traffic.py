@@ -1,0 +1,30 @@
+"""What an engine's own counters say about the traffic that it has served. It costs no probe."""
+
+from gates.common.units import count
+from gates.engine.metrics import EngineMetrics
+from gates.results import GateResult, Measurement
+
+
+def traffic_result(served: EngineMetrics) -> GateResult:
+    """Advisory, since these figures follow the traffic as much as the engine."""
+    figures = [
+        # A step of speculative decoding yields several tokens, so steps are not counted.
+        ("live decode", "tokens/s", 1, served.generated, served.decode_seconds),
+        ("live acceptance", "%", 100, served.accepted, served.drafted),
+        ("live cache hits", "%", 100, served.cache_hits, served.cache_queries),
+    ]
+    measurements = [
+        Measurement(name=name, unit=unit, better="higher", candidate=scale * part / whole)
+        for name, unit, scale, part, whole in figures
+        if part is not None and whole
+    ]
+    summary = (
+        f"{count(int(served.generated or 0), 'token')} for clients since the last check or start"
+    )
+    return GateResult(
+        gate="live_traffic",
+        advisory=True,
+        status="passed" if measurements else "skipped",
+        summary=summary if measurements else "the engine's counters show no new traffic",
+        measurements=measurements,
+    )

@@ -1,0 +1,47 @@
+"""The settings that an engine really runs with, from the lines that vLLM logs as it starts."""
+
+import re
+from collections.abc import Iterator
+
+from gates.common.units import clip
+
+_CONFIG = re.compile(r"LLM engine \((?P<version>[^)]+)\) with config: (?P<settings>.+)")
+_ARGUMENTS = re.compile(r"non-default args: \{(?P<settings>.+)\}")
+_FACTS = {
+    "KV cache tokens": re.compile(r"KV cache size: ([\d,]+) tokens"),
+    "attention backend": re.compile(r"Using (\S+(?: \w+)?) (?:attention )?backend"),
+    "quantized kernel": re.compile(r"Using (\w+Kernel)"),
+}
+_PLACE = {"host", "port", "api_key", "hf_token", "model_tag"}
+
+
+def engine_settings(log: str) -> dict[str, str]:
+    """Empty for another engine's log."""
+    settings = {}
+    if config := _CONFIG.search(log):
+        settings = {"version": config["version"], **dict(_pairs(config["settings"], "="))}
+    elif arguments := _ARGUMENTS.search(log):
+        settings = dict(_pairs(arguments["settings"], ":"))
+    settings |= {name: found[1] for name, fact in _FACTS.items() if (found := fact.search(log))}
+    return {name: value for name, value in settings.items() if name not in _PLACE}
+
+
+def _pairs(text: str, separator: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for item in _split(text):
+        key, found, value = item.partition(separator)
+        name, value = prefix + key.strip(" '\""), value.strip()
+        if value.startswith("{'") and not prefix:  # one level down, to show what differs inside
+            yield from _pairs(value[1:-1], ":", f"{name}.")
+        elif found:
+            yield name, clip(value.strip("'"), 200)
+
+
+def _split(text: str) -> Iterator[str]:
+    """At the commas outside brackets and quotes."""
+    depth = start = 0
+    for match in re.finditer(r"'[^']*'|[\[\](){},]", text):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if match[0] == "," and not depth:
+            yield text[start : match.start()]
+            start = match.end()
+    yield text[start:]

@@ -1,0 +1,30 @@
+"""The gates that a policy may name. A new gate joins the union below, and touches nothing else."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gates.builtin.bfcl.gate import Bfcl
+from gates.builtin.capabilities import Capabilities
+from gates.builtin.concurrency import Concurrency
+from gates.builtin.decode import Decode
+from gates.builtin.duplicate_calls import DuplicateCalls
+from gates.builtin.exact_text import ExactText
+from gates.builtin.external.gate import External
+from gates.builtin.fit import Fit
+from gates.builtin.judge.gate import Judge
+from gates.builtin.long_context import LongContext
+from gates.builtin.prefill import Prefill
+from gates.builtin.quality import Quality
+from gates.builtin.repeated_turns import RepeatedTurns
+from gates.builtin.replay.gate import Replay
+from gates.builtin.safety import Safety
+from gates.builtin.soak import Soak
+from gates.builtin.speculation import Speculation
+from gates.builtin.tool_calls import ToolCalls
+
+_Untimed = Fit | ExactText | DuplicateCalls | ToolCalls | Capabilities | LongContext
+_Packs = Safety | Quality
+_Timed = Decode | Prefill | Speculation | RepeatedTurns | Concurrency | Soak
+_YourOwn = Bfcl | External | Judge | Replay
+AnyGate = Annotated[_Untimed | _Packs | _Timed | _YourOwn, Field(discriminator="gate")]

@@ -1,0 +1,1 @@
+"""Comparisons that allow for noise."""

@@ -1,0 +1,90 @@
+"""Compares two models' scores on the same cases."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import Self
+
+from gates.results import Measurement, Status
+from gates.stats.counts import rate_ruled_out
+
+LARGE_DROP = 3  # times the allowed one; a pass has to rule that out
+LEAST_LARGE_DROP = 0.05  # or nothing could pass a limit of 0
+RESAMPLES = 2000
+MAX_RESAMPLED = 1000  # cases; beyond it the means are normal, and drawing them takes seconds
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Means over the cases that both sides have, each scored from 0 to 1."""
+
+    baseline: float
+    candidate: float
+    change: tuple[float, float]  # 95% paired bootstrap interval of candidate less baseline
+
+    @classmethod
+    def paired(
+        cls, candidate: Mapping[str, float], baseline: Mapping[str, float], sampled: bool = True
+    ) -> Self | None:
+        """With `sampled`, the cases stand for others that were not asked."""
+        if not (cases := sorted(candidate.keys() & baseline.keys())):
+            return None
+        changes = [candidate[case] - baseline[case] for case in cases]
+        theirs, ours = (fmean(side[case] for case in cases) for side in (baseline, candidate))
+        low, high = _interval(changes)
+        if sampled:
+            # Resampling cannot draw a kind of case that never came up, so a few cases that all
+            # agree would give an interval of no width.
+            low = min(low, ours - theirs - ours * rate_ruled_out(len(cases)))
+        return cls(theirs, ours, (low, high))
+
+    @property
+    def comparison(self) -> str:
+        low, high = self.change
+        word = "better than" if low > 0 else "worse than" if high < 0 else "indistinguishable from"
+        return f"{word} the baseline's {self.baseline:.0%}"
+
+    def within(self, max_drop: float) -> Status:
+        """A drop beyond the limit that chance could explain is neither a pass nor a failure."""
+        if self.baseline - self.candidate > max_drop + 1e-9:
+            return "failed" if self.change[1] < 0 else "inconclusive"
+        return "inconclusive" if self.is_thin(max_drop) else "passed"
+
+    def is_thin(self, max_drop: float) -> bool:
+        """Tells whether it is within the limit on evidence that leaves a large drop possible."""
+        within = self.baseline - self.candidate <= max_drop + 1e-9
+        return within and self.change[0] < -_large_drop(max_drop) - 1e-9
+
+    def objection(self, max_drop: float) -> str:
+        """Says why it does not pass, to follow a summary. It is empty for a pass."""
+        if self.is_thin(max_drop):
+            points = 100 * _large_drop(max_drop)
+            return f"; too few cases to rule out a drop of {points:.3g} points"
+        if self.within(max_drop) != "passed":
+            return f"; a drop of {100 * max_drop:g} is the limit"
+        return ""
+
+    def measurement(self, name: str, max_drop: float) -> Measurement:
+        low, high = self.change
+        return Measurement(
+            name=name,
+            unit="points",
+            better="higher",
+            candidate=100 * (self.candidate - self.baseline),
+            interval=(100 * low, 100 * high),
+            limit=-100 * max_drop,
+        )
+
+
+def _large_drop(max_drop: float) -> float:
+    return max(LARGE_DROP * max_drop, LEAST_LARGE_DROP)
+
+
+def _interval(changes: list[float]) -> tuple[float, float]:
+    if len(changes) > MAX_RESAMPLED:
+        margin = 1.96 * pstdev(changes) / len(changes) ** 0.5
+        return fmean(changes) - margin, fmean(changes) + margin
+    dice = random.Random(0)  # the same samples must always give the same verdict
+    means = sorted(fmean(dice.choices(changes, k=len(changes))) for _ in range(RESAMPLES))
+    return means[RESAMPLES // 40], means[-RESAMPLES // 40 - 1]
