@@ -20,7 +20,7 @@ from gates.probes.gate import Attempt
 from gates.results import Finding, Usage, question
 from gates.runner import measure_all, run_gates
 from gates.target import Target
-from gates.verdict import conclude
+from gates.verdict import decide
 
 REPLIES = {
     "a call cut by max_tokens": 2,
@@ -81,7 +81,7 @@ async def simulate(world: World) -> tuple[dict[str, float], float, float]:
         )
         runs = [GateRun(gate, await measure_all(gate, baseline)) for gate in GATES]
         await run_gates(policy, runs, candidate, report=lambda run: None)
-        verdicts[conclude([run.result for run in runs])[0]] += 1
+        verdicts[decide(policy, runs).verdict] += 1
         replies.update(baseline=baseline.usage.replies, candidate=candidate.usage.replies)
     assert not verdicts["error"]
     shares = {name: verdicts[name] / trials for name in ("passed", "inconclusive", "rejected")}

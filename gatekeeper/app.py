@@ -8,13 +8,17 @@ import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 import uvicorn
 
 from gatekeeper.config.file import Config
+from gatekeeper.config.lane import LaneConfig
+from gatekeeper.control.errors import RouterFailure
+from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import Journal
-from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.router_client import RouterClient, RouterFailure
+from gatekeeper.control.lane.lane import Lane, SandboxFinder
+from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.disk import private_folder, read_or_make_token
 from gatekeeper.host.gpus import read_gpus
@@ -22,6 +26,7 @@ from gatekeeper.locks import sole_controller
 from gatekeeper.notify import Notifier
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gatekeeper.runtimes.docker.runtime import DockerRuntime
+from gatekeeper.runtimes.docker.sandbox import find_sandbox
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
 from gatekeeper.runtimes.process import ProcessRuntime
@@ -58,19 +63,35 @@ def build_router(config: Config, name: str) -> RouterClient:
     return RouterClient(name, config.lanes[name], config.lane_folder(name) / "router")
 
 
-def build_lane(config: Config, name: str, store: Store, redactor: Redactor) -> Lane:
+def build_sandbox_finder(lane: LaneConfig) -> SandboxFinder | None:
+    """Returns how to get a sandbox. A Docker lane has one by default, on its own Docker."""
+    settings, runtime = lane.sandbox, lane.runtime
+    enabled, host = bool(settings.host), settings.host
+    if runtime.kind == "docker":
+        enabled, host = True, host or runtime.host
+    if settings.enabled is not None:
+        enabled = settings.enabled
+    return partial(find_sandbox, host, settings.image) if enabled else None
+
+
+def build_lane(
+    config: Config, name: str, store: Store, redactor: Redactor, gpu_locks: GpuLocks
+) -> Lane:
     folder = private_folder(config.lane_folder(name))
+    runtime = build_runtime(config, name)
     return Lane(
         name=name,
         config=config.lanes[name],
         home=config.folder,
         folder=folder,
-        runtime=build_runtime(config, name),
+        runtime=runtime,
         router=build_router(config, name),
         journal=Journal(folder / "journal.json"),
         store=store,
         redactor=redactor,
-        read_gpus=list if config.lanes[name].runtime.kind == "kubernetes" else read_gpus,
+        read_gpus=read_gpus if runtime.capabilities.local else list,
+        gpu_locks=gpu_locks,
+        find_sandbox=build_sandbox_finder(config.lanes[name]),
     )
 
 
@@ -81,16 +102,16 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
     threads = ThreadPoolExecutor(THREADS_A_LANE * (len(config.lanes) + 1))
     asyncio.get_running_loop().set_default_executor(threads)
     with sole_controller(config), closing(Database(config.database_url, config.lanes)) as database:
-        store, redactor = Store(database), Redactor()
+        store, redactor, gpu_locks = Store(database), Redactor(), GpuLocks()
         redactor.add(*config.secrets)
         lanes, damage = [], None
         for name in config.lanes:
             try:
-                lanes.append(make_lane(config, name, store, redactor))
+                lanes.append(make_lane(config, name, store, redactor, gpu_locks))
             except (InputError, OSError) as error:
                 damage = error
         notifier = Notifier(config.webhooks, config.dashboard_url)
-        service = Service(lanes, store, lambda lane: policy(lane.config.policy), notifier.announce)
+        service = Service(lanes, store, notifier.announce)
         try:
             if damage:
                 raise damage

@@ -49,8 +49,7 @@ class Cron(Strict):
         try:
             ZoneInfo(name)
         except (LookupError, ValueError, OSError):
-            hint = suggest(name, available_timezones())
-            hint = hint if hint.startswith("Did") else "Write it like Europe/Berlin."
+            hint = suggest(name, available_timezones(), "Write it like Europe/Berlin.")
             raise ValueError(f"'{name}' is not a time zone. {hint}") from None
         return name
 

@@ -13,7 +13,6 @@ from typing import Any
 import httpx
 
 from gatekeeper.config.file import Webhook
-from gatekeeper.control.lane.lane import Lane
 from gatekeeper.runs import Run
 
 log = logging.getLogger(__name__)
@@ -29,16 +28,15 @@ class Notifier:
         self._deliveries: set[asyncio.Task[None]] = set()
         self.failures = 0
 
-    def announce(self, lane: Lane, run: Run | None) -> None:
-        """After a run, or after a recovery, which has none."""
+    def announce(self, lane: str, run: Run | None, degraded: str | None) -> None:
+        """Tells of a run's end, or of a recovery's, which has no run. `degraded` says why it is."""
         url = self._dashboard_url + (f"/runs/{run.id}" if run else "/")
-        facts = {"lane": lane.name, "url": url, "run": run.model_dump(mode="json") if run else None}
+        facts = {"lane": lane, "url": url, "run": run.model_dump(mode="json") if run else None}
         if run:
-            text = f"{lane.name}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
+            text = f"{lane}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
             self._send({"event": "verdict", "text": text, **facts})
-        degraded = lane.journal.state.degraded
         if degraded and (run is None or run.outcome == "degraded"):
-            text = f"{lane.name} is DEGRADED. {degraded.reason}"
+            text = f"{lane} is DEGRADED. {degraded}"
             self._send({"event": "degraded", "text": text, **facts})
 
     async def close(self) -> None:

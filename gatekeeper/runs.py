@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -59,6 +59,7 @@ class VerificationStep(BaseModel):
     status: Status
     detail: str
     evidence: str | None = None
+    key_refused: bool = Field(False, exclude=True)  # for the advice; it is not stored
 
 
 class OtherAttempt(BaseModel):
@@ -72,6 +73,14 @@ class OtherAttempt(BaseModel):
 class Receipt(BaseModel):
     key: str  # the request's Idempotency-Key
     request: str  # a keyed digest, since the request may hold secrets
+
+
+class Origin(NamedTuple):
+    """Who asked for a run, and by what means."""
+
+    actor: str
+    schedule: str | None = None
+    receipt: Receipt | None = None
 
 
 class Run(BaseModel):

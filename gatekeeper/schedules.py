@@ -12,14 +12,11 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 from pydantic import BaseModel, Field
 
-from gatekeeper.control.candidates.fetching import prepare_candidate
-from gatekeeper.control.lane.lane import Stop
-from gatekeeper.control.run.recorder import Narrator
-from gatekeeper.control.service import Conflict, NamedPolicy, NotFound, Service
-from gatekeeper.control.worker import EXPECTED
+from gatekeeper.control.errors import EXPECTED, Conflict, NotFound
+from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.cron import Schedule
 from gatekeeper.disk import write_durably
-from gatekeeper.runs import Firing, Run, ScheduleView, now
+from gatekeeper.runs import Firing, Origin, Run, ScheduleView, now
 from gates.common.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -65,8 +62,8 @@ class Schedules:
     def start(self) -> None:
         declared = [
             Entry(lane=lane, name=name, source="config", settings=settings)
-            for lane, worker in self._service.workers.items()
-            for name, settings in worker.lane.config.schedules.items()
+            for lane in self._service.lane_names
+            for name, settings in self._service.lane_config(lane).schedules.items()
         ]
         stored, self._entries = self._entries, {}
         for entry in (*(each for each in stored.values() if each.source == "api"), *declared):
@@ -81,14 +78,16 @@ class Schedules:
         self._clock.shutdown(wait=False)
 
     async def views(self, lane: str | None = None) -> list[ScheduleView]:
-        lanes = [self._service.worker(lane).lane.name] if lane else self._service.workers
+        if lane:
+            self._service.require_lane(lane)
+        lanes = [lane] if lane else self._service.lane_names
         return [
             await self._view(each) for each in list(self._entries.values()) if each.lane in lanes
         ]
 
     async def put(self, lane: str, name: str, settings: Schedule) -> ScheduleView:
         entry = Entry(lane=lane, name=name, source="api", settings=settings)
-        self._service.worker(lane)
+        self._service.require_lane(lane)
         self._refuse_if_declared(entry.key)
         if len(self._entries) >= MAX_SCHEDULES and entry.key not in self._entries:
             raise Conflict(f"There are {MAX_SCHEDULES} schedules, which is the limit. Remove one.")
@@ -101,7 +100,7 @@ class Schedules:
         return await self._view(entry)
 
     def remove(self, lane: str, name: str) -> None:
-        self._service.worker(lane)
+        self._service.require_lane(lane)
         if (key := f"{lane}/{name}") not in self._entries:
             names = [entry.name for entry in self._entries.values() if entry.lane == lane]
             raise NotFound(f"There is no schedule '{name}'. {suggest(name, names)}")
@@ -117,7 +116,7 @@ class Schedules:
         except asyncio.CancelledError:
             return  # the controller is stopping, and the firing is still due in the file
         except EXPECTED as error:
-            cause = self._service.worker(entry.lane).lane.redactor.text(str(error))
+            cause = self._service.mask(entry.lane, str(error))
             entry.last = Firing(at=due, result="missed", detail=cause)
         log.info("schedule %s: %s: %s", entry.key, entry.last.result, entry.last.detail)
         self._save()
@@ -126,36 +125,28 @@ class Schedules:
         service, settings = self._service, entry.settings
         if (now() - due).total_seconds() > settings.patience:
             raise Conflict("The controller was down, and it is too late to catch up.")
-        if waiting := [
-            r.run for r in service.worker(entry.lane).live if r.run.schedule == entry.name
-        ]:
-            return Firing(at=due, result="skipped", detail=f"Run {waiting[0].id} has not ended.")
+        for run in service.live_runs(entry.lane):
+            if run.schedule == entry.name:
+                return Firing(at=due, result="skipped", detail=f"Run {run.id} has not ended.")
         policy = self._policy(settings.policy) if settings.policy else None
-        lane, actor = entry.lane, f"schedule {entry.name}"
+        lane, origin = entry.lane, Origin(f"schedule {entry.name}", schedule=entry.name)
         if not settings.candidate:
-            run = service.check(lane, actor, policy, settings.drain, schedule=entry.name)
+            run = service.check(lane, origin, policy, settings.drain)
         elif reason := await self._nothing_new(entry, policy):
             return Firing(at=due, result="unchanged", detail=reason)
         else:
-            (run,) = await service.submit(
-                lane, actor, [settings.candidate], policy, schedule=entry.name
-            )
+            (run,) = await service.submit(lane, origin, [settings.candidate], policy)
         return Firing(at=due, result="started", detail=f"Run {run.id}.")
 
     async def _nothing_new(self, entry: Entry, policy: NamedPolicy | None) -> str | None:
-        lane = self._service.worker(entry.lane).lane
-        baseline, candidate = lane.journal.baseline.recipe, entry.settings.candidate
-        assert candidate
-        names = baseline.args.served_names
-        candidate, _ = await self._service.admit(entry.lane, candidate)
-        try:
-            fresh = await prepare_candidate(lane, Narrator(lane), candidate, names, refresh=True)
-        except Stop:
+        """Says why a canary would show nothing new, if that is so."""
+        service = self._service
+        assert entry.settings.candidate
+        if not (latest := await service.fetch_latest(entry.lane, entry.settings.candidate)):
             return None  # its run will say why it cannot work
-        recipe = fresh.recipe
-        if recipe.sha256 == baseline.sha256:
+        if latest == service.serving_sha256(entry.lane):
             return "It is what already serves."
-        asked = (recipe.sha256, (policy or self._service.lane_policy(lane))[1].sha256)
+        asked = (latest, (policy or service.lane_policy(entry.lane))[1].sha256)
         for run in await self._runs(entry, RECENT_RUNS):
             judged = run.candidate and run.policy and (run.candidate.sha256, run.policy.sha256)
             if judged == asked and run.verdict in ("passed", "rejected"):
@@ -184,7 +175,7 @@ class Schedules:
 
     def _arm(self, entry: Entry) -> None:
         self._entries[entry.key] = entry
-        if entry.lane in self._service.workers:  # one whose lane has left the config is only kept
+        if entry.lane in self._service.lane_names:  # one whose lane has left the config is kept
             first = entry.settings.after(entry.handled)
             job = {"id": entry.key, "next_run_time": first, "replace_existing": True}
             self._clock.add_job(self.fire, _Trigger(entry.settings), [entry], **job)

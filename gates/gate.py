@@ -1,15 +1,15 @@
-"""What every gate is: settings, a way to measure, and a pure judge."""
+"""What every gate is: settings, a way to measure, a pure judge, and what it needs for those."""
 
-import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from gates.common.documents import Strict
+from gates.client.endpoint import EndpointError
 from gates.common.errors import suggest
 from gates.results import PROTOCOL_FAULTS, Judgement, Sample
+from gates.settings import Leniency, Settings
 from gates.target import Target
 
 M = TypeVar("M", bound=Sample)
@@ -25,44 +25,113 @@ def _waivable(code: str) -> str:
 
 
 Waiver = Annotated[str, AfterValidator(_waivable)]
+Span = tuple[float, float]  # seconds, at the least and at the most
 
 
-class Gate(Strict, Generic[M]):
-    version: ClassVar[int] = 1  # raise it when old samples no longer compare with new ones
-    timed: ClassVar[bool] = False
+class CannotMeasure(EndpointError):
+    """Something other than the model is at fault, so the gate ends as `error`."""
+
+
+class MustNotRun(CannotMeasure):
+    """Measuring would do harm, so the run is refused even if the gate is advisory."""
+
+
+class Gate(Settings, Generic[M]):
     sample: ClassVar[type[Sample]]
+    version: ClassVar[int] = 1  # raise it when old samples no longer compare with new ones
+    timed: ClassVar[bool] = False  # it needs the engine to itself
     compares: ClassVar[bool] = True  # its figures with the baseline's, and not only its faults
+    reusable: ClassVar[bool] = True  # its samples still hold in a later run
     # It can be asked again for more replies. All such gates share one rate of faults.
     repeatable: ClassVar[bool] = False
-    # Besides the limits, whose names begin with min_ and max_.
-    more_is_stricter: ClassVar[frozenset[str]] = frozenset({"samples", "repeats"})
-    less_is_stricter: ClassVar[frozenset[str]] = frozenset({"advisory", "waive"})
+    # It judges the engine's start and survival, so a trial is measured first and again last.
+    first_and_last: ClassVar[bool] = False
 
     gate: str
-    advisory: bool = False
-    waive: list[Waiver] = []
-
-    @property
-    def method(self) -> dict[str, Any]:
-        """The settings that shape its samples, as opposed to the judging of them."""
-        judging = re.compile(r"advisory|waive|boot_noise|min_.*|max_(?!tokens).*")
-        settings = self.model_dump(mode="json").items()
-        return {"version": self.version} | {k: v for k, v in settings if not judging.fullmatch(k)}
-
-    @property
-    def pooling_method(self) -> dict[str, Any]:
-        """The settings that must be equal for two attempts' samples to be judged together."""
-        amounts = ("samples", "repeats", "tries", "baseline_tries")
-        return {name: value for name, value in self.method.items() if name not in amounts}
+    # Left out of the dump when not set, so that a policy keeps its hash.
+    name: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$",
+        description="Tells two gates of one kind apart.",
+        exclude_if=lambda name: name is None,
+    )
+    advisory: Leniency[bool] = False
+    waive: Leniency[list[Waiver]] = []
 
     @abstractmethod
     def measure(self, target: Target) -> AsyncGenerator[M, None]:
-        """All the I/O, in rounds. The runner stops asking once the judge has an answer."""
+        """Does all the I/O, in rounds. The runner stops asking once the judge has an answer."""
 
     @abstractmethod
     def judge(self, candidate: list[M], baseline: list[M] | None, final: bool) -> Judgement | None:
-        """Pure. None asks for another round, and is not an answer when `final`."""
+        """Judges from the samples alone. None asks for another round, unless it is `final`."""
+
+    @property
+    def label(self) -> str:
+        """Returns what its result and its samples go by."""
+        return self.name or self.gate
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """Returns the settings that must be equal for the baseline's samples to be reused."""
+        return self._settings_that_affect("samples", "amount")
+
+    @property
+    def pooling_method(self) -> dict[str, Any]:
+        """Returns the settings that must be equal for two attempts to be judged together."""
+        return self._settings_that_affect("samples")
+
+    def _settings_that_affect(self, *what: str) -> dict[str, Any]:
+        settings = self.model_dump(mode="json").items()
+        kept = {name: value for name, value in settings if self.role_of(name).affects in what}
+        return {"version": self.version, **kept}
+
+    @property
+    def needs_idle_baseline(self) -> bool:
+        """Tells whether the baseline can be measured only once the lane is drained."""
+        return self.timed and self.compares
+
+    @property
+    def gpu_limits(self) -> list[str]:
+        """Returns the names of its limits that are set and need a GPU to be read."""
+        return []
+
+    @property
+    def sandbox_programs(self) -> set[str] | None:
+        """Returns the programs that it needs in a sandbox, or None if it needs no sandbox."""
+        return None
+
+    @property
+    def host_access(self) -> dict[str, Any]:
+        """Returns the settings by which it runs, reads or calls something from this host."""
+        return {}
+
+    def for_check(self) -> Self | None:
+        """Returns its short form for a lane's default check, or None if it has no part in that."""
+        return None
+
+    async def prepare(self, target: Target) -> Self:
+        """Returns itself with whatever could drift pinned. Called before any drain.
+
+        Raises CannotMeasure for what is already known not to work.
+        """
+        return self
 
     def unusable(self, baseline: list[M]) -> str | None:
-        """Why nothing could be compared with these samples, which is known before any swap."""
+        """Says why nothing could be compared with these samples, before any swap."""
         return None
+
+    def estimate_seconds(self, baseline: list[M], seconds_a_token: float | None) -> Span | None:
+        """Estimates how long it keeps the lane offline, or returns None if that is not known."""
+        if not baseline:
+            return None
+        seconds = sum(sample.usage.seconds for sample in baseline)
+        return seconds, seconds
+
+    def wants_to_strain(self, baseline: list[M]) -> bool:
+        """Tells whether to measure the baseline again once a crash of it would cost nothing."""
+        return False
+
+    def longest_prompt(self, samples: list[M]) -> int:
+        """Returns the tokens of the longest prompt that these show the engine to have served."""
+        return 0

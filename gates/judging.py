@@ -8,7 +8,7 @@ from typing import Any
 from gates.common.units import count
 from gates.faults.comparison import FaultComparison
 from gates.faults.rates import Rates
-from gates.faults.tally import Tally, spot_of
+from gates.faults.tally import Excuses, Tally, spot_of
 from gates.gate import Gate
 from gates.policy import Policy
 from gates.results import Finding, GateResult, Judgement, Measurement, Sample
@@ -24,8 +24,8 @@ class GateRun:
     gate: Gate[Any]
     baseline: list[Sample] | None = None
     candidate: list[Sample] = field(default_factory=list)  # begins with earlier attempts' samples
-    result: GateResult | None = None
     obstacle: Judgement | None = None  # what kept it from being measured
+    result: GateResult | None = None  # as last reported, while the gates run
 
 
 @dataclass
@@ -39,22 +39,31 @@ class Faults:
     suspect: bool = False  # another try could show that one repeats
 
 
+def final_result(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> GateResult:
+    """Returns a gate's result once no more is to be measured for it."""
+    if run.obstacle:
+        return result_of(run.gate, run.obstacle)
+    if result := judge(policy, run, runs):
+        return result
+    raise ValueError("it ran out of samples without a judgement")
+
+
 def judge(
-    policy: Policy, trial: GateRun, trials: Sequence[GateRun] = (), final: bool = True
+    policy: Policy, run: GateRun, runs: Sequence[GateRun] = (), final: bool = True
 ) -> GateResult | None:
-    """Judges one gate, with the run's other `trials` for the rate of faults.
+    """Judges one gate, with the other gates' `runs` for the rate of faults.
 
     Returns None if it wants another round, which it never does when `final`.
     """
-    faults = weigh_faults(policy, trial, trials)
+    faults = weigh_faults(policy, run, runs)
     if faults.blamed:
         judgement: Judgement | None = Judgement(status="failed", summary=faults.blamed.sentence)
-    elif faults.rates and faults.rates.standing == "worse":
+    elif faults.rates and faults.rates.status == "failed":
         judgement = Judgement(status="failed", summary=_describe_rates(faults))
     elif faults.suspect and not final:
         judgement = None
     else:
-        judgement = with_waivers(policy, trial.gate).judge(trial.candidate, trial.baseline, final)
+        judgement = with_waivers(policy, run.gate).judge(run.candidate, run.baseline, final)
         if judgement and judgement.status == "passed":
             _qualify(judgement, faults)
     if judgement is None:
@@ -62,33 +71,29 @@ def judge(
     if faults.rates:
         judgement.measurements.append(_measurement(faults.rates))
     distinct: dict[object, Finding] = {}
-    for each in filter(None, [faults.blamed, faults.example, *faults.findings]):
-        distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
-    for each in judgement.findings:
-        distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
+    for each in (faults.blamed, faults.example, *faults.findings, *judgement.findings):
+        if each:
+            distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
     judgement.findings = sorted(distinct.values(), key=lambda each: not each.counts)[:MAX_FINDINGS]
-    result = result_of(trial.gate, judgement)
-    result.replies = sum(sample.usage.replies for sample in trial.candidate)
-    result.truncated = sum(sample.usage.truncated for sample in trial.candidate)
+    result = result_of(run.gate, judgement)
+    result.replies = sum(sample.usage.replies for sample in run.candidate)
+    result.truncated = sum(sample.usage.truncated for sample in run.candidate)
     return result
 
 
-def weigh_faults(policy: Policy, trial: GateRun, trials: Sequence[GateRun]) -> Faults:
-    name, waived = trial.gate.gate, waivers(policy, trial.gate)
-    faults, counted = Faults(), []
-    for sample in trial.candidate:
-        for finding in sample.findings:
-            faults.findings.append(marked := finding.model_copy())
-            marked.waived = finding.code in waived
-            if trial.baseline or policy.tolerates_nothing:
-                marked.quirk = None  # the baseline tells whether the lane has it
-            if sample.is_fault(finding) and not marked.excuse:
-                counted.append(marked)
+def weigh_faults(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> Faults:
+    """Sorts one gate's protocol faults into excused, inherited, repeated and scattered ones."""
+    excuses, faults, counted = excuses_for(policy, run), Faults(), []
+    for sample in run.candidate:
+        for finding in map(excuses.mark, sample.findings):
+            faults.findings.append(finding)
+            if sample.is_fault(finding) and not finding.excuse:
+                counted.append(finding)
     if not counted:
         return faults
-    comparison, standings = _compare(policy, trial, trials), []
+    comparison, standings = _compare(policy, run, runs), []
     for finding in counted:
-        spot = spot_of(name, finding)
+        spot = spot_of(run.gate.label, finding)
         if finding.fatal or policy.tolerates_nothing or comparison.is_repeated(spot):
             faults.blamed = faults.blamed or finding
         elif comparison.is_inherited(spot):
@@ -103,13 +108,18 @@ def weigh_faults(policy: Policy, trial: GateRun, trials: Sequence[GateRun]) -> F
     return faults
 
 
-def habits(policy: Policy, trials: Sequence[GateRun]) -> list[str]:
+def excuses_for(policy: Policy, run: GateRun) -> Excuses:
+    quirks = not (run.baseline or policy.tolerates_nothing)
+    return Excuses(waivers(policy, run.gate), quirks)
+
+
+def habits(policy: Policy, runs: Sequence[GateRun]) -> list[str]:
     """Returns the codes that were inherited on so many probes that live replies will have them."""
     probes = defaultdict(set)
-    for trial in trials:
-        for finding in weigh_faults(policy, trial, trials).findings:
+    for run in runs:
+        for finding in weigh_faults(policy, run, runs).findings:
             if finding.inherited:
-                probes[finding.code].add(finding.probe or trial.gate.gate)
+                probes[finding.code].add(finding.probe or run.gate.label)
     return sorted(code for code, names in probes.items() if len(names) >= HABIT_PROBES)
 
 
@@ -123,54 +133,56 @@ def with_waivers(policy: Policy, gate: Gate[Any]) -> Gate[Any]:
     return gate.model_copy(update={"waive": sorted(waivers(policy, gate))})
 
 
-def shares_rate(trial: GateRun, other: GateRun) -> bool:
+def shares_rate(run: GateRun, other: GateRun) -> bool:
     """Tells whether two gates' replies count towards one rate of faults."""
-    pair = (trial.gate, other.gate)
-    return trial is other or all(gate.repeatable and not gate.advisory for gate in pair)
+    pair = (run.gate, other.gate)
+    return run is other or all(gate.repeatable and not gate.advisory for gate in pair)
 
 
 def result_of(gate: Gate[Any], judgement: Judgement) -> GateResult:
-    return GateResult(gate=gate.gate, advisory=gate.advisory, **dict(judgement))
+    return GateResult(gate=gate.label, advisory=gate.advisory, **dict(judgement))
 
 
 def skipped(gate: Gate[Any], why: str) -> GateResult:
     return result_of(gate, Judgement(status="skipped", summary=why))
 
 
-def _compare(policy: Policy, trial: GateRun, trials: Sequence[GateRun]) -> FaultComparison:
+def _compare(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> FaultComparison:
     ours, theirs = Tally(), Tally()
-    for each in trials or [trial]:
-        if shares_rate(trial, each):
-            name, excused = each.gate.gate, waivers(policy, each.gate)
-            if trial.baseline:
-                theirs.add(name, each.baseline or [], excused)
-            ours.add(name, each.candidate, excused, excuse_quirks=not each.baseline)
-    return FaultComparison(ours, theirs, trial.gate.repeatable)
+    for each in runs or [run]:
+        if shares_rate(run, each):
+            excuses = excuses_for(policy, each)
+            ours.add(each.gate.label, each.candidate, excuses)
+            if run.baseline:
+                theirs.add(each.gate.label, each.baseline or [], excuses)
+    return FaultComparison(ours, theirs, run.gate.repeatable)
 
 
 def _qualify(judgement: Judgement, faults: Faults) -> None:
     """Adds to a pass the faults that it has all the same, and withholds it while a rate is open."""
-    if faults.rates and faults.rates.standing != "no worse":
-        judgement.status = "inconclusive"
+    if faults.rates and faults.rates.status != "passed":
+        judgement.status = faults.rates.status
         judgement.summary = f"{_describe_rates(faults)}; that is neither proved worse nor cleared"
     elif faults.rates:
         judgement.summary += f"; {_describe_rates(faults)}"
-    inherited: dict[str, set[str]] = defaultdict(set)
+    inherited: dict[str, list[Finding]] = defaultdict(list)
     for finding in faults.findings:
         if finding.inherited:
-            inherited[finding.code].add(finding.question)
+            inherited[finding.code].append(finding)
     if inherited:
-        kinds = ", ".join(f"{code}{_where(places)}" for code, places in inherited.items())
+        kinds = ", ".join(f"{code}{_where(findings)}" for code, findings in inherited.items())
         judgement.summary += f"; inherited from the baseline: {kinds}"
     for quirk in dict.fromkeys(each.quirk for each in faults.findings if each.quirk):
         judgement.summary += f"; a known quirk: {quirk}"
 
 
-def _where(questions: set[str]) -> str:
+def _where(findings: list[Finding]) -> str:
+    """Names the probe that these came on, or counts the probes."""
+    questions = {finding.question for finding in findings}
     if len(questions) > 1:
-        streamed = all(question.endswith(", streamed") for question in questions)
+        streamed = all(finding.streamed for finding in findings)
         return f" ({count(len(questions), 'streamed probe' if streamed else 'probe')})"
-    return f" ('{min(questions)}')" if min(questions) else ""
+    return f" ('{findings[0].question}')" if findings[0].question else ""
 
 
 def _describe_rates(faults: Faults) -> str:

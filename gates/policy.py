@@ -1,33 +1,46 @@
 """A policy: the gates that were declared beforehand, with every default filled in."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
 from gates.common.digests import digest
-from gates.common.documents import Strict, load
+from gates.common.documents import load
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.common.units import Timeout
-from gates.gate import Waiver
+from gates.gate import Gate, Waiver
 from gates.registry import AnyGate
+from gates.settings import Ceiling, Floor, Leniency, Neutral, Role, Settings
 from gates.timing.gate import TimedGate
 
 BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "policies").glob("*.yaml")}
+RESERVED_NAMES = ("fit", "must_beat", "live_traffic")  # a run has results under these anyway
 
 
-class Policy(Strict):
-    more_is_stricter: ClassVar[frozenset[str]] = frozenset({"zero_tolerance"})
-    less_is_stricter: ClassVar[frozenset[str]] = frozenset({"waive", "request_timeout"})
+def _leaves_fewer_ways(old: list[str], new: list[str]) -> bool:
+    """Tells whether `must_beat` became stricter. Any one of its names will do for a pass."""
+    return bool(new) and (not old or set(new) < set(old))
 
+
+class Policy(Settings):
     gates: list[AnyGate] = Field(min_length=1, max_length=50)
-    waive: list[Waiver] = []
-    must_beat: list[str] = Field([], description="Gates or measures; one must be shown better.")
-    request_timeout: Timeout = 300.0
-    zero_tolerance: bool = Field(False, description="Any protocol fault fails, on either side.")
-    allow_baseline_faults: bool = Field(False, description="Zero tolerance for the candidate only.")
+    waive: Leniency[list[Waiver]] = []
+    must_beat: Annotated[list[str], Role("judging", _leaves_fewer_ways)] = Field(
+        [], description="Gates or measures; one must be shown better."
+    )
+    request_timeout: Ceiling[Timeout] = 300.0
+    zero_tolerance: Floor[bool] = Field(
+        False, description="Any protocol fault fails, on either side."
+    )
+    allow_baseline_faults: Neutral[bool] = Field(
+        False, description="Zero tolerance for the candidate only."
+    )
 
     @field_validator("gates", mode="before", json_schema_input_type=list[AnyGate | str])
     @classmethod
@@ -37,28 +50,43 @@ class Policy(Strict):
         return gates
 
     @model_validator(mode="after")
+    def _require_distinct_names(self) -> Self:
+        for gate in self.gates:
+            if gate.name and isinstance(gate, Fit):
+                raise ValueError("a policy has one fit gate, which takes no `name`. Leave it out.")
+            if gate.name in RESERVED_NAMES:
+                raise ValueError(f"'{gate.name}' cannot be a gate's name. Choose another.")
+        label, times = Counter(gate.label for gate in self.gates).most_common(1)[0]
+        if times > 1:
+            fix = "Keep one" if label == "fit" else "Keep one, or give each a `name` of its own"
+            raise ValueError(f"the gate {label} is listed twice. {fix}.")
+        return self
+
+    @model_validator(mode="after")
     def _start_with_fit(self) -> Self:
-        """No other gate means anything on an engine that did not boot."""
-        names = [gate.gate for gate in self.gates]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"the gate {min(repeated)} is listed twice. Keep one.")
-        fit = self.gates.pop(names.index("fit")) if "fit" in names else Fit()
+        """Puts `fit` first, since no other gate means anything on an engine that did not boot."""
+        fit = next((gate for gate in self.gates if isinstance(gate, Fit)), Fit())
         if fit.advisory:
             raise ValueError("fit cannot be advisory: an engine that does not boot cannot pass.")
-        self.gates.insert(0, fit)
-        timed = [gate for gate in self.gates if isinstance(gate, TimedGate)]
-        known = [name for gate in timed for name in (gate.gate, *(m.name for m in gate.measures()))]
-        for name in set(self.must_beat) - set(known):
-            raise ValueError(
-                f"must_beat: no timed gate here measures '{name}'. {suggest(name, known)}"
-            )
+        self.gates = [fit, *(gate for gate in self.gates if gate is not fit)]
+        return self
+
+    @model_validator(mode="after")
+    def _require_measures_to_beat(self) -> Self:
+        known = []
+        for gate in self.gates:
+            if isinstance(gate, TimedGate):
+                known += [gate.label, *(measure.name for measure in gate.measures())]
+        for name in self.must_beat:
+            if name not in known:
+                hint = suggest(name, known)
+                raise ValueError(f"must_beat: no timed gate here measures '{name}'. {hint}")
         return self
 
     @property
-    def fit(self) -> Fit:
-        first = self.gates[0]
-        assert isinstance(first, Fit)
-        return first
+    def min_context(self) -> int | None:
+        """Returns the context that a candidate needs, or None if that is the baseline's."""
+        return next(gate.min_context for gate in self.gates if isinstance(gate, Fit))
 
     @property
     def tolerates_nothing(self) -> bool:
@@ -66,8 +94,34 @@ class Policy(Strict):
         return self.zero_tolerance or self.allow_baseline_faults
 
     @property
+    def sandbox_programs(self) -> list[str] | None:
+        """Returns the programs that its gates need in a sandbox, or None if none needs one."""
+        needs = [gate.sandbox_programs for gate in self.gates]
+        if all(programs is None for programs in needs):
+            return None
+        return sorted({program for programs in needs for program in programs or ()})
+
+    @property
     def sha256(self) -> str:
         return digest(self.model_dump(mode="json"))
+
+    def light(self, timed: bool) -> Self:
+        """Returns the policy for a check: the quick gates once each, and timed ones if wanted."""
+        fit, *others = self.gates
+        quick = [short for gate in others if (short := gate.for_check())]
+        gates = [fit, *(quick or [DuplicateCalls()])]
+        if timed:
+            gates += [gate for gate in others if gate.needs_idle_baseline]
+        return self.model_copy(update={"gates": gates, "must_beat": []})
+
+    def loosened_since(self, before: Self) -> Iterator[str]:
+        yield from super().loosened_since(before)
+        gates: dict[tuple[str, str], Gate[Any]] = {(g.gate, g.label): g for g in self.gates}
+        for old in before.gates:
+            if new := gates.get((old.gate, old.label)):
+                yield from (f"{old.label}.{change}" for change in new.loosened_since(old))
+            else:
+                yield f"{old.label} was dropped"
 
 
 def load_policy(name: str, folder: Path | None) -> Policy:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -11,72 +11,66 @@ from gates.client.endpoint import EndpointError, StillWorking
 from gates.gate import Gate
 from gates.judging import (
     GateRun,
+    final_result,
     judge,
-    result_of,
     shares_rate,
-    skipped,
     weigh_faults,
     with_waivers,
 )
+from gates.must_beat import may_yet_beat
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status
 from gates.sandbox import SandboxError
 from gates.target import Target
-from gates.verdict import may_yet_beat
 
 log = logging.getLogger(__name__)
 
 
 async def run_gates(
     policy: Policy,
-    trials: Sequence[GateRun],
+    runs: Sequence[GateRun],
     target: Target,
     report: Callable[[GateRun], None],
     prepare: Callable[[GateRun], Awaitable[None]] | None = None,
     exhaustive: bool = False,
 ) -> None:
     """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
-    run = _Run(policy, trials, target, report, exhaustive)
-    for position, trial in enumerate(trials):
-        failed = run.failed
+    runner = _Runner(policy, runs, target, report, exhaustive)
+    for position, run in enumerate(runs):
+        failed = runner.failed
         # Timed gates finish as a group, so that a trade-off between them shows.
-        grouped = failed and failed.timed and trial.gate.timed and trial.gate.compares
+        grouped = failed and failed.timed and run.gate.needs_idle_baseline
         if failed and not grouped and not exhaustive:
-            trial.result = skipped(trial.gate, f"not run, since {failed.gate} failed")
+            summary = f"not run, since {failed.label} failed"
+            run.obstacle = Judgement(status="skipped", summary=summary)
         else:
             if prepare:
-                await prepare(trial)
-            report(trial)
-            trial.result = await run.take(trial)
-        report(trial)
+                await prepare(run)
+            report(run)
+        run.result = await runner.take(run)
+        report(run)
         # The later probes' replies count towards the rate anyway, and may settle it for free.
-        if trial.gate.repeatable and not any(t.gate.repeatable for t in trials[position + 1 :]):
-            await run.settle_fault_rates()
-    fit = trials[0]
-    if target.role == "trial" and fit.result and fit.result.status == "passed":
-        # An engine that died under the later gates did not fit, and its death is the true reason.
-        target.may_strain = not run.failed
-        run.revise(fit, await run.take(fit))
+        if run.gate.repeatable and not any(later.gate.repeatable for later in runs[position + 1 :]):
+            await runner.settle_fault_rates()
+    if target.role == "trial":
+        await runner.measure_survival()
 
 
 async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
     """Takes every round of a gate, as the baseline's side of a comparison."""
-    samples, role, target.role = [], target.role, "baseline"
-    try:
-        async with aclosing(_rounds(gate, target)) as rounds:
-            async for sample in rounds:
-                samples.append(sample)
-                if sample.broke:
-                    break
-    finally:
-        target.role = role
+    samples = []
+    async with aclosing(_rounds(gate, replace(target, role="baseline"))) as rounds:
+        async for sample in rounds:
+            samples.append(sample)
+            if sample.broke:
+                break
     return samples
 
 
 @dataclass
-class _Run:
+class _Runner:
     policy: Policy
-    trials: Sequence[GateRun]
+    runs: Sequence[GateRun]
     target: Target
     report: Callable[[GateRun], None]
     exhaustive: bool
@@ -84,110 +78,115 @@ class _Run:
     @property
     def failed(self) -> Gate[Any] | None:
         """Returns the first deciding gate that has failed."""
-        for trial in self.trials:
-            if trial.result and trial.result.status == "failed" and not trial.gate.advisory:
-                return trial.gate
+        for run in self.runs:
+            if run.result and run.result.status == "failed" and not run.gate.advisory:
+                return run.gate
         return None
 
-    async def take(self, trial: GateRun) -> GateResult:
+    async def take(self, run: GateRun) -> GateResult:
         """Measures one gate until it can be judged."""
-        earlier = len(trial.candidate)
+        earlier = len(run.candidate)
 
         def is_decided(sample: Sample) -> bool:
-            if self.exhaustive and not (sample.broke or trial.gate.timed):
+            if self.exhaustive and not (sample.broke or run.gate.timed):
                 return False
             # Weighing faults means going through the whole run, and a clean reply fails nothing.
-            news = sample.faults or len(trial.candidate) == earlier + 1
-            gate = with_waivers(self.policy, trial.gate)
-            if not (news or gate.judge(trial.candidate, trial.baseline, final=False)):
+            news = sample.faults or len(run.candidate) == earlier + 1
+            gate = with_waivers(self.policy, run.gate)
+            if not (news or gate.judge(run.candidate, run.baseline, final=False)):
                 return False
-            result = judge(self.policy, trial, self.trials, final=False)
+            result = judge(self.policy, run, self.runs, final=False)
             return bool(result and not may_yet_beat(self.policy.must_beat, result))
 
-        if not trial.obstacle:
-            await self._sample(trial, is_decided)
-        return self._judge(trial)
+        if not run.obstacle:
+            await self._sample(run, is_decided)
+        return self._judge(run)
 
     async def settle_fault_rates(self) -> None:
         """Asks the probes again for as long as more replies could decide a rate of faults."""
         self._judge_faulty_gates_again()
-        for trial in self._measured():
-            if not self._is_open(trial):
+        for run in self._measured():
+            if not self._is_open(run):
                 continue
             # Replies to the other gates would make a fault of these look rarer than it is.
-            probes = [t for t in self._measured() if shares_rate(trial, t) and _has_faults(t)]
+            probes = [
+                each for each in self._measured() if shares_rate(run, each) and _has_faults(each)
+            ]
             for source in cycle(probes):
-                if self.failed or source.obstacle or not self._is_open(trial):
+                if self.failed or source.obstacle or not self._is_open(run):
                     break
-                await self._ask_again(source, trial)
+                await self._ask_again(source, run)
 
-    def revise(self, trial: GateRun, result: GateResult) -> None:
-        if result != trial.result:
-            trial.result = result
-            self.report(trial)
+    async def measure_survival(self) -> None:
+        """Looks at the engine again. If it died under the later gates, that is the true reason."""
+        self.target = replace(self.target, may_strain=not self.failed)
+        for run in self.runs:
+            if run.gate.first_and_last and run.result and run.result.status == "passed":
+                self._revise(run, await self.take(run))
 
-    async def _ask_again(self, source: GateRun, trial: GateRun) -> None:
+    def _revise(self, run: GateRun, result: GateResult) -> None:
+        if result != run.result:
+            run.result = result
+            self.report(run)
+
+    async def _ask_again(self, source: GateRun, run: GateRun) -> None:
         def is_decided(sample: Sample) -> bool:
             if sample.faults:
-                faults = weigh_faults(self.policy, source, self.trials)
+                faults = weigh_faults(self.policy, source, self.runs)
                 if faults.blamed or faults.suspect:
                     return bool(faults.blamed)
-            return not self._is_open(trial)
+            return not self._is_open(run)
 
         before = len(source.candidate)
         await self._sample(source, is_decided)
         if not any(sample.usage.replies for sample in source.candidate[before:]):
             source.obstacle = source.obstacle or Judgement(status="error", summary="no reply came")
-        self.revise(source, self._judge(source))
+        self._revise(source, self._judge(source))
         self._judge_faulty_gates_again()
 
     def _judge_faulty_gates_again(self) -> None:
-        """Their rate of faults has moved with the replies to the other gates."""
-        for trial in filter(_has_faults, self._measured()):
-            self.revise(trial, self._judge(trial))
+        """Revises the results whose rate of faults has moved with the other gates' replies."""
+        for run in filter(_has_faults, self._measured()):
+            self._revise(run, self._judge(run))
 
     def _measured(self) -> list[GateRun]:
-        done = [each for each in self.trials if each.result and each.result.status != "skipped"]
-        return [each for each in done if not each.obstacle]
+        return [each for each in self.runs if each.result and not each.obstacle]
 
-    def _is_open(self, trial: GateRun) -> bool:
-        rates = weigh_faults(self.policy, trial, self.trials).rates
+    def _is_open(self, run: GateRun) -> bool:
+        rates = weigh_faults(self.policy, run, self.runs).rates
         return bool(rates and rates.standing == "open")
 
-    def _judge(self, trial: GateRun) -> GateResult:
-        if not trial.obstacle:
-            try:
-                if result := judge(self.policy, trial, self.trials):
-                    return result
-                raise ValueError("it ran out of samples without a judgement")
-            except Exception as error:
-                trial.obstacle = _obstacle(trial, error)
-        return result_of(trial.gate, trial.obstacle)
-
-    async def _sample(self, trial: GateRun, is_decided: Callable[[Sample], bool]) -> None:
-        self.target.baseline = trial.baseline or ()
-        gate = with_waivers(self.policy, trial.gate)
+    def _judge(self, run: GateRun) -> GateResult:
         try:
-            async with aclosing(_rounds(gate, self.target)) as rounds:
+            return final_result(self.policy, run, self.runs)
+        except Exception as error:
+            run.obstacle = _obstacle(run, error)
+            return final_result(self.policy, run, self.runs)
+
+    async def _sample(self, run: GateRun, is_decided: Callable[[Sample], bool]) -> None:
+        target = replace(self.target, baseline=run.baseline or ())
+        gate = with_waivers(self.policy, run.gate)
+        try:
+            async with aclosing(_rounds(gate, target)) as rounds:
                 async for sample in rounds:
-                    trial.candidate.append(sample)
+                    run.candidate.append(sample)
                     if is_decided(sample):
                         return
         except Exception as error:
-            trial.obstacle = _obstacle(trial, error)
+            run.obstacle = _obstacle(run, error)
 
 
-def _obstacle(trial: GateRun, error: Exception) -> Judgement:
+def _obstacle(run: GateRun, error: Exception) -> Judgement:
     """Describes what kept a gate from measuring. None of it is held against the model."""
     status: Status = "inconclusive" if isinstance(error, StillWorking) else "error"
     if isinstance(error, EndpointError | SandboxError):
         return Judgement(status=status, summary=str(error))
-    log.error("the %s gate broke", trial.gate.gate, exc_info=error)
+    log.error("the %s gate broke", run.gate.label, exc_info=error)
     return Judgement(status=status, summary=f"{type(error).__name__}: {error}")
 
 
-def _has_faults(trial: GateRun) -> bool:
-    return any(sample.faults for sample in trial.candidate)
+def _has_faults(run: GateRun) -> bool:
+    return any(sample.faults for sample in run.candidate)
 
 
 async def _rounds(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, None]:

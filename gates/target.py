@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -47,6 +48,10 @@ def _no_meter() -> Meter:
     return lambda: None
 
 
+def _nowhere(url: str) -> bool:
+    return False
+
+
 @dataclass
 class Exchange:
     request: dict[str, Any]
@@ -59,32 +64,56 @@ class Exchange:
 
 
 @dataclass
+class Observed:
+    """What the requests so far have shown of an engine."""
+
+    usage: Usage = field(default_factory=Usage)
+    reasons: bool = False  # it thinks before it answers
+    characters_per_token: float | None = None
+    in_flight: int = 0
+
+
+@dataclass(frozen=True)
 class Target:
+    """An engine and its surroundings. A copy made with `replace` shares what was observed."""
+
     endpoint: Endpoint
     model: str
     context: int | None = None
     timeout: float = 300
     client_settings: dict[str, Any] = field(default_factory=dict)
     keep: Callable[[Evidence], str | None] | None = None  # stores evidence and returns a link to it
-    boot: Callable[[], Awaitable[Boot]] | None = None
-    wait_turn: Callable[[], Awaitable[None]] | None = None  # yields to live traffic
-    gpus: Callable[[], Awaitable[list[GpuState]]] = _no_gpus
-    contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
-    role: Literal["baseline", "serving", "trial"] = "serving"
-    may_strain: bool = False  # it is about to be stopped, so a prompt may be too much for it
-    longest_served: int = 0  # tokens of the longest prompt that the lane is known to have served
-    boot_id: float = 0  # tells samples of one start from those of another
     version: str | None = None
     recipe: str | None = None  # as a command, for reproducers
     system_prompt: str | None = None  # added to every request, as a chat template would
     capacity: int | None = None  # the requests that it may be sent at once, where that is known
+    longest_served: int = 0  # tokens of the longest prompt that the lane is known to have served
+    boot_id: float = 0  # tells samples of one start from those of another
+
+    # What a lane offers, and a bare URL does not.
+    boot: Callable[[], Awaitable[Boot]] | None = None
+    wait_turn: Callable[[], Awaitable[None]] | None = None  # yields to live traffic
+    gpus: Callable[[], Awaitable[list[GpuState]]] = _no_gpus
+    contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
     sandbox: Sandbox | NoSandbox = field(default_factory=NoSandbox)
-    baseline: Sequence[Sample] = ()  # its samples for the gate that is measuring
     containers: Containers | None = None  # runs a harness on the model's network
-    usage: Usage = field(default_factory=Usage)
-    reasons: bool = False  # it has been seen to think before it answers
-    _characters_per_token: float | None = None
-    _in_flight: int = 0
+    captured_requests: Callable[[int], Awaitable[Path]] | None = None  # a file of up to so many
+    is_lane_at: Callable[[str], bool] = _nowhere  # tells whether a URL is the lane's own
+
+    # The part that it plays for the gate that is measuring.
+    role: Literal["baseline", "serving", "trial"] = "serving"
+    may_strain: bool = False  # it is about to be stopped, so a prompt may be too much for it
+    baseline: Sequence[Sample] = ()  # the baseline's samples for that gate
+
+    observed: Observed = field(default_factory=Observed)
+
+    @property
+    def usage(self) -> Usage:
+        return self.observed.usage
+
+    @property
+    def reasons(self) -> bool:
+        return self.observed.reasons
 
     async def chat(
         self,
@@ -105,31 +134,34 @@ class Target:
             request.setdefault("stream_options", {"include_usage": True})
         if self.wait_turn:
             await self.wait_turn()
-        self._in_flight += 1
-        turns = self._in_flight if keep_max_tokens else 1
+        self.observed.in_flight += 1
+        turns = self.observed.in_flight if keep_max_tokens else 1
         patience = turns * self.timeout + len(str(body)) / SLOWEST_READING
         fitted = request | {"max_tokens": self._budget(body)} if self.context else request
+        if not keep_max_tokens:
+            request = fitted
         try:
-            reply = await self.endpoint.chat(
-                request := request if keep_max_tokens else fitted, patience
-            )
+            reply = await self.endpoint.chat(request, patience)
             if reply.status == 400 and request != fitted:
-                reply = await self.endpoint.chat(request := fitted, patience)
+                request = fitted
+                reply = await self.endpoint.chat(request, patience)
         finally:
-            self._in_flight -= 1
+            self.observed.in_flight -= 1
         exchange = Exchange(request, reply)
         for finding in check_reply(request, reply, expected):
             if finding.code not in ignore:
                 self.flag(exchange, finding)
-        self.reasons = self.reasons or bool(reply.reasoning) or "think>" in reply.content
+        if reply.reasoning or "think>" in reply.content:
+            self.observed.reasons = True
         self.usage.add(reply.completion_tokens or 0, reply.seconds, exchange.has("truncated"))
         return exchange
 
     def _budget(self, body: dict[str, Any]) -> int:
-        """vLLM refuses one that leaves no room for the prompt."""
-        measured = self._characters_per_token and not body.get("tools")
-        pace = (self._characters_per_token or 0) * 0.97 if measured else 3
-        room = (self.context or 0) - int(len(str(body)) / pace)
+        """Returns a `max_tokens` that leaves room for the prompt, or vLLM would refuse it."""
+        characters_per_token = 3.0
+        if self.observed.characters_per_token and not body.get("tools"):
+            characters_per_token = self.observed.characters_per_token * 0.97
+        room = (self.context or 0) - int(len(str(body)) / characters_per_token)
         return int(min(body["max_tokens"], max(room, 128)))
 
     def flag(self, exchange: Exchange, finding: Finding) -> None:
@@ -147,14 +179,14 @@ class Target:
 
     async def characters(self, tokens: int) -> int:
         """How much of our prose makes that many of this engine's own tokens."""
-        if not self._characters_per_token:
+        if not self.observed.characters_per_token:
             sample = prose(CALIBRATION_CHARACTERS, "calibration")
             counted = await self.endpoint.count_tokens(self.model, sample)
             if not counted:
                 body = {"messages": [user(sample)], "max_tokens": 1}
                 counted = (await self.chat(body, ignore={"truncated"})).reply.prompt_tokens
-            self._characters_per_token = len(sample) / counted if counted else 4
-        room = int(tokens * self._characters_per_token)
+            self.observed.characters_per_token = len(sample) / counted if counted else 4
+        room = int(tokens * self.observed.characters_per_token)
         return max(room - len(self.system_prompt or ""), room // 2)
 
     def has_room(self, tokens: int) -> bool:

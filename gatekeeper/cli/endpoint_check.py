@@ -14,16 +14,15 @@ from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
 from gatekeeper.secrets import Redactor
 from gates.checks.reproducer import reproducer
-from gates.client.endpoint import Endpoint, EndpointError
+from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, NoAnswer, ServedModel
 from gates.common.errors import InputError, suggest
 from gates.judging import GateRun
-from gates.packs.gate import sandbox_needs
 from gates.policy import Policy
 from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
 from gates.runner import run_gates
 from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
-from gates.verdict import conclude, with_must_beat
+from gates.verdict import decide
 
 MAX_SHOWN = 3000
 
@@ -51,26 +50,34 @@ async def check_endpoint(
     def masked(result: GateResult) -> GateResult:
         return GateResult(**redactor.data(result.model_dump()))
 
-    def report(trial: GateRun) -> None:
-        spinner.update(terminal.text(trial.gate.gate))
-        if trial.result:
-            console.print(terminal.gate_line(masked(trial.result)), soft_wrap=True)
+    def report(run: GateRun) -> None:
+        spinner.update(terminal.text(run.gate.label))
+        if run.result:
+            console.print(terminal.gate_line(masked(run.result)), soft_wrap=True)
 
-    trials, sent = [GateRun(gate) for gate in policy.gates], _settings(settings)
+    runs, client_settings = [GateRun(gate) for gate in policy.gates], _settings(settings)
     async with Endpoint(_base(url), key) as endpoint:
-        target = await _target(endpoint, model, redactor)
-        target.timeout, target.client_settings, target.keep = policy.request_timeout, sent, keep
-        target.sandbox = await _sandbox(policy, sandbox_image)
+        served = await _choose_model(endpoint, model, redactor)
+        target = Target(
+            endpoint,
+            served.name,
+            served.context,
+            timeout=policy.request_timeout,
+            client_settings=client_settings,
+            keep=keep,
+            version=await endpoint.version(),
+            sandbox=await _sandbox(policy, sandbox_image),
+        )
         shown = redactor.text(endpoint.url)
         engine = f", engine {target.version}" if target.version else ""
         console.print(terminal.text(f"{target.model} at {shown}{engine}\n", "bold"))
         with console.status("starting") as spinner:
-            await run_gates(policy, trials, target, report, exhaustive=everything)
-    judged = [trial.result for trial in trials if trial.result]
-    results = [masked(each) for each in with_must_beat(policy.must_beat, judged)]
-    if policy.must_beat:
-        console.print(terminal.gate_line(results[-1]), soft_wrap=True)
-    verdict, reason = conclude(results)
+            await run_gates(policy, runs, target, report, exhaustive=everything)
+    decision = decide(policy, runs)
+    verdict, reason = decision.verdict, redactor.text(decision.reason)
+    results = [masked(each) for each in decision.results]
+    for result in results[len(runs) :]:
+        console.print(terminal.gate_line(result), soft_wrap=True)
     if as_json:
         facts = {"url": shown, "model": target.model, "verdict": verdict, "reason": reason}
         print_json(
@@ -99,22 +106,22 @@ def _explain(
         out.print(terminal.text(advice, "dim"), soft_wrap=True)
 
 
-async def _target(endpoint: Endpoint, wanted: str | None, redactor: Redactor) -> Target:
+async def _choose_model(endpoint: Endpoint, wanted: str | None, redactor: Redactor) -> ServedModel:
     try:
-        served = {model.name: model.context for model in await endpoint.models()}
+        served = {model.name: model for model in await endpoint.models()}
+    except KeyRefused as error:
+        raise Failure(redactor.text(f"{error}. Give it with --api-key."), NO_VERDICT) from None
     except EndpointError as error:
-        if not wanted or "nothing answers" in str(error) or "API key" in str(error):
-            fix = "Give it with --api-key" if "API key" in str(error) else "Check the URL"
-            raise Failure(redactor.text(f"{error}. {fix}."), NO_VERDICT) from None
-        served = {wanted: None}  # some servers list no models
+        if not wanted or isinstance(error, NoAnswer):
+            raise Failure(redactor.text(f"{error}. Check the URL."), NO_VERDICT) from None
+        return ServedModel(wanted, None, None)  # some servers list no models
     if wanted and wanted not in served:
         raise InputError(f"--model: '{wanted}' is not served there. {suggest(wanted, served)}")
-    name = wanted or next(iter(served))
-    return Target(endpoint, name, served[name], version=await endpoint.version())
+    return served[wanted] if wanted else next(iter(served.values()))
 
 
 async def _sandbox(policy: Policy, image: str | None) -> Sandbox | NoSandbox:
-    if not image or (needs := sandbox_needs(policy.gates)) is None:
+    if not image or (needs := policy.sandbox_programs) is None:
         return NoSandbox("no image was given with --sandbox")
     from gatekeeper.runtimes.docker.sandbox import find_sandbox  # Docker's client is slow to import
 

@@ -22,7 +22,7 @@ from gatekeeper.config.values import (
     web_url,
 )
 from gatekeeper.cron import Schedule, Window
-from gatekeeper.recipes.candidate import Reference, Text, Variable, Words
+from gatekeeper.recipes.values import Reference, Text, Variable, Words
 from gates.common.documents import Strict
 from gates.common.errors import suggest
 from gates.common.units import Seconds, Share, Timeout

@@ -9,7 +9,7 @@ async def view_lane(worker: Worker) -> LaneView:
     router = await lane.router.state()
     record, baseline = lane.journal.state, lane.journal.baseline
     previous = record.history[-1] if record.history else None
-    problem = worker.patrol.problem if router else "The router does not answer."
+    problem = worker.health.problem if router else "The router does not answer."
     state: LaneState = "serving"
     if record.intent:
         state = "offline"
@@ -19,7 +19,7 @@ async def view_lane(worker: Worker) -> LaneView:
         state = "down"
     elif router and router.paused:
         state = "paused"
-    warnings = list(worker.patrol.warnings)
+    warnings = list(worker.health.warnings)
     if router and router.listen != lane.config.router.listen:
         warnings.append(
             f"The router still listens on {router.listen}. To move it to "
@@ -34,9 +34,9 @@ async def view_lane(worker: Worker) -> LaneView:
         state=state,
         problem=problem,
         url=lane.router.url,
-        baseline=lane.contender(baseline.name, baseline.recipe),
+        baseline=lane.describe(baseline.name, baseline.recipe),
         since=baseline.since,
-        previous=lane.contender(previous.name, previous.recipe) if previous else None,
+        previous=lane.describe(previous.name, previous.recipe) if previous else None,
         router=RouterView(**dict(router)) if router else None,
         run=worker.active.run.id if worker.active else None,
         phase=worker.active.run.phase if worker.active else None,
@@ -46,6 +46,6 @@ async def view_lane(worker: Worker) -> LaneView:
         changed_at=record.changed_at,
         watched_until=watched.until if (watched := lane.journal.watched) else None,
         rolled_back_at=record.rolled_back_at,
-        pulse=worker.patrol.pulse,
+        pulse=worker.health.pulse,
         warnings=warnings,
     )

@@ -5,53 +5,46 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from gatekeeper.control.errors import EXPECTED, Conflict, RouterFailure, Stop
 from gatekeeper.control.flows.canary import canary
 from gatekeeper.control.flows.check import check
 from gatekeeper.control.flows.promotion import promotion, rollback
-from gatekeeper.control.gpu_claim import Turn, Turns
-from gatekeeper.control.lane.drain import WindowClosed
-from gatekeeper.control.lane.journal import Intent
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.lane.router_client import RouterFailure
+from gatekeeper.control.gpu_claim import GpuClaim
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
-from gatekeeper.control.measuring.capture import remove_stray_harness
 from gatekeeper.control.monitor.health import HealthMonitor
-from gatekeeper.control.monitor.watch import Watch
-from gatekeeper.control.run.recorder import Narrator, Recorder
-from gatekeeper.control.run.request import RequestFiles, RunRequest
-from gatekeeper.runs import Outcome, Run, now
+from gatekeeper.control.monitor.watch import Trouble, Watch
+from gatekeeper.control.run.context import RunContext, WindowClosed
+from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
+from gatekeeper.runs import Origin, Outcome, Run, now
 from gatekeeper.runtimes.base import RuntimeFailure
-from gatekeeper.store.database import StoreUnavailable
-from gates.client.endpoint import EndpointError
-from gates.common.errors import InputError
 from gates.results import Verdict
 
 log = logging.getLogger(__name__)
 
 FLOWS = {"canary": canary, "check": check, "promotion": promotion, "rollback": rollback}
-EXPECTED = (InputError, RuntimeFailure, RouterFailure, EndpointError, StoreUnavailable, OSError)
+
+# Called with a lane's name, the run that has ended (a recovery has none), and why it is degraded.
+Announce = Callable[[str, Run | None, str | None], None]
 
 
 class Worker:
-    def __init__(
-        self,
-        lane: Lane,
-        turns: Turns,
-        announce: Callable[[Lane, Run | None], None],
-        roll_back: Callable[..., Run],
-    ) -> None:
+    def __init__(self, lane: Lane, announce: Announce) -> None:
         self.lane = lane
-        self.orders = RequestFiles(lane.folder)
-        self.patrol = HealthMonitor(lane)
+        self.files = RequestFiles(lane.folder)
+        self.health = HealthMonitor(lane)
         self.queue: list[Recorder] = []
         self.active: Recorder | None = None
         self._announce = announce
-        self._turn = Turn(lane, turns, self._give_way)
-        self._watch = Watch(lane, self.patrol, roll_back)
+        self._gpus = GpuClaim(lane)
+        self._watch = Watch(lane, self.health)
         self._wake = asyncio.Event()
         self._flow: asyncio.Task[None] | None = None
         self._cancel_reason = ""
         self._stopping = False
+        lane.gpu_locks.register(lane.name, self._give_way)
         for served in filter(None, [lane.journal.state.baseline, *lane.journal.state.history]):
             lane.redactor.learn(served.recipe)
 
@@ -62,39 +55,40 @@ class Worker:
     async def start(self) -> None:
         """Picks up what the last controller left. Raises if the lane has never been adopted."""
         lane, state = self.lane, self.lane.journal.state
-        orders = {order.run.id: order for order in self.orders.load()}
+        requests = {request.run.id: request for request in self.files.load()}
         for run in await lane.store.unfinished(lane.name):
-            if run.id not in orders:
+            if run.id not in requests:
                 run.phase = "preflight" if run.phase == "queued" else run.phase
-                orders[run.id] = RunRequest(run=run)
-        for order in orders.values():
-            record = Recorder(lane, self.orders, order)
-            if state.intent and state.intent.run == order.run.id:
+                requests[run.id] = RunRequest(run=run)
+        for request in requests.values():
+            record = Recorder(lane, self.files, request)
+            if state.intent and state.intent.run == request.run.id:
                 self.active = record
-            elif order.run.phase == "queued":
+            elif request.run.phase == "queued":
                 self.queue.append(record)
             else:
-                self._close_interrupted(record, order.run.outcome or "untouched")
-        await self._turn.look_for_gpus()
+                self._close_interrupted(record, request.run.outcome or "untouched")
+        await self._gpus.look_for_gpus()
         if state.intent:
-            self._turn.seize()
+            self._gpus.seize()
         elif not state.baseline:
             await self._adopt()
 
     async def rescue(self, revive: bool) -> None:
         """For a controller that cannot start. The run's record is closed by the next that can."""
         if intent := self.lane.journal.state.intent:
-            order = next((each for each in self.orders.load() if each.run.id == intent.run), None)
-            await settle(
-                self.lane, Recorder(self.lane, self.orders, order) if order else Narrator(self.lane)
-            )
+            narrator = Narrator(self.lane)
+            for request in self.files.load():
+                if request.run.id == intent.run:
+                    narrator = Recorder(self.lane, self.files, request)
+            await settle(self.lane, narrator)
         if revive and self.lane.journal.state.baseline:
             with suppress(RouterFailure, OSError):  # after a reboot, nothing else may start them
                 await self._adopt()
 
     async def _adopt(self) -> None:
         try:
-            self.lane.keep(await self.lane.runtime.adopt())
+            self.lane.accept(await self.lane.runtime.adopt())
         except RuntimeFailure:
             if not self.lane.journal.state.baseline:
                 raise
@@ -105,20 +99,20 @@ class Worker:
         """Here, and not in `start`, a runtime that hangs holds up no other lane."""
         async with self.lane.lock:
             await self._resume()
-        watch = asyncio.create_task(self.patrol.keep_watch(self._mind_the_watch))
+        monitor = asyncio.create_task(self._monitor())
         while not self._stopping:
             self._wake.clear()
             async with self.lane.lock:
-                if record := self._next():
+                if not self._stopping and (record := self._next()):
                     await self._perform(record)
-                    if record.order.closes_the_lane:
-                        self._turn.end()
-                    await self._watch.look(record.run.outcome in ("restored", "promoted"))
+                    if record.request.closes_the_lane:
+                        self._gpus.release()
+                    await self._roll_back_on_trouble(record.run.outcome in ("restored", "promoted"))
                     continue
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), timeout=1)
         async with self.lane.lock:  # lets a `recover` finish
-            watch.cancel()
+            monitor.cancel()
 
     def stop(self) -> None:
         """`work` returns once the lane is settled. Queued runs wait for the next start."""
@@ -126,20 +120,37 @@ class Worker:
         self._interrupt("The controller was asked to stop.")
         self._wake.set()
 
-    def enqueue(self, order: RunRequest) -> Run:
-        self.orders.save(order)
-        record = Recorder(self.lane, self.orders, order)
+    def enqueue(self, request: RunRequest) -> Run:
+        self.files.save(request)
+        record = Recorder(self.lane, self.files, request)
         record.phase("queued")
-        record.wait_until(order.not_before(self.lane.config.windows))
-        self.queue.insert(0 if order.run.kind == "rollback" else len(self.queue), record)
+        record.wait_until(request.not_before(self.lane.config.windows))
+        if request.run.kind == "rollback":
+            self.queue.insert(0, record)
+        else:
+            self.queue.append(record)
         self._wake.set()
         return record.run
+
+    def roll_back(self, origin: Origin, force: bool, trouble: Trouble | None = None) -> Run:
+        """Queues a rollback, ahead of everything else and whatever the maintenance windows say."""
+        lane = self.lane
+        if not (history := lane.journal.state.history):
+            raise Conflict(f"The lane {lane.name} has no earlier baseline to roll back to.")
+        for pending in self.live:
+            if pending.run.kind == "rollback":
+                raise Conflict(f"A rollback is already under way: {pending.run.id}.")
+        previous = lane.describe(history[-1].name, history[-1].recipe)
+        request = RunRequest(run=new_run(lane, "rollback", origin, previous), force=force, now=True)
+        if trouble:
+            request.run.parent, request.cause = trouble.promotion, trouble.cause
+        return self.enqueue(request)
 
     def cancel(self, record: Recorder, actor: str) -> bool:
         """False once the lane is on its way back, since a restore is never abandoned."""
         reason = f"Cancelled by {actor}."
-        if record.order.cause:
-            self.lane.journal.write_if_possible(watched=None)  # or the watch would ask again
+        if record.request.cause:
+            self.lane.journal.end_watch()  # or the watch would ask again
         if record not in self.queue:
             return self._interrupt(reason)
         self.queue.remove(record)
@@ -149,17 +160,35 @@ class Worker:
 
     async def recover(self) -> None:
         async with self.lane.lock:
-            self.patrol.reset()
-            self._turn.seize()
-            self.lane.journal.write_if_possible(intent=Intent(run="recover", armed=True))
+            self.health.reset()
+            self._gpus.seize()
+            self.lane.journal.begin_recovery()
             await settle(self.lane, Narrator(self.lane))
-            self._turn.end()
-            self._announce(self.lane, None)
+            self._gpus.release()
+            self._tell(None)
         self._wake.set()
 
-    async def _mind_the_watch(self) -> None:
-        if await self._watch.look():
-            self._give_way("The watch is rolling the lane back.")
+    async def _monitor(self) -> None:
+        while True:
+            await asyncio.sleep(self.health.interval)
+            try:
+                await self.health.check()
+                if not self.lane.journal.state.intent and await self._roll_back_on_trouble():
+                    self._give_way("The watch is rolling the lane back.")
+            except Exception:
+                log.exception("watching %s broke", self.lane.name)
+
+    async def _roll_back_on_trouble(self, verified: bool = False) -> bool:
+        """Queues a rollback if the watch finds a reason, and tells whether it did."""
+        if not (trouble := await self._watch.look(verified)):
+            return False
+        try:
+            self.roll_back(Origin("watch"), trouble.force, trouble)
+        except (Conflict, OSError):  # one is under way, or the disk is full for now
+            return False
+        log.warning("%s: %s", self.lane.name, trouble.cause)
+        self.lane.journal.note_automatic_rollback()
+        return True
 
     def _give_way(self, reason: str) -> None:
         if self.active and self.active.run.kind in ("canary", "check"):
@@ -174,25 +203,27 @@ class Worker:
         return True
 
     def _next(self) -> Recorder | None:
+        """Takes the first run that may start now off the queue."""
         frozen, waiting = self.lane.journal.state.degraded, False
-        for record in [] if self._stopping else self.queue:
-            record.wait_until(record.order.not_before(self.lane.config.windows))
+        for record in self.queue:
+            record.wait_until(record.request.not_before(self.lane.config.windows))
             if record.run.not_before or (frozen and record.run.kind != "rollback"):
                 continue
-            if record.order.closes_the_lane and (waiting or not self._turn.ask(record)):
+            if record.request.closes_the_lane and (waiting or not self._gpus.request(record)):
                 waiting = True
                 continue
             self.queue.remove(record)
             return record
         if not waiting:
-            self._turn.end()
+            self._gpus.release()
         return None
 
     async def _perform(self, record: Recorder) -> None:
         self.active, record.run.started_at = record, now()
-        self.patrol.reset()
+        self.health.reset()
         record.phase("preflight")
-        self._flow = asyncio.create_task(FLOWS[record.run.kind](self.lane, record))
+        flow = FLOWS[record.run.kind]
+        self._flow = asyncio.create_task(flow(RunContext(self.lane, record, self.files)))
         try:
             await self._flow
         except asyncio.CancelledError:
@@ -205,38 +236,39 @@ class Worker:
             return
         except Stop as stop:
             _end_early(record, stop.verdict, str(stop))
+        except EXPECTED as error:
+            cause = str(error).rstrip(".")
+            _end_early(record, "error", f"{cause[:1].upper()}{cause[1:]}.")
         except Exception as error:
-            if not isinstance(error, EXPECTED):
-                log.exception("run %s broke", record.run.id)
-            cause = str(error) if isinstance(error, EXPECTED) else f"Internal error: {error!r}"
-            _end_early(record, "error", cause[:1].upper() + cause[1:].rstrip(".") + ".")
+            log.exception("run %s broke", record.run.id)
+            _end_early(record, "error", f"Internal error: {error!r}.")
         self._cancel_reason = ""
         outcome = await settle(self.lane, record)
-        await self.patrol.look()
+        await self.health.look()
         self._finish(record, outcome)
 
     async def _resume(self) -> None:
         narrator, interrupted = self.active or Narrator(self.lane), self.lane.journal.state.intent
         if interrupted:
             narrator.note("The controller stopped while the lane was closed; settling it.")
-        await remove_stray_harness(self.lane)
+        await self.lane.runtime.remove_harnesses()  # their watchdog may have been killed too
         outcome = await settle(self.lane, narrator)
         try:
             await self._adopt()  # after a reboot, a process lane's engine has to be started
         except (RouterFailure, OSError) as failure:
             narrator.note(str(failure))
-        await self.patrol.look()
-        self._turn.end()
+        await self.health.look()
+        self._gpus.release()
         if self.active:
             self._close_interrupted(self.active, outcome)
         elif interrupted:
-            self._announce(self.lane, None)
+            self._tell(None)
 
     def _close_interrupted(self, record: Recorder, outcome: Outcome) -> None:
         run = record.run
         if run.phase == "done":
             record.save()
-            self.active = None if record is self.active else self.active
+            self._let_go(record)
             return
         if run.verdict is None and outcome == "promoted":
             record.conclude("passed", f"{run.title} passed all six steps and now serves the lane.")
@@ -246,8 +278,16 @@ class Worker:
 
     def _finish(self, record: Recorder, outcome: Outcome) -> None:
         record.finish(outcome)
-        self.active = None if record is self.active else self.active
-        self._announce(self.lane, record.run)
+        self._let_go(record)
+        self._tell(record.run)
+
+    def _let_go(self, record: Recorder) -> None:
+        if record is self.active:
+            self.active = None
+
+    def _tell(self, run: Run | None) -> None:
+        degraded = self.lane.journal.state.degraded
+        self._announce(self.lane.name, run, degraded.reason if degraded else None)
 
 
 def _end_early(record: Recorder, verdict: Verdict, reason: str) -> None:

@@ -5,12 +5,14 @@ import os
 import platform
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pynvml
+
+from gatekeeper.recipes.recipe import Recipe
 
 SLACK_BYTES = 512 * 2**20
 POLL_SECONDS = 0.1
@@ -123,3 +125,20 @@ async def wait_until_freed(read: GpuReader, before: list[Gpu], timeout: float) -
 
 def _used(gpus: list[Gpu]) -> int:
     return sum(gpu.used for gpu in gpus)
+
+
+def visible_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Returns the GPUs that an engine can see, or all of them where that cannot be told."""
+    request = (recipe.options.get("host", {}).get("DeviceRequests") or [{}])[0]
+    in_container = request.get("DeviceIDs") or recipe.env.get("NVIDIA_VISIBLE_DEVICES", "").split(
+        ","
+    )
+    in_process = recipe.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    visible = list(gpus)
+    if request.get("Count", 0) > 0:
+        visible = visible[: request["Count"]]
+    for names in (in_container, in_process):
+        chosen = [gpu for at, gpu in enumerate(visible) if str(at) in names or gpu.uuid in names]
+        if len(chosen) == len(names):
+            visible = chosen
+    return visible

@@ -33,13 +33,22 @@ def list_folder(path: Path) -> Listing:
 
 
 def cached_folder(request: Request) -> Path | None:
-    """The snapshot that an offline engine would load."""
+    """Returns the snapshot that an offline engine would load."""
+    from huggingface_hub import snapshot_download  # slow to import, and a restore needs none of it
+
     if not request.cache:
         return None
-    home, revision = _home(request), request.revision or "main"
-    with suppress(OSError):
-        revision = (home / "refs" / revision).read_text().strip()
-    return folder if os.path.isdir(folder := home / "snapshots" / revision) else None
+    try:
+        folder = snapshot_download(
+            request.repository,
+            revision=request.revision,
+            cache_dir=request.cache,
+            local_files_only=True,
+            allow_patterns=[],  # or it would ask for every format of the weights
+        )
+    except (OSError, ValueError):
+        return None
+    return Path(folder)
 
 
 async def ask_hub(request: Request) -> Listing:
@@ -60,9 +69,17 @@ async def ask_hub(request: Request) -> Listing:
 
 
 async def download(request: Request, listing: Listing, tell: Callable[[str], None]) -> None:
-    home, name = _home(request), request.repository
-    snapshot = home / "snapshots" / listing.revision
-    missing = {file: size for file, size in listing.files.items() if not (snapshot / file).exists()}
+    """Fetches the listed files that the cache lacks, and tells of its progress."""
+    from huggingface_hub.file_download import repo_folder_name
+
+    name, pinned = request.repository, request.model_copy(update={"revision": listing.revision})
+    home = Path(request.cache or "", repo_folder_name(repo_id=name, repo_type="model"))
+    snapshot = cached_folder(pinned)
+    missing = {
+        file: size
+        for file, size in listing.files.items()
+        if not (snapshot and (snapshot / file).exists())
+    }
     if not missing:
         return
     total, before = sum(missing.values()), _bytes_in(home / "blobs")
@@ -75,7 +92,7 @@ async def download(request: Request, listing: Listing, tell: Callable[[str], Non
             f"{name} needs {gigabytes(total)}, and {nearest} has {gigabytes(free)} free."
         )
     tell(f"Downloading {name}: {gigabytes(total)}.")
-    wanted = request.model_copy(update={"revision": listing.revision, "download": list(missing)})
+    wanted = pinned.model_copy(update={"download": list(missing)})
     fetch, tenths = asyncio.create_task(ask_hub(wanted)), 0
     try:
         while not (await asyncio.wait([fetch], timeout=PROGRESS_SECONDS))[0]:
@@ -87,10 +104,6 @@ async def download(request: Request, listing: Listing, tell: Callable[[str], Non
         fetch.cancel()
     if cause := fetch.result().failure or fetch.result().hopeless:
         raise InputError(f"{name} could not be downloaded ({cause}).")
-
-
-def _home(request: Request) -> Path:
-    return Path(request.cache or "") / f"models--{request.repository.replace('/', '--')}"
 
 
 def _bytes_in(folder: Path) -> int:

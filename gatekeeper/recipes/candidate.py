@@ -5,19 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from gatekeeper.recipes.container_settings import ContainerSettings
 from gatekeeper.recipes.engine_args import EngineArgs, canonical
+from gatekeeper.recipes.values import Mount, Reference, Text, Variable, Words
 from gates.common.documents import Strict
 from gates.common.errors import InputError
 from gates.common.shell import split_words
 
 LANE_FLAGS = ("--host", "--port", "--api-key")
-
-
-def as_text(value: Any) -> Any:
-    """YAML reads 2, 0.9 and true as what they look like; a command line wants them as written."""
-    return json.dumps(value) if isinstance(value, bool | int | float | dict | list) else value
 
 
 def split_arguments(line: str) -> list[str]:
@@ -44,42 +41,12 @@ def _flag(name: str) -> str:
     return flag
 
 
-def _words(value: Any) -> Any:
-    return split_words(value) if isinstance(value, str) else value
-
-
-Text = Annotated[
-    str,
-    Field(pattern=r"^[^\x00]*$"),
-    BeforeValidator(as_text, json_schema_input_type=str | float | bool | dict[str, Any]),
-]
-Words = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=str | list[Text])]
 Flag = Annotated[str, AfterValidator(_flag)]
-Variable = Annotated[str, Field(pattern=r"^[^=\s\x00]+$")]
-Reference = Annotated[str, Field(pattern=r"^[^-\s\x00][^\x00\n]*$", max_length=1000)]
-Mount = Annotated[str, Field(pattern=r"^[^:\x00]+:/[^:\x00]*(:[\w,]+)?$")]
 
 
 class ArgChanges(Strict):
     set: dict[Flag, Any] = {}
     remove: list[Flag] = []
-
-
-class ContainerSettings(Strict):
-    """Under Compose's names. What is not given stays as the baseline has it."""
-
-    shm_size: Text | None = None
-    mem_limit: Text | None = None
-    ulimits: dict[str, tuple[int, int]] = {}  # soft and hard
-    working_dir: Text | None = None
-    init: bool | None = None
-    ipc: Text | None = None
-    user: Text | None = None
-    privileged: bool | None = None
-    cap_add: list[Text] = []
-    security_opt: list[Text] = []
-    group_add: list[Text] = []
-    devices: list[Text] = []
 
 
 class WholeRecipe(Strict):

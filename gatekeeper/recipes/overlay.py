@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from gatekeeper.recipes.candidate import ArgChanges, Candidate, WholeRecipe, as_text
+from gatekeeper.recipes.candidate import ArgChanges, Candidate, WholeRecipe
 from gatekeeper.recipes.container_settings import apply_settings
 from gatekeeper.recipes.engine_args import EngineArgs, canonical
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.values import as_text
 from gates.common.errors import InputError, suggest
 from gates.common.units import clip
 

@@ -75,6 +75,13 @@ class Recipe(BaseModel):
         keys = self.args.get("--api-key") or [self.env.get("VLLM_API_KEY", "")]
         return keys[0] or self.env.get("LLAMA_API_KEY")
 
+    def with_live_settings(self, running: "Recipe") -> "Recipe":
+        """Returns a copy with what can be changed on a running engine, as by `docker update`."""
+        options = dict(self.options)
+        if "host" in running.options:
+            options["host"] = running.options["host"]
+        return self.model_copy(update={"placement": running.placement, "options": options})
+
     def with_args(self, args: EngineArgs) -> "Recipe":
         argv = args.argv
         if argv == self.argv:

@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -26,6 +27,7 @@ from gatekeeper.router.fallback.memory import Memory
 from gatekeeper.router.fallback.stand_in import StandIn
 from gatekeeper.router.http.client import ClientConnection
 from gatekeeper.router.sampling import Sampler
+from gatekeeper.router.status import own_page
 
 GRACE_SECONDS = 60
 
@@ -42,9 +44,8 @@ async def serve(
     admission = Admission(lane, engine_url, hold, Sampler(folder / CAPTURE_FOLDER), stand_in)
     control = Control(admission, folder / STATE_FILE, token, listen)
     host, _, port = listen.rpartition(":")
-    traffic = await loop.create_server(
-        lambda: ClientConnection(admission, token), host.strip("[]"), int(port), backlog=4096
-    )
+    new_connection = partial(ClientConnection, admission, token, partial(own_page, admission))
+    traffic = await loop.create_server(new_connection, host.strip("[]"), int(port), backlog=4096)
     control_host = host.strip("[]") if control_port else "127.0.0.1"
     commands = await asyncio.start_server(control.serve, control_host, control_port)
     write_durably(folder / ADDRESS_FILE, f"127.0.0.1:{commands.sockets[0].getsockname()[1]}")

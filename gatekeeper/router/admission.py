@@ -48,6 +48,10 @@ class Admission:
     def is_open(self) -> bool:
         return not (self.closed or self.paused)
 
+    @property
+    def engine_authority(self) -> bytes:
+        return self.pool.authority
+
     def admit(self, exchange: Exchange) -> None:
         exchange.number = next(self._numbers)
         if exchange.probe or (self.is_open and self.reachable and not self._releasing):
@@ -67,14 +71,14 @@ class Admission:
         self._divert(exchange)
 
     def begin_reply(self, exchange: Exchange) -> None:
-        """The engine begins to answer."""
+        """Decides whether to copy a reply, as the engine begins to send it."""
         if exchange.route == routes.CHAT and not exchange.probe:
             self.sampler.consider(exchange)
         elif exchange.route == routes.MODELS:
             exchange.write = exchange.recording = Listing(self.stand_in.memory, exchange)
 
-    def learn(self, exchange: Exchange) -> None:
-        """The engine has given its status."""
+    def note_status(self, exchange: Exchange) -> None:
+        """Learns from the engine's status which keys it accepts."""
         if exchange.route in routes.KNOWN:
             self.stand_in.memory.learn(exchange, new_engine=self.closed)
 

@@ -39,7 +39,7 @@ class Sampler:
         if self._waiting.full() or not (request := exchange.whole_request()):
             self.dropped += 1
         else:
-            exchange.write = exchange.recording = Sample(self, exchange, request)
+            exchange.write = exchange.recording = SampledReply(self, exchange, request)
 
     def submit(self, request: bytes, reply: bytearray) -> None:
         if self._waiting.full():
@@ -83,7 +83,7 @@ class Sampler:
             self.faults[",".join(found["faults"])] += 1
 
 
-class Sample:
+class SampledReply:
     """Stands in for an exchange's `write`, so a reply that is not sampled pays nothing."""
 
     def __init__(self, sampler: Sampler, exchange: Exchange, request: bytes) -> None:

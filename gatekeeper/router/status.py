@@ -6,7 +6,7 @@ from gatekeeper.router.admission import Admission
 from gatekeeper.router.http import responses
 
 
-def own_page(path: bytes, admission: Admission) -> bytes:
+def own_page(admission: Admission, path: bytes) -> bytes:
     match path.partition(b"?")[0]:
         case b"/_gatekeeper/health":
             return responses.respond(200, json.dumps({"open": admission.is_open}))

@@ -2,11 +2,13 @@
 
 import asyncio
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from gatekeeper.recipes.recipe import Recipe
+from gates.harness import Containers
 
 T = TypeVar("T")
 
@@ -19,7 +21,11 @@ class RuntimeFailure(Exception):
 
 
 class RuntimeUnreachable(RuntimeFailure):
-    """It may well come back."""
+    """The runtime does not answer, but may well come back."""
+
+
+class ClusterFault(RuntimeUnreachable):
+    """The cluster answers, but keeps an engine from running or from being reached."""
 
 
 class Obstacle(NamedTuple):
@@ -49,50 +55,109 @@ class Instance:
     obstacle: Obstacle | None = None
     restarted_after: str | None = None  # OOM_KILL, or an exit code in words
     ready: bool = False  # by its own readiness probe
+    unprobed: bool = False  # it has no such probe
+
+    @property
+    def seems_ready(self) -> bool:
+        """Tells whether its silence may be the network's doing, as opposed to a hang."""
+        return self.ready or (self.running and self.unprobed)
 
     @property
     def one_url(self) -> str:
-        """A trial is one pod, so it is compared with one."""
+        """Returns the URL of one replica, since a trial is one too and is compared with it."""
         return next(iter(self.replicas.values()), self.url)
 
 
-class Runtime(Protocol):
+@dataclass(frozen=True)
+class Capabilities:
+    """What sets one runtime apart from another. The controller knows no more of any."""
+
+    local: bool = True  # its engines use this machine's files and GPUs
+    replicates: bool = False  # some replicas of an engine may serve while others are down
+    # For the reason of a run that someone disturbed. They complete "Someone else ...".
+    replaced: str = "removed or replaced the baseline"
+    stopped: str = "stopped the candidate"
+
+
+class Runtime(ABC):
     """Every call can be repeated safely, and one that changes something is never interrupted."""
 
+    capabilities = Capabilities()
+
+    @abstractmethod
     async def observe(self) -> list[Instance]:
-        """Whatever is in the lane's place, and the lane's trials and retired baselines."""
+        """Lists whatever is in the lane's place, and the lane's trials and retired baselines."""
 
+    @abstractmethod
     async def adopt(self) -> Instance:
-        """What the config says should serve. Called at start-up, when no run is unfinished."""
+        """Finds what the config says should serve. Called at start-up, with no run unfinished."""
 
+    @abstractmethod
     async def prepare(self, recipe: Recipe, refresh: bool = False) -> Recipe:
-        """Fetch and pin, and refuse what cannot be tried. The lane is untouched."""
+        """Fetches and pins, and refuses what cannot be tried. The lane is untouched."""
+
+    @abstractmethod
+    async def launch(self, recipe: Recipe, run_id: str) -> Instance:
+        """Starts a trial, where no client can reach it."""
+
+    @abstractmethod
+    async def install(self, recipe: Recipe, run_id: str, rebuild: bool = False) -> Instance:
+        """Starts a new engine in the lane's empty place. A rebuild has served there before."""
+
+    @abstractmethod
+    async def park(self, instance_id: str) -> None:
+        """Stops it and waits until it has stopped. It keeps its place."""
+
+    @abstractmethod
+    async def retire(self, instance_id: str) -> None:
+        """Takes it out of its place, and keeps it from ever starting by itself."""
+
+    @abstractmethod
+    async def resume(self, instance_id: str, recipe: Recipe) -> Instance:
+        """Runs a parked or retired instance in the lane's place."""
+
+    @abstractmethod
+    async def discard(self, instance_id: str) -> None:
+        """Stops it and removes it."""
+
+    @abstractmethod
+    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
+        """Returns the last `limit` bytes of its log since it was last started, or the first."""
+
+    # Only some runtimes have anything to do in the rest.
 
     async def guard(self, recipe: Recipe | None) -> None:
-        """Keep clean-up tools from deleting what a stopped baseline needs. None ends that."""
-
-    async def launch(self, recipe: Recipe, run_id: str) -> Instance:
-        """Start a trial, where no client can reach it."""
-
-    async def install(self, recipe: Recipe, run_id: str, rebuild: bool = False) -> Instance:
-        """Start a new engine in the lane's empty place. A rebuild has served there before."""
-
-    async def park(self, instance_id: str) -> None:
-        """Stop it and wait until it has stopped. It keeps its place."""
-
-    async def retire(self, instance_id: str) -> None:
-        """Give up its place, and never let it start by itself."""
-
-    async def resume(self, instance_id: str, recipe: Recipe) -> Instance:
-        """Run a parked or retired instance in the lane's place."""
-
-    async def discard(self, instance_id: str) -> None: ...
-
-    async def logs(self, instance_id: str, start: bool = False, limit: int = MAX_LOG_BYTES) -> str:
-        """The last `limit` bytes of its log since it was last started, or the first."""
+        """Keeps clean-up tools from deleting what a stopped baseline needs. None ends that."""
+        return
 
     async def warnings(self, serving: Recipe) -> list[str]:
-        """What could undo the lane's present state."""
+        """Describes what could undo the lane's present state."""
+        return []
+
+    def containers_beside(self, engine: Instance) -> Containers | None:
+        """Returns a way to run a harness on the engine's network, if there is one."""
+        return None
+
+    async def remove_harnesses(self) -> None:
+        """Removes the harness containers that a killed controller has left."""
+        return
+
+
+def exit_reason(started: Instance, now: Instance | None) -> str | None:
+    """Says what became of an engine, to complete "The engine ...". None if it runs as it did."""
+    if now is None:
+        return "was removed"
+    if now.oom:
+        return "was OOM-killed: the host or its container ran out of memory"
+    if now.obstacle:
+        return f"is held up by the cluster: {now.obstacle.text}"
+    if now.replicas.keys() != started.replicas.keys():
+        return "was scaled, or had a pod replaced"
+    if not now.running:
+        return "exited" if now.exit_code is None else f"exited with code {now.exit_code}"
+    if now.boot != started.boot:
+        return f"restarted after {now.restarted_after}" if now.restarted_after else "restarted"
+    return None
 
 
 async def uninterrupted(work: Callable[[], T]) -> T:

@@ -22,6 +22,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Instance,
+    Runtime,
     RuntimeFailure,
     free_port,
     listening_on,
@@ -46,7 +47,7 @@ class _Record(BaseModel):
     boot: float = 0
 
 
-class ProcessRuntime:
+class ProcessRuntime(Runtime):
     def __init__(self, config: ProcessConfig, engine_url: str, folder: Path, cwd: Path) -> None:
         self._config = config
         self._engine_url = engine_url
@@ -67,9 +68,6 @@ class ProcessRuntime:
                 "Give the command a --port, and have its script pass the arguments on."
             )
         return recipe
-
-    async def guard(self, recipe: Recipe | None) -> None:
-        """Nothing prunes a program and its files."""
 
     async def launch(self, recipe: Recipe, run_id: str) -> Instance:
         port = free_port()
@@ -98,9 +96,6 @@ class ProcessRuntime:
             log.seek(0 if start else max(0, log.seek(0, os.SEEK_END) - limit))
             return log.read(limit).decode(errors="replace")
         return ""
-
-    async def warnings(self, serving: Recipe) -> list[str]:
-        return []
 
     def _observe(self) -> list[Instance]:
         instances = []
@@ -153,9 +148,11 @@ class ProcessRuntime:
         folder = private_folder(self._folder / instance_id)
         for name in ("pid", "exit", "signalled"):
             (folder / name).unlink(missing_ok=True)
-        # A full disk must not keep a parked baseline from starting.
-        with suppress(*([OSError] if parked else [])):
+        try:
             self._write(instance_id, record.model_copy(update={"boot": time.time()}))
+        except OSError:
+            if not parked:  # a full disk must not keep a parked baseline from starting
+                raise
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GATEKEEPER_")}
         with (folder / "lock").open("a+") as lock, (folder / "log").open("wb") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -14,19 +14,18 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import FallbackConfig, LaneConfig
 from gatekeeper.config.values import local_url
-from gatekeeper.control.lane.boot import exit_reason
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.disk import private_folder
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.host.weights import gigabytes
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.router.fallback.server import versioned
-from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure
+from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, exit_reason
 from gatekeeper.secrets import Redactor
 from gatekeeper.setup.init import port_is_free
 from gatekeeper.setup.survey import Survey, survey
 from gatekeeper.store.database import Database
-from gates.client.endpoint import Endpoint, EndpointError, http_client
+from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, http_client
 from gates.common.errors import InputError
 from gates.common.units import count
 from gates.policy import load_policy
@@ -179,7 +178,7 @@ def _policy(config: Config, lane: LaneConfig) -> Diagnosis:
         gates = load_policy(lane.policy, config.folder).gates
     except InputError as error:
         return Diagnosis("policy", "failed", str(error), "Mend that line.")
-    return Diagnosis("policy", "passed", ", ".join(gate.gate for gate in gates))
+    return Diagnosis("policy", "passed", ", ".join(gate.label for gate in gates))
 
 
 async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
@@ -254,10 +253,10 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
 async def _baseline(engine: Endpoint, lane: LaneConfig) -> Diagnosis:
     try:
         served = (await engine.models())[0]
+    except KeyRefused as error:
+        fix = "Give the engine its key as --api-key or VLLM_API_KEY, or set `engine_key`."
+        return Diagnosis("key", "failed", str(error), fix)
     except EndpointError as error:
-        if "API key" in str(error):
-            fix = "Give the engine its key as --api-key or VLLM_API_KEY, or set `engine_key`."
-            return Diagnosis("key", "failed", str(error), fix)
         fix = "Check `engine_url`, and that the engine has started."
         return Diagnosis("baseline", "failed", str(error), fix)
     target = Target(engine, served.name, served.context, lane.probe_timeout, lane.client_settings)

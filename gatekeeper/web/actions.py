@@ -6,11 +6,10 @@ from fastapi import APIRouter, Depends, Form, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel
 
-from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.service import Service
 from gatekeeper.cron import next_opening
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
-from gatekeeper.runs import Run, now
+from gatekeeper.runs import Origin, Run, now
 from gatekeeper.web.access import FormOperator, visitor
 from gatekeeper.web.context import Control
 from gatekeeper.web.render import render
@@ -57,7 +56,7 @@ async def _ask(
     status: int = 200,
     **values: object,
 ) -> Response:
-    config, view = service.worker(lane).lane.config, await service.lane(lane)
+    config, view = service.lane_config(lane), await service.lane(lane)
     opening = next_opening(config.windows, now())
     return render(request, template, status, lane=view, config=config, opening=opening, **values)
 
@@ -83,7 +82,7 @@ async def submit(request: Request, lane: str, service: Control, who: FormOperato
     try:
         _require(form.confirmed)
         policy = (form.policy, load_policy(form.policy, None)) if form.policy else None
-        (run,) = await service.submit(lane, who, [form.candidate()], policy, now=form.now)
+        (run,) = await service.submit(lane, Origin(who), [form.candidate()], policy, now=form.now)
         return _see(run)
     except InputError as error:  # shown above the form, so that nothing typed is lost
         request.state.refused = True
@@ -96,7 +95,7 @@ async def approve_form(request: Request, run_id: str, service: Control) -> Respo
     run = await service.run(run_id)
     if refusal := service.approval_refusal(run):
         raise InputError(refusal)
-    attempts = await other_attempts(service.store, run)
+    attempts = await service.attempts(run)
     return await _ask(request, service, run.lane, "approve", run=run, attempts=attempts)
 
 
@@ -105,7 +104,7 @@ async def approve(
     run_id: str, service: Control, who: FormOperator, confirmed: Tick = False, now: Tick = False
 ) -> Response:
     _require(confirmed)
-    return _see(await service.approve(run_id, who, now))
+    return _see(await service.approve(run_id, Origin(who), now))
 
 
 @router.get("/lanes/{lane}/rollback")
@@ -118,7 +117,7 @@ async def rollback(
     lane: str, service: Control, who: FormOperator, confirmed: Tick = False, force: Tick = False
 ) -> Response:
     _require(confirmed)
-    return _see(service.rollback(lane, who, force))
+    return _see(service.rollback(lane, Origin(who), force))
 
 
 @router.post("/runs/{run_id}/cancel")
@@ -128,7 +127,7 @@ async def cancel(run_id: str, service: Control, who: FormOperator) -> Response:
 
 @router.post("/lanes/{lane}/check")
 async def check(lane: str, service: Control, who: FormOperator) -> Response:
-    return _see(service.check(lane, who, None, drain=False))
+    return _see(service.check(lane, Origin(who), None, drain=False))
 
 
 @router.get("/lanes/{lane}/recover")

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import StreamingResponse
 
-from gatekeeper.control.measuring.attempts import other_attempts
-from gatekeeper.control.service import NotFound
+from gatekeeper.control.errors import NotFound
 from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Run
 from gatekeeper.web.access import Operator, viewer
 from gatekeeper.web.bodies import Approval, Batch, CheckRequest, RollbackRequest, Submission
@@ -32,25 +31,16 @@ async def get_lane(lane: str, service: Control) -> LaneView:
 
 @router.post("/lanes/{lane}/candidates", status_code=202)
 async def submit_candidate(lane: str, body: Submission, service: Control, once: Once) -> Run:
-    return (
-        once.first
-        or (
-            await service.submit(
-                lane,
-                once.actor,
-                [body.candidate()],
-                body.named_policy(),
-                now=body.now,
-                receipt=once.receipt,
-            )
-        )[0]
+    runs = once.earlier or await service.submit(
+        lane, once.origin, [body.candidate()], body.named_policy(), body.now
     )
+    return runs[0]
 
 
 @router.post("/lanes/{lane}/batches", status_code=202)
 async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> Page[Run]:
     runs = once.earlier or await service.submit(
-        lane, once.actor, body.candidates, body.named_policy(), now=body.now, receipt=once.receipt
+        lane, once.origin, body.candidates, body.named_policy(), body.now
     )
     return Page(items=runs)
 
@@ -67,9 +57,7 @@ async def start_check(
     lane: str, service: Control, once: Once, body: CheckRequest | None = None
 ) -> Run:
     body = body or CheckRequest()
-    return once.first or service.check(
-        lane, once.actor, body.named_policy(), body.drain, now=body.now, receipt=once.receipt
-    )
+    return once.first or service.check(lane, once.origin, body.named_policy(), body.drain, body.now)
 
 
 @router.post("/lanes/{lane}/rollback", status_code=202)
@@ -77,7 +65,7 @@ async def roll_back(
     lane: str, service: Control, once: Once, body: RollbackRequest | None = None
 ) -> Run:
     force = bool(body and body.force)
-    return once.first or service.rollback(lane, once.actor, force, receipt=once.receipt)
+    return once.first or service.rollback(lane, once.origin, force)
 
 
 @router.post("/lanes/{lane}/recover")
@@ -105,7 +93,7 @@ async def list_runs(
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Page[Run]:
     if lane:
-        service.worker(lane)
+        service.require_lane(lane)
     return await service.store.runs(limit, after, lane=lane, kind=kind, verdict=verdict)
 
 
@@ -132,7 +120,7 @@ async def follow_run(
 
 @router.get("/runs/{run_id}/attempts")
 async def list_attempts(run_id: str, service: Control) -> Page[OtherAttempt]:
-    return Page(items=await other_attempts(service.store, await service.run(run_id)))
+    return Page(items=await service.attempts(await service.run(run_id)))
 
 
 @router.get("/runs/{run_id}/samples/{gate}")
@@ -150,7 +138,7 @@ async def approve_run(
     run_id: str, service: Control, once: Once, body: Approval | None = None
 ) -> Run:
     now = bool(body and body.now)
-    return once.first or await service.approve(run_id, once.actor, now, receipt=once.receipt)
+    return once.first or await service.approve(run_id, once.origin, now)
 
 
 @router.get("/policies/{sha256}")

@@ -8,8 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
-from gatekeeper.control.lane.router_client import RouterFailure
-from gatekeeper.control.service import Conflict, LaneDegraded, NotFound
+from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, RouterFailure
 from gatekeeper.store.database import StoreUnavailable
 from gatekeeper.web.access import SignInNeeded
 from gatekeeper.web.render import render

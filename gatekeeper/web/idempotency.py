@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 from fastapi import Depends, Header, Request
 
-from gatekeeper.control.service import Conflict
-from gatekeeper.runs import Receipt, Run
+from gatekeeper.control.errors import Conflict
+from gatekeeper.runs import Origin, Receipt, Run
 from gatekeeper.web.access import Operator
 from gatekeeper.web.context import Wired
 
@@ -23,6 +23,10 @@ class Attempt:
     actor: str
     receipt: Receipt | None = None
     earlier: list[Run] = field(default_factory=list)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.actor, receipt=self.receipt)
 
     @property
     def first(self) -> Run | None:

@@ -90,13 +90,13 @@ async def metrics(parts: Wired) -> Response:
 
 
 def _lane(scrape: _Scrape, view: LaneView, parts: Parts) -> None:
-    lane, traffic = parts.service.worker(view.name).lane, view.router
+    service, traffic = parts.service, view.router
     figures: dict[str, float | datetime | None] = {
-        "degraded": bool(lane.journal.state.degraded),
+        "degraded": service.is_degraded(view.name),
         "offline_seconds": (now() - view.offline_since).total_seconds()
         if view.offline_since
         else 0,
-        "max_offline_seconds": lane.config.max_offline,
+        "max_offline_seconds": service.lane_config(view.name).max_offline,
         "engine_hung": view.pulse == "hung",
         "changed_timestamp_seconds": view.changed_at,
         "watched": bool(view.watched_until),
@@ -120,11 +120,11 @@ def _lane(scrape: _Scrape, view: LaneView, parts: Parts) -> None:
 
 async def _records(scrape: _Scrape, parts: Parts) -> None:
     service = parts.service
-    for row in await service.store.tallies(service.workers):
+    for row in await service.store.tallies(service.lane_names):
         labels = {key: row[key] for key in ("lane", "kind", "verdict", "outcome")}
         scrape.add("runs_total", row["runs"], **labels)
         scrape.add("offline_seconds_total", row["offline_seconds"], **labels)
-    for lane in service.workers:
+    for lane in service.lane_names:
         scrape.add("lane_awaiting_approval", len(await service.awaiting_approval(lane)), lane=lane)
         for kind in ("canary", "check"):
             for run in (await service.store.runs(1, lane=lane, kind=kind, phase="done")).items:

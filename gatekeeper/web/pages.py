@@ -30,7 +30,7 @@ async def lanes(request: Request, parts: Wired) -> Response:
     cards = [
         {
             "lane": lane,
-            "runs": [record.run for record in service.worker(lane.name).live],
+            "runs": service.live_runs(lane.name),
             "passed": await service.awaiting_approval(lane.name),
             "schedules": sorted(await parts.schedules.views(lane.name), key=lambda it: it.next[0]),
         }
@@ -51,7 +51,7 @@ async def verdicts(
 ) -> Response:
     chosen = {"lane": lane, "kind": kind, "verdict": verdict}
     page = await service.store.runs(PAGE_SIZE, after, **{k: v or None for k, v in chosen.items()})
-    choices = {"lane": list(service.workers), "kind": get_args(Kind), "verdict": get_args(Verdict)}
+    choices = {"lane": service.lane_names, "kind": get_args(Kind), "verdict": get_args(Verdict)}
     values = {"chosen": chosen, "choices": choices, "page": page, "after": after}
     return render(request, "verdicts", **values, gates=_gates(page.items))
 
@@ -77,7 +77,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         run=run,
         events=await store.events(run.id),
         children=(await store.runs(parent=run.id)).items,
-        approvable=run.lane in service.workers and not service.approval_refusal(run),
+        approvable=run.lane in service.lane_names and not service.approval_refusal(run),
         policy=json.dumps(policy, indent=2, ensure_ascii=False),
         log=log["log"] if log else None,
         findings={

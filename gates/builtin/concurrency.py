@@ -7,18 +7,19 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gates.common.units import Timeout, Tokens
+from gates.settings import Ceiling, Floor
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
-from gates.timing.gate import Amount, Limit, TimedGate
+from gates.timing.gate import RateLimit, RatioLimit, TimedGate
 from gates.timing.streams import generate, task
 
 
 class Concurrency(TimedGate):
     gate: Literal["concurrency"] = "concurrency"
-    min_ratio: Limit = Field(0.85, description="Of the aggregate rate.")
-    min_rate: Amount = Field(None, description="Aggregate tokens a second.")
-    min_stream_rate: Amount = None
-    max_first_token: Timeout | None = None
+    min_ratio: Floor[RatioLimit] = Field(0.85, description="Of the aggregate rate.")
+    min_rate: Floor[RateLimit] = Field(None, description="Aggregate tokens a second.")
+    min_stream_rate: Floor[RateLimit] = None
+    max_first_token: Ceiling[Timeout | None] = None
     levels: list[Annotated[int, Field(ge=2, le=512)]] = Field([4], min_length=1, max_length=10)
     tokens: Annotated[Tokens, Field(ge=16)] = 128
     samples: int = Field(6, ge=3, le=200)

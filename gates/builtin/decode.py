@@ -7,16 +7,17 @@ from pydantic import Field
 
 from gates.common.prose import prose
 from gates.common.units import Depth, Tokens, depth
+from gates.settings import Floor
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
-from gates.timing.gate import Amount, Limit, TimedGate
+from gates.timing.gate import RateLimit, RatioLimit, TimedGate
 from gates.timing.streams import generate, task
 
 
 class Decode(TimedGate):
     gate: Literal["decode"] = "decode"
-    min_ratio: Limit = 0.9
-    min_rate: Amount = Field(None, description="Tokens a second.")
+    min_ratio: Floor[RatioLimit] = 0.9
+    min_rate: Floor[RateLimit] = Field(None, description="Tokens a second.")
     kinds: list[Literal["prose", "code"]] = Field(["prose", "code"], min_length=1)
     depths: list[Depth] = Field([0], min_length=1, max_length=10)
     tokens: Annotated[Tokens, Field(ge=16)] = 256

@@ -9,6 +9,7 @@ from gates.probes.single import DUPLICATE_PROBES
 
 
 class DuplicateCalls(ProbeGate):
+    quick = True
     ignored = frozenset({"wrong_value"})
 
     gate: Literal["duplicate_calls"] = "duplicate_calls"

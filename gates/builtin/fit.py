@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from gates.common.units import Ratio, Timeout, Tokens, duration
 from gates.engine.boot_log import explain_log
 from gates.gate import Gate
 from gates.results import Finding, Judgement, Measurement, Sample, Status
+from gates.settings import Ceiling, Floor, Leniency, Role, is_higher
 from gates.target import Boot, GpuState, Target, user
 from gates.timing.disturbances import USUAL_CONTENTION, Contention, contended
 
@@ -21,6 +22,7 @@ SHORT_PROMPT = 4096  # too short to strain anything
 SPARE = 1.02  # our prose is sized from a sample, and must not come out short
 POLL_SECONDS = 0.1
 MIB = 2**20
+START_UP = "start-up"
 
 
 class FitSample(Sample):
@@ -36,21 +38,36 @@ class FitSample(Sample):
     served: int = 0  # the longest prompt that the lane is known to have served
 
 
-class Fit(Gate[FitSample]):
-    """Taken twice: as the engine starts, and after every other gate."""
+def _is_more_context(old: int | None, new: int | None) -> bool:
+    """None stands for the baseline's, which may be more or less than either."""
+    return old is not None and is_higher(old, new)
 
+
+def _is_longer_prompt(old: bool | None, new: bool | None) -> bool:
+    shortest_first = [False, None, True]
+    return shortest_first.index(new) > shortest_first.index(old)
+
+
+class Fit(Gate[FitSample]):
     sample = FitSample
-    less_is_stricter = Gate.less_is_stricter | {"allow_offload"}
+    first_and_last = True
+    reusable = False  # each start is judged by itself
 
     gate: Literal["fit"] = "fit"
-    min_context: Tokens | None = Field(None, description="The baseline's, when not set.")
-    max_startup: Timeout | None = None
-    max_startup_ratio: Ratio | None = None
-    min_kv_tokens: Tokens | None = None
-    min_kv_ratio: Ratio | None = None
-    min_free_memory: float | None = Field(None, ge=0, description="MiB on each GPU, at the peak.")
-    allow_offload: bool = Field(False, description="It is allowed anyway if the baseline does it.")
-    full_context: bool | None = Field(
+    min_context: Annotated[Tokens | None, Role("judging", _is_more_context)] = Field(
+        None, description="The baseline's, when not set."
+    )
+    max_startup: Ceiling[Timeout | None] = None
+    max_startup_ratio: Ceiling[Ratio | None] = None
+    min_kv_tokens: Floor[Tokens | None] = None
+    min_kv_ratio: Floor[Ratio | None] = None
+    min_free_memory: Floor[float | None] = Field(
+        None, ge=0, description="MiB on each GPU, at the peak."
+    )
+    allow_offload: Leniency[bool] = Field(
+        False, description="It is allowed anyway if the baseline does it."
+    )
+    full_context: Annotated[bool | None, Role("amount", _is_longer_prompt)] = Field(
         None,
         description="True sends a prompt that nearly fills the context, and false no long prompt. "
         "When not set, it is as long as the baseline is known to serve.",
@@ -58,14 +75,17 @@ class Fit(Gate[FitSample]):
     max_contention: Contention = USUAL_CONTENTION
 
     @property
-    def pooling_method(self) -> dict[str, Any]:
-        return {}  # each attempt is a start of its own
+    def gpu_limits(self) -> list[str]:
+        return [] if self.min_free_memory is None else ["min_free_memory"]
 
-    def needs_baseline_strained(self, baseline: FitSample) -> bool:
+    def wants_to_strain(self, baseline: list[FitSample]) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
-        if self.full_context is not None or not baseline.context:
+        if self.full_context is not None or not baseline[0].context:
             return False
-        return baseline.served < _within(LONG_PROMPT, baseline.context)
+        return baseline[0].served < _within(LONG_PROMPT, baseline[0].context)
+
+    def longest_prompt(self, samples: list[FitSample]) -> int:
+        return samples[-1].served
 
     async def measure(self, target: Target) -> AsyncGenerator[FitSample, None]:
         tokens = self._prompt_length(target) if target.may_strain else 0
@@ -96,7 +116,7 @@ class Fit(Gate[FitSample]):
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
             known = FitSample(context=target.context, served=target.longest_served)
-            if not self.needs_baseline_strained(known):
+            if not self.wants_to_strain([known]):
                 return 0
             return _within(LONG_PROMPT, target.context)
         if self.full_context is None:
@@ -129,7 +149,7 @@ class Fit(Gate[FitSample]):
         slowest = _bounds(self.max_startup, self.max_startup_ratio, before.boot_seconds)
         smallest = _bounds(self.min_kv_tokens, self.min_kv_ratio, before.kv_tokens)
         yield _row(
-            "start-up",
+            START_UP,
             "s",
             "lower",
             before.boot_seconds,
@@ -201,7 +221,7 @@ class Fit(Gate[FitSample]):
             f"{row.name}: {row.candidate:,.0f} {row.unit}, "
             f"where it must be {bound} {row.limit:,.0f}"
         )
-        if row.name == "start-up" and (cause := contended(now.contention, self.max_contention)):
+        if row.name == START_UP and (cause := contended(now.contention, self.max_contention)):
             return "inconclusive", f"{problem}; {cause}"
         return "failed", problem
 

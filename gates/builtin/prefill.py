@@ -7,9 +7,10 @@ from pydantic import Field
 
 from gates.common.prose import prose
 from gates.common.units import Timeout, Tokens, depth
+from gates.settings import Ceiling, Floor
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
-from gates.timing.gate import Amount, Limit, TimedGate
+from gates.timing.gate import RateLimit, RatioLimit, TimedGate
 from gates.timing.streams import generate, task
 
 TOKENS = 8  # a parser may swallow the first few
@@ -18,9 +19,9 @@ WARM_SHARE = 0.05  # the chat template's own start may be cached
 
 class Prefill(TimedGate):
     gate: Literal["prefill"] = "prefill"
-    min_ratio: Limit = 0.8
-    min_rate: Amount = Field(None, description="Tokens a second.")
-    max_first_token: Timeout | None = None
+    min_ratio: Floor[RatioLimit] = 0.8
+    min_rate: Floor[RateLimit] = Field(None, description="Tokens a second.")
+    max_first_token: Ceiling[Timeout | None] = None
     depths: list[Tokens] = Field([2048], min_length=1, max_length=10)
 
     def measures(self) -> list[Measure]:

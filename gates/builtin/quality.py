@@ -7,6 +7,7 @@ from pydantic import Field
 from gates.common.units import Share
 from gates.packs.gate import PackGate
 from gates.packs.pack import NamedPack, built_in_pack
+from gates.settings import Ceiling
 
 
 class Quality(PackGate):
@@ -16,4 +17,4 @@ class Quality(PackGate):
         min_length=1,
         max_length=20,
     )
-    max_drop: Share = 0.05  # its many scenarios can show a smaller one
+    max_drop: Ceiling[Share] = 0.05  # its many scenarios can show a smaller one

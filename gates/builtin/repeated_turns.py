@@ -7,9 +7,10 @@ from pydantic import Field
 
 from gates.common.prose import prose
 from gates.common.units import Timeout, Tokens
+from gates.settings import Ceiling
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
-from gates.timing.gate import Limit, TimedGate
+from gates.timing.gate import RatioLimit, TimedGate
 from gates.timing.streams import generate, task
 
 WARM, HITS = "repeated turns", "cache hits"
@@ -19,8 +20,8 @@ REPLY_TOKENS = 24
 
 class RepeatedTurns(TimedGate):
     gate: Literal["repeated_turns"] = "repeated_turns"
-    max_ratio: Limit = 1.25
-    max_time: Timeout | None = None
+    max_ratio: Ceiling[RatioLimit] = 1.25
+    max_time: Ceiling[Timeout | None] = None
     prefix: Tokens = Field(8192, description="Several of a hybrid model's large cache blocks.")
     turns: int = Field(5, ge=2, le=50)
     samples: int = Field(6, ge=3, le=200)

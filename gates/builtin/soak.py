@@ -11,10 +11,11 @@ from pydantic import Field
 
 from gates.common.units import Ratio, Timeout, duration
 from gates.faults.tally import REGULAR_TRIES
-from gates.gate import Gate
+from gates.gate import Gate, Span
 from gates.probes.dialogues import DIALOGUES
 from gates.probes.probe import Asker, Probe
 from gates.results import Judgement, Measurement, Sample, question
+from gates.settings import Ceiling, Floor
 from gates.target import Target
 from gates.timing.disturbances import (
     USUAL_CONTENTION,
@@ -30,7 +31,7 @@ MAX_TOKENS = 4096
 _WEAKER = {"wrong_value", "wrong_text", "call_count"}  # other gates judge the answers
 
 
-class Shift(Sample):
+class Round(Sample):
     identifiers = Sample.identifiers | {"asked"}
 
     at: float = 0  # seconds since the soak began
@@ -44,25 +45,36 @@ class Shift(Sample):
         return self.asked
 
 
-class Soak(Gate[Shift]):
-    sample = Shift
+class Soak(Gate[Round]):
+    sample = Round
     timed = True
     compares = False
 
     gate: Literal["soak"] = "soak"
     duration: Timeout = 300.0
     agents: int = Field(4, ge=1, le=256)
-    min_ratio: Ratio = Field(0.85, description="Of the last third's decode rate to the first's.")
-    max_memory_growth: float | None = Field(512, ge=0, description="MiB; null without a GPU.")
+    min_ratio: Floor[Ratio] = Field(
+        0.85, description="Of the last third's decode rate to the first's."
+    )
+    max_memory_growth: Ceiling[float | None] = Field(
+        512, ge=0, description="MiB; null without a GPU."
+    )
     max_contention: Contention = USUAL_CONTENTION
 
-    async def measure(self, target: Target) -> AsyncGenerator[Shift, None]:
+    @property
+    def gpu_limits(self) -> list[str]:
+        return [] if self.max_memory_growth is None else ["max_memory_growth"]
+
+    def estimate_seconds(self, baseline: list[Round], seconds_a_token: float | None) -> Span:
+        return self.duration, self.duration
+
+    async def measure(self, target: Target) -> AsyncGenerator[Round, None]:
         if target.role == "baseline":  # it only has to show which faults it has too
             for _, stream, dialogue in product(range(REGULAR_TRIES), (False, True), DIALOGUES):
                 yield await _converse(target, [(dialogue, stream)])
             for _ in range(REGULAR_TRIES):
                 alone = await generate(target, [task("prose", 0)], 128)
-                yield Shift(findings=alone.findings, asked=[""])
+                yield Round(findings=alone.findings, asked=[""])
             return
         started = time.monotonic()
         for number in count():
@@ -70,28 +82,28 @@ class Soak(Gate[Shift]):
                 (DIALOGUES[(number + agent) % len(DIALOGUES)], bool(agent % 2))
                 for agent in range(self.agents)
             ]
-            shift, meter = await _converse(target, work), target.contention()
+            sample, meter = await _converse(target, work), target.contention()
             alone, gpus = await generate(target, [task("prose", 0)], 128), await target.gpus()
-            shift.at, shift.contention = time.monotonic() - started, meter()
-            shift.memory = sum(gpu.used for gpu in gpus) / 2**20 if gpus else None
-            shift.findings += alone.findings
-            shift.asked.append("")
-            if cause := contended(shift.contention, self.max_contention):
-                shift.findings.append(disturbed(cause))
+            sample.at, sample.contention = time.monotonic() - started, meter()
+            sample.memory = sum(gpu.used for gpu in gpus) / 2**20 if gpus else None
+            sample.findings += alone.findings
+            sample.asked.append("")
+            if cause := contended(sample.contention, self.max_contention):
+                sample.findings.append(disturbed(cause))
             else:
-                shift.rate = alone.rate
-            yield shift
-            if shift.at >= self.duration and number + 1 >= MIN_ROUNDS:
+                sample.rate = alone.rate
+            yield sample
+            if sample.at >= self.duration and number + 1 >= MIN_ROUNDS:
                 return
 
     def judge(
-        self, candidate: list[Shift], baseline: list[Shift] | None, final: bool
+        self, candidate: list[Round], baseline: list[Round] | None, final: bool
     ) -> Judgement | None:
         if self.max_memory_growth is not None and candidate[-1].memory is None:
             return Judgement(
                 status="error", summary="no GPU can be read, which max_memory_growth needs"
             )
-        rates = [shift.rate for shift in candidate if shift.rate]
+        rates = [sample.rate for sample in candidate if sample.rate]
         if not final:
             return None
         if len(rates) < 3 and (cause := disturbance(candidate)):
@@ -127,7 +139,7 @@ class Soak(Gate[Shift]):
         if self.max_memory_growth is not None and growth > self.max_memory_growth:
             judgement.summary = f"its GPU memory grew by {growth:,.0f} MiB"
         elif kept >= self.min_ratio:
-            replies = sum(shift.usage.replies for shift in candidate)
+            replies = sum(sample.usage.replies for sample in candidate)
             judgement.status = "passed"
             judgement.summary = (
                 f"{replies:,} replies in {duration(candidate[-1].at)}, with no error"
@@ -135,11 +147,11 @@ class Soak(Gate[Shift]):
         return judgement
 
 
-async def _converse(target: Target, work: Sequence[tuple[Probe, bool]]) -> Shift:
+async def _converse(target: Target, work: Sequence[tuple[Probe, bool]]) -> Round:
     """Holds these dialogues at once, each streamed or not."""
     askers = [(probe, Asker(target, stream, MAX_TOKENS, _WEAKER)) for probe, stream in work]
     await asyncio.gather(*(probe.ask(ask) for probe, ask in askers))
-    return Shift(
+    return Round(
         findings=[finding for probe, ask in askers for finding in ask.findings(probe.name)],
         asked=[question(probe.name, ask.stream) for probe, ask in askers if not ask.missed],
     )

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from gates.common.units import Share, Tokens
 from gates.results import Finding, Judgement, Measurement
+from gates.settings import Floor
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading, by_boot
-from gates.timing.gate import Limit, TimedGate
+from gates.timing.gate import RatioLimit, TimedGate
 from gates.timing.streams import TASKS, generate, task
 
 LENGTH, RATE = "accepted length", "acceptance"
@@ -22,8 +23,8 @@ class Speculation(TimedGate):
     clocked = False
 
     gate: Literal["speculation"] = "speculation"
-    min_ratio: Limit = Field(0.85, description="Of the mean accepted length.")
-    min_acceptance: Share | None = None
+    min_ratio: Floor[RatioLimit] = Field(0.85, description="Of the mean accepted length.")
+    min_acceptance: Floor[Share | None] = None
     tokens: Annotated[Tokens, Field(ge=16)] = 128
 
     def measures(self) -> list[Measure]:

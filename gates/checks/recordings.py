@@ -1,8 +1,6 @@
 """Recorded exchanges, judged offline."""
 
 import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +11,7 @@ from gates.checks.findings import ExpectedCall, check_reply
 from gates.client.reply import read_reply
 from gates.common.documents import validate
 from gates.common.errors import InputError
-from gates.common.files import read_text, unfenced
+from gates.common.files import read_records
 from gates.results import Finding
 
 MAX_BYTES = 64 * 2**20
@@ -42,28 +40,10 @@ class Recording(BaseModel):
 
 
 def read_recordings(path: Path) -> list[Recording]:
-    """One object, several one after another, or a list of them."""
     found = []
-    for line, value in _values(unfenced(read_text(path, MAX_BYTES)), path):
-        for each in value if isinstance(value, list) else [value]:
-            found.append(recording := validate(each, Recording, f"{path}, line {line}"))
-            recording.place = f"{path}, line {line}"
+    for line, record in read_records(path, MAX_BYTES, to_send=False):
+        found.append(recording := validate(record, Recording, f"{path}, line {line}"))
+        recording.place = f"{path}, line {line}"
     if not found:
         raise InputError(f"{path}: holds no exchange.")
     return found
-
-
-def _values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    decoder, start, at, line = json.JSONDecoder(), re.compile(r"[^\s\ufeff]"), 0, 1
-    while match := start.search(text, at):
-        line += text.count("\n", at, match.start())
-        try:
-            value, at = decoder.raw_decode(text, match.start())
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}, line {error.lineno}: not JSON: {error.msg}.") from None
-        except (RecursionError, ValueError):
-            raise InputError(
-                f"{path}, line {line}: nested too deeply, or a number too long."
-            ) from None
-        yield line, value
-        line += text.count("\n", match.start(), at)

@@ -28,6 +28,14 @@ class EndpointError(Exception):
     pass
 
 
+class NoAnswer(EndpointError):
+    """Nothing answers at that address."""
+
+
+class KeyRefused(EndpointError):
+    """The server wants an API key, or another one."""
+
+
 class StillWorking(EndpointError):
     """A reply took too long to wait for, though the engine never stopped advancing."""
 
@@ -205,10 +213,12 @@ class Endpoint:
         try:
             response = await self._http.get(path)
         except httpx.HTTPError as error:
-            raise EndpointError(f"nothing answers at {self.url} ({_cause(error)})") from None
+            raise NoAnswer(f"nothing answers at {self.url} ({_cause(error)})") from None
+        problem = f"{response.url} answered HTTP {response.status_code}"
+        if response.status_code in (401, 403):
+            raise KeyRefused(f"{problem}; it wants an API key")
         if response.status_code != 200:
-            hint = "; it wants an API key" if response.status_code in (401, 403) else ""
-            raise EndpointError(f"{response.url} answered HTTP {response.status_code}{hint}")
+            raise EndpointError(problem)
         return response
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 40
 
 _LINE_START = re.compile(r"^[ \xa0-]*(?:[\w.-]+:\xa0)?", re.MULTILINE)
+_INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -44,7 +45,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 context = {"key": key, "hint": suggest(str(key), cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
@@ -53,7 +56,8 @@ class Strict(BaseModel):
 
 def load(path: Path, model: type[T], **context: Any) -> T:
     """Relative paths in the document start at its folder, which validators find in the context."""
-    tree = _parse(read_text(path), path)
+    text = _tidy(read_text(path))
+    tree = _parse(text, path)
     try:
         data = _plain(tree, iter(range(MAX_VALUES)), depth=0)
     except ValueError as error:
@@ -63,12 +67,14 @@ def load(path: Path, model: type[T], **context: Any) -> T:
             {} if data is None else data, context={"folder": path.absolute().parent, **context}
         )
     except ValidationError as error:
-        raise InputError(explain(error.errors(), str(path), tree)) from None
+        raise InputError(
+            explain(error.errors(), str(path), _with_lines(tree, text, path))
+        ) from None
 
 
 def peek(path: Path) -> Any:
     """Its top level if it is YAML, to tell what kind of file it is; otherwise None."""
-    text = read_text(path)
+    text = _tidy(read_text(path))
     try:
         return _parse(text, path)
     except InputError:
@@ -125,13 +131,36 @@ def _locate(node: Any, steps: list[Any], keep_last: bool) -> tuple[str, int | No
 
 
 def _parse(text: str, path: Path) -> Any:
-    # Web pages indent with non-breaking spaces, which YAML would take as part of a key.
-    text = _LINE_START.sub(lambda match: match[0].replace("\xa0", " "), unfenced(text))
+    """Parses JSON as JSON, since YAML would split an escaped emoji in two, and the rest as YAML."""
     try:
-        json.loads(text)
-        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
+        return json.loads(text, object_pairs_hook=_distinct_keys, parse_constant=str)
     except (ValueError, RecursionError):
-        pass
+        return _parse_yaml(text, path)  # whose errors also say more about broken JSON
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is there twice")
+    return mapping
+
+
+def _with_lines(tree: Any, text: str, path: Path) -> Any:
+    """Returns a tree that knows its line numbers, for an error. JSON's parser keeps none."""
+    with suppress(InputError):
+        return _parse_yaml(text, path)
+    return tree
+
+
+def _tidy(text: str) -> str:
+    """Undoes what editors and web pages do to a document. Line numbers stay as they were."""
+    # YAML would take a non-breaking space as part of a key, and refuses JSON's tabs.
+    text = _LINE_START.sub(lambda match: match[0].replace("\xa0", " "), unfenced(text))
+    if text.lstrip().startswith(("{", "[")):
+        return _INDENT.sub(lambda match: match[0].expandtabs(), text)
+    return text
+
+
+def _parse_yaml(text: str, path: Path) -> Any:
     try:
         return YAML().load(text)
     except MarkedYAMLError as error:

@@ -1,6 +1,5 @@
 """Finds and reads the text files that people name."""
 
-import codecs
 import json
 import os
 import re
@@ -28,13 +27,8 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     if len(raw) > limit:
         raise InputError(f"{path}: larger than the limit of {limit // 2**20} MiB.")
-    encoding = "utf-8-sig"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
@@ -43,13 +37,17 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 def read_records(
     path: Path, limit: int, to_send: bool = True
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """JSON objects with their line numbers: one a line, indented, or in one array."""
-    text = unfenced(read_text(path, limit)).rstrip()
-    if text.lstrip().startswith("[") and text.endswith("]"):
-        text = text.replace("[", " ", 1)[:-1]
-    line, start, end, decoder = 1, 0, 0, json.JSONDecoder()
+    """Yields JSON objects with their line numbers: one a line, indented, or in arrays.
+
+    With `to_send`, it refuses what could be neither sent nor stored.
+    """
+    text, decoder = unfenced(read_text(path, limit)), json.JSONDecoder()
+    line, start, end, in_array = 1, 0, 0, False
     while found := _NEXT_RECORD.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
+        if found[0] == ("]" if in_array else "["):
+            in_array, end = not in_array, found.end()
+            continue
         try:
             record, end = decoder.raw_decode(text, start)
             if to_send:
@@ -63,6 +61,8 @@ def read_records(
         if not isinstance(record, dict):
             raise InputError(f"{path}, line {line}: should be a JSON object, in braces.")
         yield line, record
+    if in_array:
+        raise InputError(f"{path}, line {line}: not JSON (it ends before its array does).")
 
 
 def unfenced(text: str) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from gates.client.reply import Reply
 from gates.evaluations.gate import CaseSample
+from gates.settings import Neutral
 from gates.target import Exchange, Target
 
 T = TypeVar("T")
@@ -18,7 +19,7 @@ R = TypeVar("R")
 THINKING_ROOM = 8192  # tokens for one reply; real tasks make a model think for thousands
 
 Limit = Annotated[int, Field(ge=1, le=2000)]
-AtOnce = Annotated[int, Field(ge=1, le=64, description="Requests at once, for a trial.")]
+AtOnce = Neutral[Annotated[int, Field(ge=1, le=64, description="Requests at once, for a trial.")]]
 
 
 def chosen(cases: Mapping[str, T], limit: int) -> list[T]:

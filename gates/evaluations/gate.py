@@ -3,21 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any, Self
 
-from gates.client.endpoint import EndpointError
 from gates.common.units import Share
 from gates.gate import Gate, M
 from gates.results import Judgement, Measurement, Sample, Status
+from gates.settings import Ceiling, Floor
 from gates.stats.scores import Scores
-from gates.target import Target
+from gates.stats.status import worst
 
 MIN_COVERAGE = 0.9  # of the cases; the missing ones may be just those that it would get wrong
-_WORST_FIRST: list[Status] = ["failed", "error", "inconclusive", "passed"]
-
-
-class CannotMeasure(EndpointError):
-    """Something other than the model is at fault, so the gate ends as `error`."""
 
 
 class CaseSample(Sample):
@@ -31,23 +25,10 @@ class CaseSample(Sample):
 class Evaluation(Gate[M]):
     version = 2
 
-    @property
-    def method(self) -> dict[str, Any]:
-        return {key: value for key, value in super().method.items() if key != "concurrency"}
-
-    @property
-    def reach(self) -> dict[str, Any]:
-        """The settings by which it runs, reads or calls something from the controller's host."""
-        return {}
-
-    async def prepared(self, target: Target) -> Self:
-        """Itself, with whatever could drift pinned. It raises what it can before any drain."""
-        return self
-
 
 class ScoredEvaluation(Evaluation[M]):
-    min_score: Share | None = None
-    max_drop: Share = 0.05
+    min_score: Floor[Share | None] = None
+    max_drop: Ceiling[Share] = 0.05
 
     def weigh(
         self,
@@ -105,7 +86,7 @@ def by_case(scores: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 def combined(judgements: Sequence[Judgement]) -> Judgement:
-    status = min((each.status for each in judgements), key=_WORST_FIRST.index)
+    status = worst(each.status for each in judgements)
     return Judgement(
         status=status,
         summary="; ".join(j.summary for j in judgements if j.status == status and j.summary),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from gates.evaluations.gate import CannotMeasure
+from gates.gate import CannotMeasure
 
 
 def _name(value: str) -> str:

@@ -14,9 +14,11 @@ class Quirk:
     description: str
 
 
+CUT_CALL_PROBE = "a call cut by max_tokens"
+
 QUIRKS = (
     Quirk(
-        "a call cut by max_tokens",
+        CUT_CALL_PROBE,
         "finish_reason",
         (0, 35),
         "vLLM before 0.35 reports a call that max_tokens cut off as finished",

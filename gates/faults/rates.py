@@ -7,7 +7,9 @@ benchmarks/faults.py measures them over whole runs.
 from dataclasses import dataclass
 from typing import Literal
 
+from gates.results import Status
 from gates.stats.counts import binomial_at_most, fisher
+from gates.stats.status import status_of
 
 MAX_REPLIES = 500  # of the candidate's; no more are asked for to settle a rate
 TOLERATED = 0.05  # the rate to rule out where the baseline has no fault
@@ -53,6 +55,10 @@ class Rates:
         if self._is_under_limit(MAX_REPLIES) or self._is_worse(at_this_rate, MAX_REPLIES):
             return "open"
         return "unsettled"
+
+    @property
+    def status(self) -> Status:
+        return status_of(worse=self.standing == "worse", cleared=self.standing == "no worse")
 
     def _is_worse(self, faulty: int, replies: int) -> bool:
         return faulty >= LEAST_FAULTS and self._chance(faulty, replies) <= WRONG_REJECTION

@@ -27,6 +27,25 @@ def spot_of(gate: str, finding: Finding) -> Spot:
     return Spot(finding.question or gate, finding.turn, kind)
 
 
+class Excuses(NamedTuple):
+    """The faults that count for nothing, whichever side has them."""
+
+    waived: Collection[str] = ()
+    quirks: bool = False  # with a baseline, that tells whether the lane has them
+
+    def mark(self, finding: Finding) -> Finding:
+        """Returns a copy that shows its excuse, if it has one."""
+        quirk = finding.quirk if self.quirks else None
+        return finding.model_copy(update={"waived": finding.code in self.waived, "quirk": quirk})
+
+    def remaining(self, sample: Sample) -> list[Finding]:
+        """Returns the sample's faults that have no excuse."""
+        return [fault for fault in sample.faults if not self.mark(fault).excuse]
+
+
+NO_EXCUSES = Excuses()
+
+
 class Tally:
     def __init__(self) -> None:
         self.replies = 0  # without those that only confirm an earlier one
@@ -34,13 +53,7 @@ class Tally:
         self._shown: dict[Spot, list[int]] = defaultdict(list)  # the tries that showed it
         self._faulty: list[set[Spot]] = []  # for each faulty reply among `replies`
 
-    def add(
-        self,
-        gate: str,
-        samples: Iterable[Sample],
-        waived: Collection[str] = (),
-        excuse_quirks: bool = False,
-    ) -> None:
+    def add(self, gate: str, samples: Iterable[Sample], excuses: Excuses = NO_EXCUSES) -> None:
         for sample in samples:
             for question in sample.questions:
                 self._tries[question or gate] += 1
@@ -48,11 +61,7 @@ class Tally:
                 self.replies += sample.usage.replies
             if not sample.findings:
                 continue
-            spots = [
-                spot_of(gate, fault)
-                for fault in sample.faults
-                if fault.code not in waived and not (excuse_quirks and fault.quirk)
-            ]
+            spots = [spot_of(gate, fault) for fault in excuses.remaining(sample)]
             for spot in set(spots):
                 self._shown[spot].append(self._tries[spot.probe])
             if not sample.confirming:

@@ -2,21 +2,22 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from gates.common.errors import suggest
 from gates.common.units import Share, Tokens, count
-from gates.gate import Gate
+from gates.gate import Gate, Span
 from gates.packs import episodes
 from gates.packs.episodes import SIGNIFICANCE, Episode, Split, Tries, by_scenario
 from gates.packs.model import episode
 from gates.packs.pack import NamedPack, Pack, Scenario
 from gates.results import Finding, Judgement, Measurement, Status
 from gates.sandbox import NoSandbox
+from gates.settings import Ceiling, Effort, Floor, Neutral
 from gates.stats.counts import fisher
 from gates.stats.scores import Scores
 from gates.target import Target
@@ -27,19 +28,20 @@ TRIES_A_ROUND = 3  # of each suspect scenario; they run at once
 class PackGate(Gate[Episode]):
     sample = Episode
     version = 3
-    more_is_stricter = Gate.more_is_stricter | {"tries", "baseline_tries"}
 
     packs: list[NamedPack] = Field(min_length=1, max_length=20)
     skip: list[str] = Field([], description="Scenarios to leave out, as PACK/ID.")
-    repeats: int = Field(3, ge=1, le=100)
-    tries: int = Field(18, ge=2, le=200, description="At most, of a suspect critical scenario.")
-    baseline_tries: int = Field(6, ge=1, le=200, description="Of each critical scenario.")
-    min_score: Share = 0.5
-    max_drop: Share = 0.1
-    min_acting: Share = 0.8
-    max_truncated: Share = 0.1
+    repeats: Effort[int] = Field(3, ge=1, le=100)
+    tries: Effort[int] = Field(
+        18, ge=2, le=200, description="At most, of a suspect critical scenario."
+    )
+    baseline_tries: Effort[int] = Field(6, ge=1, le=200, description="Of each critical scenario.")
+    min_score: Floor[Share] = 0.5
+    max_drop: Ceiling[Share] = 0.1
+    min_acting: Floor[Share] = 0.8
+    max_truncated: Ceiling[Share] = 0.1
     max_tokens: Tokens = 4096
-    max_concurrency: int = Field(8, ge=1, le=64)
+    max_concurrency: Neutral[int] = Field(8, ge=1, le=64)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -71,6 +73,22 @@ class PackGate(Gate[Episode]):
     @property
     def sandboxed(self) -> list[str]:
         return [name for name, (_, scenario) in self.scenarios.items() if scenario.sandbox]
+
+    @property
+    def sandbox_programs(self) -> set[str] | None:
+        packs = [pack for pack, scenario in self.scenarios.values() if scenario.sandbox]
+        if not packs:
+            return None
+        return {program for pack in packs for program in pack.needs}
+
+    def estimate_seconds(
+        self, baseline: list[Episode], seconds_a_token: float | None
+    ) -> Span | None:
+        if not baseline:
+            return None
+        # How well the candidate batches is not known beforehand.
+        one_by_one = sum(each.usage.seconds for each in baseline if not each.confirming)
+        return one_by_one / self.max_concurrency, one_by_one
 
     @property
     def _proof(self) -> float:
@@ -236,13 +254,6 @@ class PackGate(Gate[Episode]):
         if paired:
             found.insert(1, paired.measurement("change in score", self.max_drop))
         return found
-
-
-def sandbox_needs(gates: Iterable[Gate[Any]]) -> list[str] | None:
-    """The programs that a sandbox for these gates must have; None if they need no sandbox."""
-    plays = [pair for g in gates if isinstance(g, PackGate) for pair in g.scenarios.values()]
-    packs = [pack for pack, scenario in plays if scenario.sandbox]
-    return sorted({program for pack in packs for program in pack.needs}) if packs else None
 
 
 def _regression(splits: list[Split]) -> str:

@@ -8,6 +8,7 @@ from gates.checks.findings import ExpectedCall
 from gates.client.reply import Call, Reply
 from gates.common.prose import prose
 from gates.common.units import clip
+from gates.faults.quirks import CUT_CALL_PROBE
 from gates.probes.probe import STRING, Asker, Json, Probe, call, tool
 from gates.probes.single import NOTE, ONE_CALL, WEATHER
 from gates.results import PROTOCOL_FAULTS
@@ -131,7 +132,7 @@ class Concurrent(Probe):
 
 
 CUT_CALL = CutCall(
-    "a call cut by max_tokens",
+    CUT_CALL_PROBE,
     f"Save a note with this text: {_LONG_NOTE}",
     (NOTE,),
     (ExpectedCall(name="save_note"),),

@@ -4,22 +4,26 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from itertools import product
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from gates.common.errors import suggest
 from gates.common.units import Tokens, count
 from gates.faults.comparison import MOST_STREAK, longest_streak
-from gates.faults.tally import REGULAR_TRIES, Spot, Tally, spot_of
-from gates.gate import WAIVABLE, Gate
+from gates.faults.tally import REGULAR_TRIES, Excuses, Spot, Tally, spot_of
+from gates.gate import WAIVABLE, Gate, Span
 from gates.probes.probe import Asker, Probe
 from gates.results import Finding, Judgement, Measurement, Sample, question
+from gates.settings import Effort, Role
 from gates.stats.counts import rate_ruled_out, sign_test
 from gates.target import Target
 
 SIGNIFICANCE = 0.01
 LANDING_TRIES = 2  # at a probe whose replies do not come to what it is about
+
+# More of them make a wrong answer harder to confirm, and fewer make a right one easier to miss.
+Tries = Annotated[int, Role("amount")]
 
 
 class Attempt(Sample):
@@ -50,11 +54,14 @@ class ProbeGate(Gate[Attempt]):
     ignored: ClassVar[frozenset[str]] = frozenset()
     modes: ClassVar[tuple[bool, ...]] = (False, True)  # whether streamed
     absolute: ClassVar[bool] = False  # any working model gets these right
+    quick: ClassVar[bool] = False  # one pass is short enough for a lane's default check
 
-    repeats: int = Field(1, ge=1, le=1000)
+    repeats: Effort[int] = Field(1, ge=1, le=1000)
     max_tokens: Tokens = 4096
-    tries: int = Field(6, ge=2, le=20, description="Wrong this often in a row is confirmed wrong.")
-    baseline_tries: int = Field(3, ge=1, le=20, description="Right this often in a row counts.")
+    tries: Tries = Field(
+        6, ge=2, le=20, description="Wrong this often in a row is confirmed wrong."
+    )
+    baseline_tries: Tries = Field(3, ge=1, le=20, description="Right this often in a row counts.")
     skip: list[str] = Field([], description="Probes to leave out, by name.")
 
     @abstractmethod
@@ -74,7 +81,7 @@ class ProbeGate(Gate[Attempt]):
     async def measure(self, target: Target) -> AsyncGenerator[Attempt, None]:
         chosen = [probe for probe in self.probes() if probe.name not in self.skip]
         baseline = Tally()
-        baseline.add(self.gate, target.baseline)
+        baseline.add(self.label, target.baseline)
         passes = 1 if target.role == "baseline" else self.repeats
         for _, probe, stream in product(range(passes), chosen, self.modes):
             tries: list[Attempt] = []
@@ -113,11 +120,8 @@ class ProbeGate(Gate[Attempt]):
         return wrong and not (hopeless or excused) and len(tries) < self.tries
 
     def _counted_faults(self, attempt: Attempt, target: Target) -> set[Spot]:
-        return {
-            spot_of(self.gate, fault)
-            for fault in attempt.faults
-            if fault.code not in self.waive and (target.baseline or not fault.quirk)
-        }
+        excuses = Excuses(self.waive, quirks=not target.baseline)
+        return {spot_of(self.label, fault) for fault in excuses.remaining(attempt)}
 
     async def attempt(self, target: Target, probe: Probe, stream: bool) -> Attempt:
         await probe.ask(ask := Asker(target, stream, self.max_tokens, self.ignored))
@@ -136,6 +140,15 @@ class ProbeGate(Gate[Attempt]):
             asked, made = len(probe.calls or ()), len(exchange.reply.calls)
             attempt.surplus |= exchange.has("call_count") and made > asked > 0
         return attempt
+
+    def for_check(self) -> Self | None:
+        return self.model_copy(update={"repeats": 1}) if self.quick else None
+
+    def estimate_seconds(
+        self, baseline: list[Attempt], seconds_a_token: float | None
+    ) -> Span | None:
+        first_tries = [attempt for attempt in baseline if attempt.number == 1]
+        return super().estimate_seconds(first_tries * self.repeats, seconds_a_token)
 
     def unusable(self, baseline: list[Attempt]) -> str | None:
         if any(attempt.right for attempt in baseline):

@@ -8,6 +8,7 @@ from typing import Self
 
 from gates.results import Measurement, Status
 from gates.stats.counts import rate_ruled_out
+from gates.stats.status import status_of
 
 LARGE_DROP = 3  # times the allowed one; a pass has to rule that out
 LEAST_LARGE_DROP = 0.05  # or nothing could pass a limit of 0
@@ -46,15 +47,17 @@ class Scores:
         return f"{word} the baseline's {self.baseline:.0%}"
 
     def within(self, max_drop: float) -> Status:
-        """A drop beyond the limit that chance could explain is neither a pass nor a failure."""
-        if self.baseline - self.candidate > max_drop + 1e-9:
-            return "failed" if self.change[1] < 0 else "inconclusive"
-        return "inconclusive" if self.is_thin(max_drop) else "passed"
+        """Holds the drop against its limit. One that chance could explain fails nothing."""
+        over = self._is_over(max_drop)
+        cleared = not (over or self.is_thin(max_drop))
+        return status_of(worse=over and self.change[1] < 0, cleared=cleared)
 
     def is_thin(self, max_drop: float) -> bool:
         """Tells whether it is within the limit on evidence that leaves a large drop possible."""
-        within = self.baseline - self.candidate <= max_drop + 1e-9
-        return within and self.change[0] < -_large_drop(max_drop) - 1e-9
+        return not self._is_over(max_drop) and self.change[0] < -_large_drop(max_drop) - 1e-9
+
+    def _is_over(self, max_drop: float) -> bool:
+        return self.baseline - self.candidate > max_drop + 1e-9
 
     def objection(self, max_drop: float) -> str:
         """Says why it does not pass, to follow a summary. It is empty for a pass."""

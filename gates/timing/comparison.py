@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from gates.results import Measurement, Sample
+from gates.results import Measurement, Sample, Status
 from gates.stats.ratios import Estimate, learn_boot_noise, level_of, ratio_of
+from gates.stats.status import status_of
 
 MIN_SAMPLES = 3
 
@@ -47,6 +48,16 @@ class Comparison:
     measurement: Measurement
     standing: Standing
     summary: str
+
+    @property
+    def status(self) -> Status:
+        worse = self.standing in ("beyond", "probably beyond")
+        return status_of(worse=worse, cleared=self.standing == "within")
+
+    @property
+    def is_settled(self) -> bool:
+        """Tells whether its whole interval is on one side of the limit."""
+        return self.standing in ("beyond", "within")
 
 
 def by_boot(name: str, readings: Sequence[Reading], stale: bool = False) -> list[list[float]]:

@@ -7,11 +7,12 @@ from pydantic import Field
 
 from gates.common.units import Share
 from gates.results import Finding, Sample
+from gates.settings import Ceiling
 
 USUAL_CONTENTION = 0.1
 
 Contention = Annotated[
-    Share | None,
+    Ceiling[Share | None],
     Field(description="The share of a sample in which other work may keep the engine waiting."),
 ]
 

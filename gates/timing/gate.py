@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
+from statistics import fmean
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from gates.common.units import Ratio, Share
-from gates.gate import Gate
+from gates.gate import Gate, Span
 from gates.results import Judgement, Status
+from gates.settings import Effort, Neutral
 from gates.target import Target
 from gates.timing.comparison import MIN_SAMPLES, ORDER, Measure, Reading, compare, enough
 from gates.timing.disturbances import (
@@ -23,10 +25,8 @@ from gates.timing.streams import generate, task
 RETAKES = 3
 STRAY_TOKENS = 8  # an engine's counter and `usage` may differ by a few
 
-Limit = Annotated[Ratio, Field(gt=0)] | None
-Amount = Annotated[float, Field(gt=0)] | None
-
-_STATUSES: dict[str, Status] = {"within": "passed", "probably within": "inconclusive"}
+RatioLimit = Annotated[Ratio, Field(gt=0)] | None
+RateLimit = Annotated[float, Field(gt=0)] | None
 
 
 class TimedGate(Gate[Reading]):
@@ -35,8 +35,10 @@ class TimedGate(Gate[Reading]):
     timed = True
     clocked: ClassVar[bool] = True  # its values come from a clock, and so suffer from a slow host
 
-    samples: int = Field(10, ge=MIN_SAMPLES, le=200)
-    boot_noise: Share | None = Field(None, description="Learnt from the lane's boots if not set.")
+    samples: Effort[int] = Field(10, ge=MIN_SAMPLES, le=200)
+    boot_noise: Neutral[Share | None] = Field(
+        None, description="Learnt from the lane's boots if not set."
+    )
     allow_throttling: bool = Field(False, description="Compare though only one side throttles.")
     max_contention: Contention = USUAL_CONTENTION
 
@@ -49,7 +51,19 @@ class TimedGate(Gate[Reading]):
     @property
     @abstractmethod
     def tokens_a_round(self) -> int:
-        """Generated one after another, to estimate_outage the time offline."""
+        """Returns how many tokens one round generates one after another."""
+
+    def estimate_seconds(
+        self, baseline: list[Reading], seconds_a_token: float | None
+    ) -> Span | None:
+        if baseline:
+            a_round = fmean(reading.usage.seconds for reading in baseline)
+            return MIN_SAMPLES * a_round, self.samples * a_round
+        if not seconds_a_token:
+            return None
+        # The baseline has to be measured too, with every sample.
+        a_round = self.tokens_a_round * seconds_a_token
+        return (self.samples + MIN_SAMPLES) * a_round, 2 * self.samples * a_round
 
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
         warm_up = await generate(target, [task("prose", 0)], 16)
@@ -104,11 +118,11 @@ class TimedGate(Gate[Reading]):
         found = [compare(each, ours, theirs, self.boot_noise) for each in taken]
         worst = min(found, key=lambda each: ORDER.index(each.standing))
         judgement = Judgement(
-            status=_STATUSES.get(worst.standing, "failed"),
+            status=worst.status,
             summary=worst.summary,
             measurements=[each.measurement for each in found],
         )
-        if not worst.standing.startswith("probably"):
+        if worst.is_settled:
             return judgement
         sound = sum(not each.spoiled for each in latest)
         if sound < self.samples and (cause := disturbance(latest)):

@@ -13,7 +13,7 @@ import typer
 
 from gatekeeper.cli.main import app
 from gatekeeper.config.file import Config
-from gatekeeper.control.lane.journal import LaneRecord, Served
+from gatekeeper.control.lane.journal_format import LaneRecord, Served
 from gatekeeper.control.run.request import RunRequest
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.formats.command_line import read_line
@@ -55,6 +55,7 @@ def sample_keys():
         f"{name}: {gate.gate}": [digest(gate.method)[:16], digest(gate.pooling_method)[:16]]
         for name, policy in policies().items()
         for gate in policy.gates
+        if gate.reusable
     }
 
 

@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from gatekeeper.config.lane import LaneConfig
+from gatekeeper.control.errors import Conflict
+from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.service import Conflict, Service
+from gatekeeper.control.service import Service
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.runs import Origin
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
@@ -26,6 +29,7 @@ EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", "12"))
 POLICY = Policy(
     gates=[{"gate": "fit", "full_context": False}, {"gate": "duplicate_calls", "repeats": 1}]
 )
+ME = Origin("me")
 BY_OTHERS = ("remove_the_baseline", "replace_the_baseline", "stop_everything", "reboot")
 HARMLESS = ("kill", "terminate", "cancel", "runtime_away", "fill_the_disk")
 TROUBLES = (*HARMLESS, *BY_OTHERS, "router_away", "sicken")
@@ -69,10 +73,10 @@ class Machine(RuleBasedStateMachine):
         journal = WorldJournal(self.folder / "journal.json", self.world)
         seams = WorldRuntime(self.world), WorldRouter(self.world), journal
         self.lane = Lane(
-            "a", config, self.folder, self.folder, *seams, self.store, Redactor(), list
+            "a", config, self.folder, self.folder, *seams, self.store, Redactor(), list, GpuLocks()
         )
-        self.service = Service([self.lane], self.store, lambda _: ("p", POLICY), lambda *_: None)
-        self.worker, self.generation = self.service.worker("a"), self.world.generation
+        self.service = Service([self.lane], self.store, lambda *_: None)
+        self.worker, self.generation = self.service.workers["a"], self.world.generation
         await self.worker.start()
         self.working = asyncio.create_task(self.worker.work())
         await asyncio.sleep(0)
@@ -136,7 +140,7 @@ class Machine(RuleBasedStateMachine):
         self.lane.config.promotion = "auto" if auto else "manual"
 
         async def submit():
-            return (await self.service.submit("a", "me", [candidate], None))[0]
+            return (await self.service.submit("a", ME, [candidate], ("p", POLICY)))[0]
 
         self._play(submit, troubles)
 
@@ -144,7 +148,7 @@ class Machine(RuleBasedStateMachine):
     def approve(self, which, troubles):
         canaries = [run for run in reversed(self.ended.values()) if run.kind == "canary"]
         if canaries and (run := canaries[which % len(canaries)]):
-            promotion = self._play(lambda: self.service.approve(run.id, "me"), troubles)
+            promotion = self._play(lambda: self.service.approve(run.id, ME), troubles)
             assert not promotion or (run.verdict, run.baseline.sha256) == (
                 "passed",
                 self.before.recipe.sha256,
@@ -153,7 +157,7 @@ class Machine(RuleBasedStateMachine):
     @rule(troubles=troubles)
     def roll_back(self, troubles):
         async def ask():
-            return self.service.rollback("a", "me")
+            return self.service.rollback("a", ME)
 
         self._play(ask, troubles)
 
@@ -211,7 +215,7 @@ class Machine(RuleBasedStateMachine):
         elif run.outcome == "degraded":
             assert state.degraded and happened - set(HARMLESS)
             with pytest.raises(Conflict):
-                self.service.check("a", "me", None, drain=False)
+                self.service.check("a", ME, None, drain=False)
         else:
             assert [step.status for step in run.verification] == ["passed"] * 6
         if happened <= set(HARMLESS):
@@ -231,7 +235,7 @@ class Machine(RuleBasedStateMachine):
         """Whatever happened, `recover` gets the lane back."""
         if set(self.happened) - set(HARMLESS):
             await self.service.recover("a")
-        await self.worker.patrol.look()
+        await self.worker.health.look()
         (engine,) = self.world.running
         assert engine.id == self.lane.journal.baseline.id and not self.world.closed
         assert (await self.service.lane("a")).state == "serving"

@@ -90,7 +90,7 @@ class Sweep:
     def _check(self, passed, before, incoming, engine):
         site, where = self.site, f"after a crash {passed[-1]} (point {len(passed)})"
         run, lane = site.get("/runs", limit=1)["items"][0], site.lane()
-        committed = any(point.startswith("after journal baseline,history") for point in passed)
+        committed = "after journal commit" in passed
         assert lane["state"] == "serving" and not lane["router"]["closed"], where
         assert site.serving() == lane["baseline"]["model"] == (incoming if committed else before), (
             where

@@ -4,6 +4,7 @@ import inspect
 import json
 import sys
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
@@ -77,18 +78,15 @@ async def scripted(script, key=None):
 async def outcome(policy, candidate, baseline=None, key=None, model="agent", system_prompt=None):
     """The last gate's result, after the policy's trip through the API and an order file."""
     policy = Policy.model_validate_json(policy.model_dump_json())
-    trial = GateRun(policy.gates[-1])
+    run, speaking = GateRun(policy.gates[-1]), baseline
 
-    def either(body):
-        return (baseline if target.role == "baseline" else candidate)(body)
-
-    async with scripted(either, key) as url, Endpoint(url, key) as endpoint:
+    async with scripted(lambda body: speaking(body), key) as url, Endpoint(url, key) as endpoint:
         target = Target(endpoint, model, timeout=60, role="trial", keep=lambda _: "kept")
         if baseline:
-            trial.baseline = await measure_all(trial.gate, target)
-        target.system_prompt = system_prompt
-        await run_gates(policy, [GateRun(policy.fit), trial], target, lambda _: None)
-    return trial
+            run.baseline = await measure_all(run.gate, target)
+        speaking, target = candidate, replace(target, system_prompt=system_prompt)
+        await run_gates(policy, [GateRun(policy.gates[0]), run], target, lambda _: None)
+    return run
 
 
 TOTAL = {"file": "results_*.json", "value": "results/quiz/exact_match,none"}

@@ -1,5 +1,7 @@
 """Protocol faults are compared with the baseline's. benchmarks/faults.py has the error rates."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.faults import World, simulate
@@ -134,8 +136,7 @@ async def test_without_a_baseline_a_quirk_of_the_engines_version_is_no_broken_la
     policy = Policy(gates=[ONLY_CUT])
     trials = [GateRun(gate) for gate in policy.gates]
     async with simulated(*fault("hidden_cut")) as target:
-        target.version = version
-        await run_gates(policy, trials, target, lambda trial: None)
+        await run_gates(policy, trials, replace(target, version=version), lambda trial: None)
     assert trials[1].result.status == status
     assert ("a known quirk" in trials[1].result.summary) == (status == "passed")
 
@@ -151,7 +152,7 @@ def test_a_quirk_is_no_excuse_where_the_baseline_lacks_it():
 async def test_the_cut_lands_in_the_call_of_a_model_that_thinks_for_a_varying_length():
     thinks = ["--sim-reasoning-tokens", "100", "--sim-reasoning-spread", "40"]
     async with simulated(*thinks, *fault("hidden_cut")) as target:
-        target.reasons = True
+        target.observed.reasons = True
         attempts = [await ToolCalls().attempt(target, CUT_CALL, False) for _ in range(30)]
     landed = [each for each in attempts if not each.missed]
     assert len(landed) >= 25

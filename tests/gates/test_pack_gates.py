@@ -1,5 +1,7 @@
 """How `safety` and `quality` play and judge."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.packs import World, simulate
@@ -138,6 +140,6 @@ async def test_episodes_run_at_once_up_to_the_capacity(capacity, most):
             """The target calls it before each request."""
             under_way.append(len(under_way) + 1 - target.usage.replies)
 
-        target.wait_turn, target.capacity = count, capacity
+        target = replace(target, wait_turn=count, capacity=capacity)
         await measure_all(Safety(**few(repeats=10)), target)
     assert max(under_way) == most

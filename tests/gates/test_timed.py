@@ -1,11 +1,14 @@
 """Only large differences are timed here. benchmarks/accuracy.py measures how true the rates are."""
 
+from dataclasses import replace
+
 import pytest
 
 from gates.builtin.decode import Decode
 from gates.client.reply import Reply
 from gates.engine.metrics import EngineMetrics
 from gates.judging import GateRun, judge
+from gates.must_beat import may_yet_beat, must_beat
 from gates.policy import Policy
 from gates.results import GateResult
 from gates.runner import measure_all
@@ -13,7 +16,7 @@ from gates.target import GpuState
 from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbed
 from gates.timing.streams import decode_rate
-from gates.verdict import is_narrow, may_yet_beat, must_beat
+from gates.verdict import is_narrow
 from tests.support import DATA
 from tests.support.simulated import judged, simulated
 
@@ -131,9 +134,9 @@ async def test_a_disturbed_sample_is_taken_again_a_bounded_number_of_times(troub
             await target.endpoint.chat(body, 10)
 
         if trouble == "busy":
-            target.contention = lambda: lambda: 0.4
+            target = replace(target, contention=lambda: lambda: 0.4)
         else:
-            target.wait_turn = stranger
+            target = replace(target, wait_turn=stranger)
         samples = await measure_all(gate, target)
     result = judge(Policy(gates=[gate]), GateRun(gate, candidate=samples))
     assert len(samples) == 6 and all(each.spoiled and not each.values for each in samples)

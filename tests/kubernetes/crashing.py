@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from gatekeeper import app
@@ -24,10 +25,10 @@ def fused_lane(config, name, *parts):
     settings = lane.config
     api = FusedApi(settings.runtime, config.folder)
     api.fuse = Fuse(config.folder)
-    lane.runtime = KubernetesRuntime(
+    runtime = KubernetesRuntime(
         api, settings.runtime, settings.engine_url, settings.startup_timeout, lane.folder
     )
-    return lane
+    return replace(lane, runtime=runtime)
 
 
 if __name__ == "__main__":

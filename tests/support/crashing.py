@@ -10,13 +10,14 @@ import os
 import signal
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from gatekeeper import app
 from gatekeeper.config.file import load_config
 from gatekeeper.control.lane.journal import Journal
 
-READ_ONLY = {"observe", "logs", "warnings", "state", "ensure"}
+HARMLESS = {"observe", "logs", "warnings", "remove_harnesses", "state", "ensure"}
 MIDWAY_SECONDS = 0.03
 
 
@@ -38,10 +39,10 @@ class Fuse:
 
 
 class FusedJournal(Journal):
-    def write(self, **changes):
-        self.fuse.point(f"before journal {','.join(changes)}")
-        super().write(**changes)
-        self.fuse.point(f"after journal {','.join(changes)}")
+    def write(self, state, transition):
+        self.fuse.point(f"before journal {transition}")
+        super().write(state, transition)
+        self.fuse.point(f"after journal {transition}")
 
 
 class Fused:
@@ -50,7 +51,7 @@ class Fused:
 
     def __getattr__(self, name):
         member = getattr(self._real, name)
-        if name in READ_ONLY or not asyncio.iscoroutinefunction(member):
+        if name in HARMLESS or not asyncio.iscoroutinefunction(member):
             return member
 
         async def call(*arguments, **options):
@@ -65,10 +66,10 @@ class Fused:
 
 def fused_lane(config, name, *parts):
     lane, fuse = app.build_lane(config, name, *parts), Fuse(config.folder)
-    lane.journal = FusedJournal(lane.folder / "journal.json")
-    lane.journal.fuse = fuse
-    lane.runtime, lane.router = Fused(lane.runtime, fuse), Fused(lane.router, fuse)
-    return lane
+    journal = FusedJournal(lane.folder / "journal.json")
+    journal.fuse = fuse
+    runtime, router = Fused(lane.runtime, fuse), Fused(lane.router, fuse)
+    return replace(lane, journal=journal, runtime=runtime, router=router)
 
 
 if __name__ == "__main__":

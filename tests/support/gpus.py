@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from gatekeeper import app
@@ -16,9 +17,7 @@ def lane_with_gpus(config, *parts):
         used = int(file.read_text()) if file.exists() else 0
         return [Gpu(f"GPU-{index}", 24 << 30, used, owned=0) for index in range(3)]
 
-    lane = app.build_lane(config, *parts)
-    lane.read_gpus = read
-    return lane
+    return replace(app.build_lane(config, *parts), read_gpus=read)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 
 import uvicorn
 
@@ -13,6 +14,7 @@ from gates.judging import GateRun
 from gates.policy import Policy
 from gates.runner import measure_all, run_gates
 from gates.target import Target
+from gates.verdict import decide
 
 
 class _Server(uvicorn.Server):
@@ -59,13 +61,15 @@ async def simulated(*flags):
 async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None, **policy):
     """One gate's result for a candidate and a baseline, each given by its flags."""
     policy = Policy(gates=[gate], **policy)
-    trials = [GateRun(each) for each in policy.gates]
+    runs = [GateRun(each) for each in policy.gates]
     if baseline is not None:
         async with simulated(*baseline) as target:
-            target.may_strain, target.gpus = True, baseline_gpus or target.gpus
-            for trial in trials:
-                trial.baseline = await measure_all(trial.gate, target)
+            target = replace(target, may_strain=True, gpus=baseline_gpus or target.gpus)
+            for run in runs:
+                run.baseline = await measure_all(run.gate, target)
     async with simulated(*candidate) as target:
-        target.role, target.gpus = "trial", gpus or target.gpus
-        await run_gates(policy, trials, target, lambda trial: None)
-    return trials[-1].result
+        target = replace(target, role="trial", gpus=gpus or target.gpus)
+        await run_gates(policy, runs, target, lambda run: None)
+    # What was reported along the way must be what the samples alone come to.
+    assert decide(policy, runs).results[: len(runs)] == [run.result for run in runs]
+    return runs[-1].result

@@ -10,10 +10,11 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
+from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.journal import Journal
-from gatekeeper.control.lane.router_client import RouterFailure, RouterState
+from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, RuntimeUnreachable
 from tests.support.simulated import engine_app
 
 
@@ -99,7 +100,7 @@ class _Part:
             raise failure(f"The {part} is away.")
 
 
-class WorldRuntime(_Part):
+class WorldRuntime(_Part, Runtime):
     def _act(self, verb, name, work):
         """It may fail before the work, or after it, when the caller cannot tell."""
         world = self.world
@@ -171,9 +172,6 @@ class WorldRuntime(_Part):
     async def logs(self, name, start=False, limit=None):
         return ""
 
-    async def warnings(self, serving):
-        return []
-
 
 class WorldRouter(_Part):
     probe_headers = {}
@@ -204,9 +202,9 @@ class WorldJournal(Journal):
         super().__init__(path)
         self._world, self._generation = world, world.generation
 
-    def write(self, **changes):
+    def write(self, state, transition):
         self._world.point(self._generation)
         if self._world.disk_full:
             raise OSError(28, "No space left on device")
-        super().write(**changes)
+        super().write(state, transition)
         self._world.point(self._generation)

@@ -6,7 +6,7 @@ A doubt goes on to the real trial: an outage costs less than a wrong verdict.
 import re
 from collections.abc import Sequence
 
-from gatekeeper.host.gpus import Gpu
+from gatekeeper.host.gpus import Gpu, visible_gpus
 from gatekeeper.host.hub import Listing
 from gatekeeper.host.weights import gigabytes, weight_bytes
 from gatekeeper.recipes.recipe import Recipe
@@ -27,11 +27,13 @@ def hopeless_arguments(
         and (length := int(float(declared[1]) * _SCALES[declared[2]])) < context
     ):
         return f"it declares {length:,} tokens of context, where {context:,} are needed"
-    cards = len(lane_gpus(recipe, gpus))
+    cards = len(visible_gpus(recipe, gpus))
     if cards and args.tensor_parallel > cards and not any(map(args.get, _SPREAD)):
         return f"its tensor parallelism needs {args.tensor_parallel} GPUs, and the lane has {cards}"
     unseen = args.get("--config") or not args.editable or args.has_unknown_words
-    for flag in () if unseen or not args.is_vllm else _TOOL_FLAGS:
+    if unseen or not args.is_vllm:
+        return None
+    for flag in _TOOL_FLAGS:
         if args.get(flag) is None and baseline.args.get(flag) is not None:
             return f"without {flag} it cannot call tools"
     return None
@@ -49,19 +51,6 @@ def hopeless_weights(recipe: Recipe, listing: Listing, gpus: Sequence[Gpu]) -> s
         return None
     if "float32" in (listing.config.get("torch_dtype"), listing.config.get("dtype")):
         size //= 2  # vLLM loads these at half the width
-    if 0 < (memory := sum(gpu.total for gpu in lane_gpus(recipe, gpus))) < size:
+    if 0 < (memory := sum(gpu.total for gpu in visible_gpus(recipe, gpus))) < size:
         return f"its weights take {gigabytes(size)}, and the lane's GPUs hold {gigabytes(memory)}"
     return None
-
-
-def lane_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Those that the engine can see; all of them where that cannot be told."""
-    requests = recipe.options.get("host", {}).get("DeviceRequests") or [{}]
-    named = (recipe.env.get(f"{layer}_VISIBLE_DEVICES", "") for layer in ("NVIDIA", "CUDA"))
-    outer, inner = (names.split(",") for names in named)
-    filters = [requests[0].get("DeviceIDs") or outer, inner]
-    visible = list(gpus)[: count if (count := requests[0].get("Count", 0)) > 0 else None]
-    for names in filters:
-        chosen = [gpu for at, gpu in enumerate(visible) if {str(at), gpu.uuid} & set(names or ())]
-        visible = chosen if names and len(chosen) == len(names) else visible
-    return visible

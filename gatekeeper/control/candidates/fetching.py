@@ -5,9 +5,10 @@ import os
 
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments, hopeless_weights
-from gatekeeper.control.lane.journal import Served
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.host import weights
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.hub import Listing, Request
@@ -27,7 +28,7 @@ async def prepare_candidate(
     """With `refresh`, a tag or a branch is looked up again even if it is here."""
     baseline, gpus = lane.journal.baseline.recipe, await asyncio.to_thread(lane.read_gpus)
     overlay, draft = intake.draft(lane, candidate)
-    files = intake.files_of(lane, draft)
+    files = lane.files_of(draft)
     if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
     if draft.image and not draft.pinned:
@@ -43,13 +44,13 @@ async def prepare_candidate(
             )
         record.plan("It is the baseline's own recipe, tried against itself.")
     _reject(hopeless_arguments(recipe, baseline, gpus, context))
-    if recipe.on_cluster:
+    if not lane.runtime.capabilities.local:
         record.plan(
             "On a cluster no GPU is read and no weights are fetched or pinned; "
             "any that its volumes lack will download while the lane is offline."
         )
         return Served(name=candidate.name, recipe=recipe)
-    if not (files := intake.files_of(lane, recipe)):
+    if not (files := lane.files_of(recipe)):
         record.plan("The engine's files cannot be seen from here, so none was fetched or pinned.")
         return Served(name=candidate.name, recipe=recipe)
     if recipe.args.is_vllm and recipe.args.model:
@@ -64,11 +65,9 @@ async def changed_file(lane: Lane, tested: Served) -> str | None:
     """What is approved must be what was tested."""
     now = await asyncio.to_thread(EngineFiles(tested.recipe, lane.home).fingerprint)
     changed = [path for path, mark in tested.files.items() if now.get(path) != mark]
-    return (
-        f"{changed[0]} has changed since it was tested. Submit the candidate again."
-        if changed
-        else None
-    )
+    if changed:
+        return f"{changed[0]} has changed since it was tested. Submit the candidate again."
+    return None
 
 
 async def _fetch_weights(
@@ -104,7 +103,7 @@ async def _fetch_weights(
 
 async def _look_up(request: Request, keep: bool) -> tuple[Listing, bool]:
     """With `keep` the cached revision stays, so that a toggle is compared alone."""
-    cached = weights.cached_folder(request)
+    cached = await asyncio.to_thread(weights.cached_folder, request)
     if not (cached and keep):
         listing = await weights.ask_hub(request)
         if not (listing.failure or listing.hopeless):

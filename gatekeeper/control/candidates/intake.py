@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.candidate import Candidate, WholeRecipe
 from gatekeeper.recipes.formats.compose import Project, tool_environment
 from gatekeeper.recipes.overlay import Overlay, as_filed
@@ -59,14 +58,6 @@ def preview(lane: Lane, candidate: Candidate) -> tuple[Recipe, list[str]]:
     if baseline.pinned and not recipe.pinned:
         recipe.pinned = baseline.pinned.model_copy(update={"id": "not fetched"})
     return overlay.finish(recipe, baseline.args.served_names), overlay.notes
-
-
-def files_of(lane: Lane, recipe: Recipe) -> EngineFiles | None:
-    """None if the engine's files are out of sight, as they are from inside another container."""
-    if recipe.on_cluster:
-        return None
-    known = EngineFiles(lane.journal.baseline.recipe, lane.home).bind_sources
-    return EngineFiles(recipe, lane.home) if all(map(os.path.exists, known)) else None
 
 
 def _with_the_lanes_file(lane: Lane, candidate: Candidate, project: Project) -> Candidate:

@@ -4,9 +4,16 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from gatekeeper.control.lane.boot import exit_reason, raise_if_cluster_fault
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.boot import raise_if_cluster_fault
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.runtimes.base import (
+    ClusterFault,
+    Instance,
+    RuntimeFailure,
+    RuntimeUnreachable,
+    exit_reason,
+)
 
 T = TypeVar("T")
 
@@ -16,7 +23,10 @@ POLL_SECONDS = 1.0
 async def undisturbed(
     lane: Lane, baseline: Instance, trial: Instance | None, work: Coroutine[Any, Any, T]
 ) -> T:
-    """With a trial the baseline must stay parked; without one it must keep running."""
+    """Awaits `work`, and aborts the run if someone else changes an engine meanwhile.
+
+    With a trial the baseline must stay parked. Without one it must keep running.
+    """
     task = asyncio.create_task(work)
     try:
         while True:
@@ -25,7 +35,7 @@ async def undisturbed(
             if change := await _change(lane, baseline, trial):
                 raise Stop("aborted", change)
             lost = finished and not task.cancelled() and task.exception()
-            if isinstance(lost, RuntimeUnreachable) and not baseline.recipe.on_cluster:
+            if isinstance(lost, RuntimeUnreachable) and not isinstance(lost, ClusterFault):
                 raise Stop("aborted", f"The runtime failed during the run. {lost}")
             if finished:
                 return task.result()
@@ -41,15 +51,14 @@ async def _change(lane: Lane, baseline: Instance, trial: Instance | None) -> str
         return f"The runtime failed during the run. {failure}"
     now = instances.get(baseline.id)
     if now is None or now.role != "lane":
-        changed = "edited or removed" if baseline.recipe.on_cluster else "removed or replaced"
-        return f"Someone else {changed} the baseline during the run."
+        return f"Someone else {lane.runtime.capabilities.replaced} during the run."
     if trial is None:
-        return (change := exit_reason(baseline, now)) and f"The baseline {change} during the run."
+        change = exit_reason(baseline, now)
+        return f"The baseline {change} during the run." if change else None
     if now.running or now.obstacle or now.boot not in (baseline.boot, 0):  # 0 while it has no pod
         return "Someone else started the baseline during the trial."
     candidate = instances.get(trial.id)
     if candidate is None or candidate.stopped_by_request or candidate.boot != trial.boot:
-        how = "evicted it" if baseline.recipe.on_cluster else "restarted Docker"
-        return f"Someone else stopped the candidate, or {how}, during the trial."
+        return f"Someone else {lane.runtime.capabilities.stopped} during the trial."
     raise_if_cluster_fault(trial, candidate)
     return None

@@ -1,57 +1,68 @@
-"""All that can fail or be fetched while the baseline still serves."""
+"""Makes sure of the baseline while it still serves."""
 
 import time
+from collections.abc import Sequence
+from typing import Any
 
-from gatekeeper.control.lane.boot import await_boot, exit_reason
-from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.verify import first_failure, verify, verify_gateway
-from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.runtimes.base import Instance
+from gatekeeper.control.run.context import RunContext
+from gatekeeper.runtimes.base import Instance, exit_reason
+from gates.gate import Gate
 
 
-async def find_baseline(lane: Lane, record: Recorder) -> Instance | None:
-    """Whatever has the lane's place now, which may be an operator's own change."""
+async def find_baseline(context: RunContext) -> Instance | None:
+    """Returns whatever has the lane's place now, which may be an operator's own change."""
+    lane, record = context.lane, context.record
     occupant = await lane.occupant()
-    if occupant and lane.keep(occupant):
+    if occupant and lane.accept(occupant):
         record.note("Someone else has changed the lane; what serves now is the baseline.")
-    record.run.baseline = lane.contender(lane.journal.baseline.name, lane.journal.baseline.recipe)
+    record.run.baseline = lane.describe_baseline()
     return occupant
 
 
-async def running_baseline(lane: Lane, record: Recorder) -> Instance:
-    instance = await find_baseline(lane, record)
+async def running_baseline(context: RunContext) -> Instance:
+    """Returns the baseline once it has started, or ends the run."""
+    lane, instance = context.lane, await find_baseline(context)
     if instance and instance.obstacle:
         raise Stop("error", f"The baseline {exit_reason(instance, instance)}.")
     if instance is None or not instance.running:
         raise Stop("error", "The baseline is not running; `gatekeeper recover` starts it.")
-    policy = record.order.policy
-    for gate in policy.gates if policy and instance.recipe.on_cluster else ():
-        for limit in ("min_free_memory", "max_memory_growth"):
-            if getattr(gate, limit, None) is not None:
-                cause = f"{gate.gate}'s {limit} needs a GPU reading, which a cluster does not give"
-                raise Stop("error", f"The policy cannot be met: {cause}; set it to null.")
+    if not lane.runtime.capabilities.local:
+        _require_no_gpu_limits(context.request.gates)
     await lane.router.ensure()
     if time.time() - instance.boot < lane.config.startup_timeout:
         async with lane.direct(instance.recipe) as engine:
             if not await engine.healthy():
-                record.note("Waiting for the baseline to finish starting.")
+                context.record.note("Waiting for the baseline to finish starting.")
                 await await_boot(lane, instance)
     return instance
 
 
-async def restorable_baseline(lane: Lane, record: Recorder) -> Instance:
-    """A baseline that fails verification now could never be proved to be back."""
-    instance = await running_baseline(lane, record)
+async def restorable_baseline(context: RunContext) -> Instance:
+    """Returns a baseline that passes verification. Any other could never be proved to be back."""
+    lane, record = context.lane, context.record
+    instance = await running_baseline(context)
     if instance.disposable:
         raise Stop(
             "error",
             "The baseline was started with --rm, so stopping it would delete it; start it again "
             f"with what `gatekeeper recipe -l {lane.name} -f docker` prints, which has no --rm.",
         )
-    steps = await verify(lane, instance, record)
-    if failure := first_failure(steps := steps + await verify_gateway(lane, record)):
+    own_steps = await verify(lane, instance, record)
+    steps = own_steps + await verify_gateway(lane, record)
+    if failure := first_failure(steps):
         record.verified(steps)
-        keyless = "API key" in failure and not failure.startswith("gateway")
-        fix = "; give probes its key as `engine_key`" * keyless
-        raise Stop("error", f"The baseline fails verification before any change ({failure}){fix}.")
+        reason = f"The baseline fails verification before any change ({failure})"
+        if any(step.key_refused for step in own_steps):
+            reason += "; give probes its key as `engine_key`"
+        raise Stop("error", f"{reason}.")
     return instance
+
+
+def _require_no_gpu_limits(gates: Sequence[Gate[Any]]) -> None:
+    for gate in gates:
+        for limit in gate.gpu_limits:
+            cause = f"{gate.label}'s {limit} needs a GPU reading, which a cluster does not give"
+            raise Stop("error", f"The policy cannot be met: {cause}; set it to null.")

@@ -1,85 +1,92 @@
-"""A candidate that has been started as a trial, and the gates' run against it."""
+"""A candidate that has been started in the baseline's stead, and the gates' run against it."""
 
 import asyncio
 import time
 from dataclasses import dataclass
 from typing import Self
 
-from gatekeeper.control.lane.boot import await_boot, exit_reason
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.measuring.targets import new_target
-from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.boot import await_boot
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.setup import GateSetup
+from gatekeeper.control.measuring.targets import build_target
 from gatekeeper.host.contention import start_meter
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import Instance
-from gates.client.endpoint import Endpoint, EndpointError
+from gatekeeper.runtimes.base import Instance, exit_reason
+from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.judging import GateRun
-from gates.policy import Policy
 from gates.runner import run_gates
-from gates.target import Boot, Target
+from gates.target import Boot
 
 DYING_SECONDS = 15  # vLLM's watchdog takes up to 5 s to end a server whose engine has died
 SEARCHED_LOG_BYTES = 64 * 2**20
 
 
 @dataclass
-class TrialEngine:
-    lane: Lane
-    record: Recorder
+class Trial:
+    setup: GateSetup
     instance: Instance
-    started: float
+    launched: float
 
     @classmethod
-    async def launch(cls, lane: Lane, record: Recorder, recipe: Recipe) -> Self:
-        started = time.monotonic()
-        return cls(lane, record, await lane.runtime.launch(recipe, record.run.id), started)
+    async def launch(cls, setup: GateSetup, recipe: Recipe) -> Self:
+        context, launched = setup.context, time.monotonic()
+        return cls(
+            setup, await context.lane.runtime.launch(recipe, context.record.run.id), launched
+        )
 
-    async def gate(
-        self, incumbent: Instance, policy: Policy, trials: list[GateRun], names: list[str]
-    ) -> None:
-        lane, record, instance = self.lane, self.record, self.instance
+    async def run_gates(self, runs: list[GateRun], baseline: Instance, names: list[str]) -> None:
+        """Waits for it to start, and runs the gates. It has to answer to all of `names`."""
+        context, lane, instance = self.setup.context, self._lane, self.instance
         meter = start_meter(instance.pid, instance.boot)
         boot = await await_boot(lane, instance)
         boot.contention = meter()
         boot.offloads = instance.recipe.args.offloads_weights
-        record.phase("gating")
+        context.record.phase("gating")
         async with lane.direct(instance.recipe, instance.url) as endpoint:
-            target = new_target(lane, instance, endpoint, policy, record)
+            served = None
             if not boot.problem:
-                boot.seconds = time.monotonic() - self.started
+                boot.seconds = time.monotonic() - self.launched
                 boot.log = await lane.runtime.logs(instance.id, start=True)
-                record.engine_logs(await lane.runtime.logs(incumbent.id, start=True), boot.log)
-                boot.problem = await self._introduce(target, names) or await self._unlogged()
+                baseline_log = await lane.runtime.logs(baseline.id, start=True)
+                context.record.engine_logs(baseline_log, boot.log)
+                served, problem = await self._find_model(endpoint, names)
+                boot.problem = problem or await self._missing_log_line()
 
             async def state_now() -> Boot:
-                if not boot.problem and (problem := await self._fate(endpoint)):
+                if not boot.problem and (problem := await self._exit_reason(endpoint)):
                     boot.problem, boot.log = problem, await lane.runtime.logs(instance.id)
                 return boot
 
-            target.role, target.boot = "trial", state_now
-            await run_gates(policy, trials, target, record.gate)
+            target = await build_target(self.setup, instance, endpoint, served, state_now)
+            await run_gates(context.policy, runs, target, context.record.gate)
 
-    async def _introduce(self, target: Target, names: list[str]) -> str | None:
+    @property
+    def _lane(self) -> Lane:
+        return self.setup.context.lane
+
+    async def _find_model(
+        self, endpoint: Endpoint, names: list[str]
+    ) -> tuple[ServedModel | None, str | None]:
+        """Returns the model that it serves, and what is wrong with that, if anything."""
         try:
-            served = {model.name: model for model in await target.endpoint.models()}
+            served = {model.name: model for model in await endpoint.models()}
         except EndpointError:
-            if problem := await self._fate(target.endpoint):
-                return problem
+            if problem := await self._exit_reason(endpoint):
+                return None, problem
             raise
         model = served.get(names[0]) or next(iter(served.values()))
-        target.model, target.context = model.name, model.context
-        target.version = await target.endpoint.version()
         missing = [name for name in names if name not in served]
         if missing and self.instance.recipe.args.names_flag == "--served-model-name":
-            return f"does not answer to '{missing[0]}', a name that the lane's clients use"
-        return None
+            return model, f"does not answer to '{missing[0]}', a name that the lane's clients use"
+        return model, None
 
-    async def _unlogged(self) -> str | None:
+    async def _missing_log_line(self) -> str | None:
         """Names the first line of `expect_log` that the engine has not logged."""
-        candidate = self.record.order.candidate
+        candidate = self.setup.context.request.candidate
         if not (candidate and candidate.expect_log):
             return None
-        log = await self.lane.runtime.logs(self.instance.id, start=True, limit=SEARCHED_LOG_BYTES)
+        log = await self._lane.runtime.logs(self.instance.id, start=True, limit=SEARCHED_LOG_BYTES)
         if not log:
             raise Stop("error", "The candidate's log cannot be read, and expect_log needs it.")
         missing = [line for line in candidate.expect_log if line not in log]
@@ -88,10 +95,10 @@ class TrialEngine:
             raise Stop("error", f"The candidate's log is over the {size} that expect_log reads.")
         return f"never logged {missing[0]!r}" if missing else None
 
-    async def _fate(self, endpoint: Endpoint) -> str | None:
-        """An engine that is on its way out gets time to leave, so that its true end is reported."""
+    async def _exit_reason(self, endpoint: Endpoint) -> str | None:
+        """Says how it ended, if it has. One that is on its way out is given time to leave."""
         deadline = time.monotonic() + DYING_SECONDS
-        while not (problem := exit_reason(self.instance, await self.lane.find(self.instance.id))):
+        while not (problem := exit_reason(self.instance, await self._lane.find(self.instance.id))):
             if await endpoint.healthy():
                 return None
             if time.monotonic() > deadline:

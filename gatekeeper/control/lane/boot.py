@@ -5,10 +5,16 @@ import time
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.start_log import StartLog
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gatekeeper.runtimes.base import (
+    ClusterFault,
+    Instance,
+    RuntimeFailure,
+    exit_reason,
+)
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.common.units import duration
 from gates.target import Boot, user
@@ -56,8 +62,9 @@ async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
 
 async def await_boot(lane: Lane, instance: Instance) -> Boot:
     """Waits for as long as the engine's log advances, up to `max_offline`."""
-    # A cluster has spent time on it already: scheduling, volumes, init containers.
-    started = time.monotonic() - (max(time.time() - instance.boot, 0) if instance.replicas else 0)
+    started = time.monotonic()
+    if instance.replicas:  # time has gone into scheduling them, volumes and init containers
+        started -= max(time.time() - instance.boot, 0)
     raise_if_cluster_fault(instance, instance)
     stall = asyncio.create_task(_await_stall(lane, instance))
     waits = [asyncio.create_task(wait(lane, instance)) for wait in (_await_token, _await_death)]
@@ -72,7 +79,7 @@ async def await_boot(lane: Lane, instance: Instance) -> Boot:
         return Boot(seconds=time.monotonic() - started)
     now = await lane.find(instance.id)
     raise_if_cluster_fault(instance, now)
-    if first is stall and now and (now.ready or (now.running and _unprobed(now.recipe))):
+    if first is stall and now and now.seems_ready:
         await _require_reachable(lane, now)
     return Boot(
         problem=exit_reason(instance, now) or problem, log=await lane.runtime.logs(instance.id)
@@ -100,36 +107,14 @@ def raise_if_cluster_fault(started: Instance, now: Instance | None) -> None:
     if now is None or now.stopped_by_request:
         return
     if now.obstacle or now.replicas.keys() != started.replicas.keys():
-        raise RuntimeUnreachable(f"The engine {exit_reason(started, now)}.")
-
-
-def exit_reason(started: Instance, now: Instance | None) -> str | None:
-    """Completes "The engine ...", or None if it still runs as it was started."""
-    if now is None:
-        return "was removed"
-    if now.oom:
-        return "was OOM-killed: the host or its container ran out of memory"
-    if now.obstacle:
-        return f"is held up by the cluster: {now.obstacle.text}"
-    if now.replicas.keys() != started.replicas.keys():
-        return "was scaled, or had a pod replaced"
-    if not now.running:
-        return "exited" if now.exit_code is None else f"exited with code {now.exit_code}"
-    if now.boot != started.boot:
-        return f"restarted after {now.restarted_after}" if now.restarted_after else "restarted"
-    return None
-
-
-def _unprobed(recipe: Recipe) -> bool:
-    """Then a hang cannot be told from a NetworkPolicy."""
-    return recipe.on_cluster and "readinessProbe" not in recipe.options["container"]
+        raise ClusterFault(f"The engine {exit_reason(started, now)}.")
 
 
 async def _require_reachable(lane: Lane, instance: Instance) -> None:
     for url in (*instance.replicas.values(), instance.url):
         async with lane.direct(instance.recipe, url) as endpoint:
             if not await endpoint.healthy():
-                raise RuntimeUnreachable(
+                raise ClusterFault(
                     f"The engine fails no readiness probe, but cannot be reached at {url}. "
                     "Check its log, the NetworkPolicies and the Service."
                 )
@@ -167,5 +152,5 @@ def _same_checkpoint(reported: str | None, wanted: str | None) -> bool:
     """Offline, vLLM reports a hub model by its path in the cache."""
     if not reported or not wanted:
         return True
-    in_cache = f"models--{wanted.replace('/', '--')}"
-    return PurePosixPath(reported) == PurePosixPath(wanted) or in_cache in reported.split("/")
+    in_cache = f"models--{wanted.replace('/', '--')}" in reported.split("/")
+    return in_cache or PurePosixPath(reported) == PurePosixPath(wanted)

@@ -2,9 +2,10 @@
 
 import asyncio
 
-from gatekeeper.control.lane.journal import Served
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.host.gpus import wait_until_freed
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
@@ -13,7 +14,7 @@ FREE_SECONDS = 60.0
 
 async def vacate(lane: Lane, record: Narrator) -> bool:
     """Finishes the stop in the journal and removes trials. False if GPU memory stays taken."""
-    gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intending()
+    gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intent
     if intent.stopping:
         # A stop outlives the client that asked for it, and would end a container started too soon.
         await lane.runtime.park(intent.stopping)
@@ -26,7 +27,7 @@ async def vacate(lane: Lane, record: Narrator) -> bool:
             if (left := await lane.find(trial.id)) and left.running:
                 raise
             record.note(f"The trial has stopped, but could not be removed. {failure}")
-    lane.journal.write_if_possible(intent=lane.journal.intending(stopping=None))
+    lane.journal.end_stop()
     if not (intent.stopping or trials):
         return True
     return await wait_until_freed(
@@ -48,13 +49,13 @@ async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tup
     ):
         if incoming:
             raise Stop("aborted", "Someone else put another engine in the lane's place.")
-        if lane.keep(occupant):
+        if lane.accept(occupant):
             record.note("Someone else put another engine in the lane's place; it is kept.")
         wanted = lane.journal.baseline
     if not (instance := instances.get(wanted.id or "")):
         if wanted.id:
             record.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")
-        run = lane.journal.intending().run
+        run = lane.journal.intent.run
         return await lane.runtime.install(wanted.recipe, run, rebuild=bool(wanted.id)), True
     if instance.running and instance.role == "lane":
         return instance, False
@@ -65,7 +66,7 @@ async def _evict(
     lane: Lane, occupant: Instance, wanted: Served, instances: dict[str, Instance]
 ) -> bool:
     """False if it stays: it is someone else's, or it is the wanted engine, rebuilt."""
-    intent, gpus = lane.journal.intending(), await asyncio.to_thread(lane.claimed_gpus)
+    intent, gpus = lane.journal.intent, await asyncio.to_thread(lane.claimed_gpus)
     rebuilt = occupant.recipe.sha256 == wanted.recipe.sha256 and wanted.id not in instances
     if occupant.id in (lane.journal.baseline.id, intent.returning):
         await lane.runtime.retire(occupant.id)

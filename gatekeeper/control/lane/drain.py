@@ -4,10 +4,10 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, suppress
 
+from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import first_token
-from gatekeeper.control.lane.journal import Intent
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import count, duration
 
@@ -16,43 +16,47 @@ STUCK_POLLS = 5
 UNREAD_SECONDS = 60  # the lane is not kept closed for longer while its metrics fail
 
 
-class WindowClosed(Exception):
-    """Preflight outlasted the maintenance window, so the run waits for the next."""
-
-
-async def drain(lane: Lane, record: Recorder, wait: bool = True) -> None:
-    if record.order.not_before(lane.config.windows):
-        raise WindowClosed
+async def drain(lane: Lane, record: Narrator, run_id: str, wait: bool = True) -> None:
+    """Closes the lane for a run. With `wait`, returns only once nothing is in flight."""
     urls = await _engine_urls(lane)
     record.phase("draining")
-    lane.journal.write(intent=Intent(run=record.run.id))
+    lane.journal.begin(run_id)
     await lane.router.command(closed=True)
-    settings, recipe = lane.config.drain, lane.journal.baseline.recipe
-    deadline, idle, unexplained = time.monotonic() + settings.timeout, 0, 0
-    last_read = time.monotonic()
-    async with AsyncExitStack() as stack:
-        engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls]
-        while wait:
-            at_router = (await lane.router.ensure()).in_flight
-            at_engine, failure = await _running_at(engines)
-            idle = 0 if at_router or at_engine or failure else idle + 1
-            if idle == IDLE_POLLS:
-                return
-            if not failure:
-                last_read = time.monotonic()
-            elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
-                reason = f"The engine is not known to be idle, since its {failure}."
-                raise Stop("aborted", reason)
-            if (at_router or at_engine) and time.monotonic() > deadline:
-                raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
-            unexplained += bool(at_engine and not at_router)
+    if wait:
+        recipe = lane.journal.baseline.recipe
+        async with AsyncExitStack() as stack:
+            engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls]
+            await _await_idle(lane, engines)
+
+
+async def _await_idle(lane: Lane, engines: list[Endpoint]) -> None:
+    settings, last_read = lane.config.drain, time.monotonic()
+    deadline, idle, unexplained = last_read + settings.timeout, 0, 0
+    while True:
+        at_router = (await lane.router.ensure()).in_flight
+        at_engine, failure = await _running_at(engines)
+        idle = 0 if at_router or at_engine or failure else idle + 1
+        if idle == IDLE_POLLS:
+            return
+        if not failure:
+            last_read = time.monotonic()
+        elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
+            raise Stop("aborted", f"The engine is not known to be idle, since its {failure}.")
+        if (at_router or at_engine) and time.monotonic() > deadline:
+            raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
+        if at_engine and not at_router:
+            unexplained += 1
             if unexplained == STUCK_POLLS:
-                # vLLM's gauges can stick after aborted requests, until a new one refreshes them.
-                for engine in engines:
-                    with suppress(EndpointError, TimeoutError):
-                        async with asyncio.timeout(deadline - time.monotonic()):
-                            await first_token(lane, engine, recipe)
-            await asyncio.sleep(settings.poll)
+                await _refresh_gauges(lane, engines, deadline)
+        await asyncio.sleep(settings.poll)
+
+
+async def _refresh_gauges(lane: Lane, engines: list[Endpoint], deadline: float) -> None:
+    """Sends each a request, since vLLM's gauges can stick after aborted ones until the next."""
+    for engine in engines:
+        with suppress(EndpointError, TimeoutError):
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await first_token(lane, engine, lane.journal.baseline.recipe)
 
 
 async def _running_at(engines: list[Endpoint]) -> tuple[int, str | None]:

@@ -2,84 +2,39 @@
 
 import json
 import logging
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self
 
-from pydantic import BaseModel, Field
-
+from gatekeeper.control.lane.journal_format import (
+    FORMAT,
+    Degraded,
+    Intent,
+    LaneRecord,
+    Served,
+    Watched,
+)
 from gatekeeper.disk import write_durably
-from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import VerificationStep, now
-from gatekeeper.runtimes.base import Instance
 from gates.common.errors import InputError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 MAX_HISTORY = 50
 
 
-class Served(BaseModel):
-    """An engine that has, had or is about to get the lane."""
-
-    id: str | None = None
-    name: str
-    recipe: Recipe
-    since: datetime = Field(default_factory=now)
-    boot_seconds: float | None = None
-    files: dict[str, str] = {}  # fingerprints, from when it was tested
-    inherited: list[str] = []  # codes of faults that it had on many probes, as the baseline did
-
-    def running_as(self, instance: Instance) -> Self:
-        """One container keeps its command and image, even if the image's record is lost."""
-        recipe = instance.recipe
-        if instance.id == self.id:
-            updatable = {"placement": recipe.placement, "options": self.recipe.options}
-            if "host" in recipe.options:
-                updatable["options"] = self.recipe.options | {"host": recipe.options["host"]}
-            recipe = self.recipe.model_copy(update=updatable)
-        return self.model_copy(update={"id": instance.id, "recipe": recipe})
-
-
-class Intent(BaseModel):
-    """Exists from just before the router closes until it is open again."""
-
-    run: str
-    offline_since: datetime = Field(default_factory=now)
-    armed: bool = False  # engines may have been stopped or started
-    stopping: str | None = None  # a stop was asked for, and may still be under way
-    returning: str | None = None  # the earlier baseline that a rollback starts
-    promoted: bool = False
-
-
-class Degraded(BaseModel):
-    reason: str
-    served: bool  # it generates, so the router is open
-
-
-class Watched(BaseModel):
-    run: str  # the one that promoted it
-    sha256: str
-    until: datetime
-    tried: bool = False  # a rollback was asked for; if it never begins, one more is forced
-
-
-class LaneRecord(BaseModel):
-    format: int = FORMAT
-    baseline: Served | None = None
-    history: list[Served] = []  # earlier baselines, the latest last
-    intent: Intent | None = None
-    degraded: Degraded | None = None
-    verification: list[VerificationStep] = []
-    changed_at: datetime | None = None
-    watched: Watched | None = None
-    rolled_back_at: datetime | None = None
-
-
 class Journal:
+    """Changes only by the transitions below.
+
+    An essential one comes before a change to the lane, which must not happen if it raises. The
+    others are on the way back, which a full disk must not block, so they hold in memory if they
+    cannot be saved.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._proved = False  # never saved, since after a crash the lane is verified again
         self.state = _read(path) if path.exists() else LaneRecord()
         self.unsaved = False
 
@@ -89,34 +44,164 @@ class Journal:
         return self.state.baseline
 
     @property
+    def intent(self) -> Intent:
+        return _intent_of(self.state)
+
+    @property
+    def needs_restore(self) -> bool:
+        """Tells whether engines may have been disturbed, and nothing has been verified since."""
+        return self.intent.armed and not self._proved
+
+    @property
     def watched(self) -> Watched | None:
-        """None once the period is over, or another recipe serves."""
+        """Returns the watch on the baseline, until its period is over or another recipe serves."""
         watched = self.state.watched
-        holds = watched and watched.sha256 == self.baseline.recipe.sha256 and now() < watched.until
-        return watched if holds else None
+        if watched and watched.sha256 == self.baseline.recipe.sha256 and now() < watched.until:
+            return watched
+        return None
 
-    def write(self, **changes: Any) -> None:
-        """Before a change to the lane, which must not happen if this raises."""
-        state = self.state.model_copy(update=changes)
+    # What serves.
+
+    def adopt(self, first: Served) -> None:
+        with self._transition("adopt", essential=True) as state:
+            state.baseline = first
+
+    def update_baseline(self, same: Served) -> None:
+        """Notes a new id, place or start-up time of the same recipe."""
+        with self._transition("update_baseline") as state:
+            state.baseline = same
+
+    def accept_outside_change(self, found: Served) -> None:
+        """Makes the engine that someone else has put in the lane's place the baseline."""
+        with self._transition("accept_outside_change") as state:
+            state.history, state.baseline = self._history_with_baseline(), found
+            state.changed_at = now()
+
+    # From the closing of the lane to its opening.
+
+    def begin(self, run_id: str) -> None:
+        """Comes before the router is closed."""
+        with self._transition("begin", essential=True) as state:
+            state.intent = Intent(run=run_id)
+        self._proved = False
+
+    def begin_recovery(self) -> None:
+        with self._transition("begin_recovery") as state:
+            state.intent = Intent(run="recover", armed=True)
+        self._proved = False
+
+    def aim_at_previous(self, end_watch: bool) -> None:
+        """Notes which earlier baseline a rollback is about to start."""
+        with self._transition("aim_at_previous", essential=True) as state:
+            _intent_of(state).returning = state.history[-1].id
+            if end_watch:
+                state.watched = None
+
+    def arm(self) -> None:
+        """Comes before any engine is stopped or started."""
+        with self._transition("arm", essential=True) as state:
+            _intent_of(state).armed = True
+
+    def begin_stop(self) -> None:
+        """Asks for the baseline to be stopped. Whoever settles the lane finishes that first."""
+        with self._transition("begin_stop", essential=True) as state:
+            _intent_of(state).stopping = self.baseline.id
+
+    def begin_restart(self) -> None:
+        """Does what `begin_stop` does, for a restore whose baseline failed verification."""
+        with self._transition("begin_restart") as state:
+            _intent_of(state).stopping = self.baseline.id
+
+    def end_stop(self) -> None:
+        with self._transition("end_stop") as state:
+            _intent_of(state).stopping = None
+
+    def record_verification(self, steps: list[VerificationStep]) -> None:
+        with self._transition("record_verification") as state:
+            state.verification = steps
+
+    def commit_promotion(self, verified: Served, watch_for: float | None) -> None:
+        """The commit point: a crash before it restores, and a crash after it rolls forward."""
+        with self._commit(verified) as state:
+            state.history = self._history_with_baseline()
+            if watch_for:
+                until, sha256 = now() + timedelta(seconds=watch_for), verified.recipe.sha256
+                state.watched = Watched(run=self.intent.run, sha256=sha256, until=until)
+
+    def commit_rollback(self, verified: Served) -> None:
+        """The commit point of a rollback. What it replaces is not kept in the history."""
+        with self._commit(verified) as state:
+            state.history, state.watched = state.history[:-1], None
+
+    def record_restore(self, degraded: Degraded | None) -> None:
+        with self._transition("record_restore") as state:
+            state.degraded = degraded
+
+    def end(self, degraded: Degraded | None) -> None:
+        """Comes after the router is open again, or has to stay closed."""
+        with self._transition("end") as state:
+            state.intent, state.degraded = None, degraded
+
+    # The watch after a promotion.
+
+    def note_automatic_rollback(self) -> None:
+        """Notes that the watch has asked for one. After the second time it ends."""
+        with self._transition("note_automatic_rollback") as state:
+            state.rolled_back_at = now()
+            if state.watched and not state.watched.tried:
+                state.watched = state.watched.model_copy()
+                state.watched.tried = True
+            else:
+                state.watched = None
+
+    def end_watch(self) -> None:
+        with self._transition("end_watch") as state:
+            state.watched = None
+
+    # Saving.
+
+    def save_again(self) -> None:
+        """Tries to save what an earlier transition could not."""
+        with self._transition("save_again"):
+            pass
+
+    def write(self, state: LaneRecord, transition: str) -> None:
+        """Saves a state. The crash tests count each call as a point to die at."""
         write_durably(self._path, state.model_dump_json(indent=1))
-        self.state, self.unsaved = state, False
 
-    def write_if_possible(self, **changes: Any) -> None:
-        """On the way back, which a full disk must not block."""
+    @contextmanager
+    def _commit(self, verified: Served) -> Iterator[LaneRecord]:
+        with self._transition("commit", essential=True) as state:
+            yield state
+            state.baseline, state.degraded = verified.model_copy(), None
+            state.baseline.since = now()
+            _intent_of(state).promoted = True
+        self._proved = True
+
+    @contextmanager
+    def _transition(self, name: str, essential: bool = False) -> Iterator[LaneRecord]:
+        """Yields a copy of the state to change, and then saves it."""
+        state = self.state.model_copy()
+        if state.intent:
+            state.intent = state.intent.model_copy()
+        yield state
         try:
-            self.write(**changes)
+            self.write(state, name)
+            self.unsaved = False
         except OSError as error:
-            log.error("%s cannot be written: %s", self._path, error)
-            self.state, self.unsaved = self.state.model_copy(update=changes), True
+            if essential:
+                raise
+            log.error("%s cannot be written for %s: %s", self._path, name, error)
+            self.unsaved = True
+        self.state = state
 
-    def intending(self, **changes: Any) -> Intent:
-        assert self.state.intent
-        return self.state.intent.model_copy(update=changes)
+    def _history_with_baseline(self) -> list[Served]:
+        return [*self.state.history, self.baseline][-MAX_HISTORY:]
 
-    def succeeded_by(self, successor: Served) -> dict[str, Any]:
-        """The changes that put another engine in the baseline's place."""
-        history = [*self.state.history, self.baseline][-MAX_HISTORY:]
-        return {"baseline": successor, "history": history}
+
+def _intent_of(state: LaneRecord) -> Intent:
+    assert state.intent, "this is only for a lane that a run has closed"
+    return state.intent
 
 
 def _read(path: Path) -> LaneRecord:

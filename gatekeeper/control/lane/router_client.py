@@ -12,16 +12,13 @@ from typing import Any
 import httpx
 
 from gatekeeper.config.lane import LaneConfig
+from gatekeeper.control.errors import RouterFailure
 from gatekeeper.disk import private_folder, read_or_make_token
 from gatekeeper.router import ADDRESS_FILE, PROBE_HEADER, TOKEN_FILE, TOKEN_VARIABLE
 from gatekeeper.runs import RouterView
 from gates.client.endpoint import http_client
 
 START_SECONDS = 15
-
-
-class RouterFailure(Exception):
-    pass
 
 
 class RouterState(RouterView):
@@ -34,16 +31,12 @@ class RouterState(RouterView):
 
 
 def router_command(lane: str, config: LaneConfig, folder: Path) -> list[str]:
-    return [
-        *(sys.executable, "-m", "gatekeeper.router"),
-        *("--listen", config.router.listen, "--engine-url", config.engine_url),
-        *("--lane", lane, "--hold", str(config.router.hold), "--folder", str(folder)),
-        *(
-            ["--control-port", control.rpartition(":")[2]]
-            if (control := config.router.control)
-            else []
-        ),
-    ]
+    command = [sys.executable, "-m", "gatekeeper.router"]
+    command += ["--listen", config.router.listen, "--engine-url", config.engine_url]
+    command += ["--lane", lane, "--hold", str(config.router.hold), "--folder", str(folder)]
+    if config.router.control:
+        command += ["--control-port", config.router.control.rpartition(":")[2]]
+    return command
 
 
 class RouterClient:

@@ -7,15 +7,20 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from datetime import timedelta
 
+from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.boot import await_boot, first_token
 from gatekeeper.control.lane.converge import converge
-from gatekeeper.control.lane.journal import Degraded, Served, Watched
-from gatekeeper.control.lane.lane import Lane, Stop
-from gatekeeper.control.lane.router_client import RouterFailure
-from gatekeeper.control.lane.verify import first_failure, never_ready, verify, verify_gateway
-from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.control.lane.journal_format import Degraded, Intent, Served
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.verify import (
+    ROUTED_STEPS,
+    first_failure,
+    never_ready,
+    verify,
+    verify_gateway,
+)
 from gatekeeper.runs import Outcome, VerificationStep, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError
@@ -30,12 +35,12 @@ PAUSE_SECONDS = 1.0
 async def arm(lane: Lane, record: Narrator) -> None:
     """From here on the run can only end in a verified lane, or a degraded one."""
     baseline = lane.journal.baseline
-    lane.journal.write(intent=lane.journal.intending(armed=True))
+    lane.journal.arm()
     try:
         await lane.runtime.guard(baseline.recipe)
     except RuntimeFailure as failure:
         record.note(f"The baseline's image is not guarded against a prune. {failure}")
-    lane.journal.write(intent=lane.journal.intending(stopping=baseline.id))
+    lane.journal.begin_stop()
 
 
 async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bool = False) -> None:
@@ -48,20 +53,15 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
             raise Stop(
                 "aborted", f"Someone else stopped {incoming.name} while it was being promoted."
             )
-        if all(step.status == "passed" or step.step.startswith("routed") for step in steps):
+        if all(step.status == "passed" or step.step in ROUTED_STEPS for step in steps):
             raise Stop("error", f"{incoming.name} works, but not through the router ({failure}).")
         reason = f"{incoming.name} failed verification in the lane's place ({failure})."
         raise Stop("rejected", reason)
-    journal = lane.journal
-    changes = journal.succeeded_by(incoming.model_copy(update={"since": now()}))
     if rollback:
-        changes |= {"history": journal.state.history[:-1], "watched": None}
-    elif watch := lane.config.watch:
-        until, run = now() + timedelta(seconds=watch.period), journal.intending().run
-        changes["watched"] = Watched(run=run, sha256=incoming.recipe.sha256, until=until)
-    # The commit: a crash before this write restores, and a crash after it rolls forward.
-    journal.write(**changes, intent=journal.intending(promoted=True), degraded=None)
-    record.proved = True
+        lane.journal.commit_rollback(incoming)
+    else:
+        watch = lane.config.watch
+        lane.journal.commit_promotion(incoming, watch.period if watch else None)
 
 
 async def bring_back(lane: Lane, record: Narrator) -> Instance:
@@ -69,7 +69,7 @@ async def bring_back(lane: Lane, record: Narrator) -> Instance:
     known = lane.journal.baseline.recipe.sha256
     record.phase("restoring")
     served, steps = await _prove(lane, record, None)
-    lane.journal.write_if_possible(baseline=served)
+    lane.journal.update_baseline(served)
     if first_failure(steps) or not (instance := await lane.find(served.id)):
         raise Stop("error", "The baseline did not come back to be measured again.")
     if served.recipe.sha256 != known:
@@ -78,11 +78,12 @@ async def bring_back(lane: Lane, record: Narrator) -> Instance:
 
 
 async def settle(lane: Lane, record: Narrator) -> Outcome:
+    """Restores the baseline if the journal calls for that, and opens the lane."""
     journal, intent = lane.journal, lane.journal.state.intent
     if intent is None:
         return "untouched"
-    if intent.armed and not record.proved:
-        journal.write_if_possible(degraded=await _restore(lane, record))
+    if journal.needs_restore:
+        journal.record_restore(await _restore(lane, record))
     degraded = journal.state.degraded
     if (not degraded or degraded.served) and (failure := await _open(lane)):
         degraded = degraded or Degraded(reason=failure, served=True)
@@ -92,15 +93,21 @@ async def settle(lane: Lane, record: Narrator) -> Outcome:
         if failure := first_failure(steps):
             reason = f"The lane works, but not through its gateway ({failure})."
             degraded = Degraded(reason=lane.redactor.text(reason), served=True)
-    outcome: Outcome = (
-        "promoted" if intent.promoted else "restored" if intent.armed else "untouched"
-    )
+    outcome = _outcome(intent, degraded)
     # Recorded before the intent goes, since nothing else would tell a restart how it ended.
-    record.settled("degraded" if degraded else outcome, offline)
+    record.settled(outcome, offline)
     if intent.armed and (not degraded or degraded.served):
         await _tidy(lane)
-    journal.write_if_possible(intent=None, degraded=degraded)
-    return "degraded" if degraded else outcome
+    journal.end(degraded)
+    return outcome
+
+
+def _outcome(intent: Intent, degraded: Degraded | None) -> Outcome:
+    if degraded:
+        return "degraded"
+    if intent.promoted:
+        return "promoted"
+    return "restored" if intent.armed else "untouched"
 
 
 async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
@@ -117,9 +124,7 @@ async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
         if ready or not boots_left or time.monotonic() > deadline:
             break
         record.note(f"The baseline failed verification ({failure}); starting it again.")
-        lane.journal.write_if_possible(
-            intent=lane.journal.intending(stopping=lane.journal.baseline.id)
-        )
+        lane.journal.begin_restart()
         await asyncio.sleep(PAUSE_SECONDS)
     reason = f"The baseline failed verification ({failure})."
     return Degraded(reason=lane.redactor.text(reason), served=ready)
@@ -130,7 +135,7 @@ async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
     while True:
         try:
             served, steps = await _prove(lane, record, None)
-            lane.journal.write_if_possible(baseline=served)
+            lane.journal.update_baseline(served)
             return steps
         except Exception as failure:  # even a bug of ours must end in `degraded`, not in silence
             if not isinstance(failure, RuntimeFailure | Stop):
@@ -144,10 +149,12 @@ async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
 
 async def _partly_up(lane: Lane) -> bool:
     """Replicas that work are served, and are not restarted for the sake of one that does not."""
+    if not lane.runtime.capabilities.replicates:
+        return False
     baseline = lane.journal.baseline
     with suppress(RuntimeFailure, EndpointError):
-        now = await lane.find(baseline.id) if baseline.recipe.on_cluster else None
-        if now and now.role == "lane" and not now.running and not lane.journal.intending().stopping:
+        now = await lane.find(baseline.id)
+        if now and now.role == "lane" and not now.running and not lane.journal.intent.stopping:
             async with lane.direct(baseline.recipe) as service:
                 return bool(await first_token(lane, service, baseline.recipe))
     return False

@@ -8,17 +8,16 @@ from functools import partial
 
 from gatekeeper.control.lane.boot import (
     NotGenerating,
-    exit_reason,
     first_token,
     generate,
     raise_if_cluster_fault,
 )
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.run.recorder import Narrator
+from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import VerificationStep
-from gatekeeper.runtimes.base import OOM_KILL, Instance
-from gates.client.endpoint import Endpoint, EndpointError, ServedModel
+from gatekeeper.runtimes.base import OOM_KILL, Instance, exit_reason
+from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, ServedModel
 from gates.probes.single import ONE_CALL
 from gates.target import Target
 
@@ -34,6 +33,7 @@ STEPS = (
     "no_oom",
     "no_restart",
 )
+ROUTED_STEPS = ("routed_ready", "routed_tool_call")
 _NOT_A_CALL = ("server_error", "call_count", "unknown_tool", "bad_arguments", "schema_violation")
 
 
@@ -148,12 +148,19 @@ def _fact(name: str, holds: bool, detail: str) -> VerificationStep:
 
 
 async def _step(name: str, probe: Callable[[], Awaitable[str]]) -> VerificationStep:
+    """Tries a probe until it passes, and reports its last failure if it never does."""
     for attempt in range(1, TRIES + 1):
         try:
-            return _fact(name, True, await probe() + (f", at try {attempt}" if attempt > 1 else ""))
-        except (EndpointError, _Miss) as error:
-            step = _fact(name, False, f"{'it ' * isinstance(error, NotGenerating)}{error}")
-            step.evidence = error.evidence if isinstance(error, _Miss) else None
+            detail = await probe()
+            return _fact(name, True, f"{detail}, at try {attempt}" if attempt > 1 else detail)
+        except NotGenerating as error:
+            step = _fact(name, False, f"it {error}")
+        except EndpointError as error:
+            step = _fact(name, False, str(error))
+            step.key_refused = isinstance(error, KeyRefused)
+        except _Miss as error:
+            step = _fact(name, False, str(error))
+            step.evidence = error.evidence
         await asyncio.sleep(PAUSE_SECONDS)
     return step
 
@@ -175,8 +182,14 @@ async def _tool_call(
     model: ServedModel | None = None,
 ) -> str:
     served, config = model or (await endpoint.models())[0], lane.config
-    settings = (config.probe_timeout, config.client_settings)
-    target = Target(endpoint, served.name, served.context, *settings, record.keep)
+    target = Target(
+        endpoint,
+        served.name,
+        served.context,
+        timeout=config.probe_timeout,
+        client_settings=config.client_settings,
+        keep=record.keep,
+    )
     exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
     for finding in exchange.findings:
         if finding.code in (*_NOT_A_CALL, "truncated"):

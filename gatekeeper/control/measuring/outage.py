@@ -4,31 +4,27 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from gatekeeper.control.lane.lane import Lane, Stop
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.lane import Lane
 from gatekeeper.runs import Outage
-from gates.builtin.soak import Soak
 from gates.common.units import duration
 from gates.judging import GateRun
-from gates.packs.episodes import Episode
-from gates.packs.gate import PackGate
-from gates.probes.gate import Attempt, ProbeGate
-from gates.timing.comparison import MIN_SAMPLES
-from gates.timing.gate import TimedGate
 
 RESTORE_MARGIN = 1.5
 
 
-def estimate_outage(lane: Lane, trials: Sequence[GateRun]) -> Outage:
-    """For a candidate that passes, and is as quick as the baseline."""
-    boot, used = (
-        lane.journal.baseline.boot_seconds,
-        [s.usage for t in trials for s in t.baseline or [] if s.usage.tokens],
-    )
+def estimate_outage(lane: Lane, runs: Sequence[GateRun]) -> Outage:
+    """Estimates it for a candidate that passes, and is as quick as the baseline."""
+    boot = lane.journal.baseline.boot_seconds
+    start = None if boot is None else (boot, boot)
+    used = [each.usage for run in runs for each in run.baseline or [] if each.usage.tokens]
     tokens = sum(usage.tokens for usage in used)
-    pace = sum(usage.seconds for usage in used) / tokens if tokens else None
-    parts = {"the candidate's start": _fixed(boot)}
-    parts |= {trial.gate.gate: _gate(trial, pace) for trial in trials[1:]}
-    parts["the baseline's start"] = _fixed(boot)
+    seconds_a_token = sum(usage.seconds for usage in used) / tokens if tokens else None
+    parts = {"the candidate's start": start}
+    for run in runs:
+        if not run.gate.first_and_last:
+            parts[run.gate.label] = run.gate.estimate_seconds(run.baseline or [], seconds_a_token)
+    parts["the baseline's start"] = start
     known = [part for part in parts.values() if part]
     return Outage(
         parts=parts,
@@ -63,28 +59,3 @@ async def within_max_offline(lane: Lane, seconds: float | None) -> AsyncIterator
             f"Stopped early, to be back within max_offline ({duration(lane.config.max_offline)})."
         )
         raise Stop("aborted", reason) from None
-
-
-def _fixed(seconds: float | None) -> tuple[float, float] | None:
-    return None if seconds is None else (seconds, seconds)
-
-
-def _gate(trial: GateRun, pace: float | None) -> tuple[float, float] | None:
-    gate, samples = trial.gate, trial.baseline
-    if isinstance(gate, Soak):
-        return _fixed(gate.duration)
-    if isinstance(gate, TimedGate):
-        if samples:
-            each = sum(sample.usage.seconds for sample in samples) / len(samples)
-            return MIN_SAMPLES * each, gate.samples * each
-        # The baseline has to be measured too, with every sample.
-        each = gate.tokens_a_round * (pace or 0)
-        return ((gate.samples + MIN_SAMPLES) * each, 2 * gate.samples * each) if pace else None
-    if not samples:
-        return None
-    if isinstance(gate, PackGate):  # how well the candidate batches is not known beforehand
-        alone = sum(s.usage.seconds for s in samples if isinstance(s, Episode) and not s.confirming)
-        return alone / gate.max_concurrency, alone
-    once = [s for s in samples if not isinstance(s, Attempt) or s.number == 1]
-    repeats = gate.repeats if isinstance(gate, ProbeGate) else 1
-    return _fixed(repeats * sum(sample.usage.seconds for sample in once))

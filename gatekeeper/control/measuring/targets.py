@@ -1,102 +1,120 @@
-"""An engine on a lane, made ready for the gates."""
+"""Presents an engine on a lane to the gates. Every such `Target` is built here, whole."""
 
 import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from gatekeeper.config.lane import DockerConfig
-from gatekeeper.control.candidates.feasibility import lane_gpus
+from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.measuring import cache as memory
-from gatekeeper.control.measuring.capture import containers_beside
-from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.measuring.capture import pin_capture
+from gatekeeper.control.measuring.longest_prompt import (
+    recall_longest_prompt,
+    remember_longest_prompt,
+)
+from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.host.contention import start_meter
+from gatekeeper.host.gpus import visible_gpus
 from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance
-from gatekeeper.runtimes.docker.sandbox import find_sandbox
-from gates.client.endpoint import Endpoint
-from gates.packs.gate import sandbox_needs
-from gates.policy import Policy
-from gates.sandbox import NoSandbox
+from gates.client.endpoint import Endpoint, ServedModel
+from gates.gate import CannotMeasure, Gate, MustNotRun
 from gates.target import Boot, GpuState, Target
 
 YIELD_STEPS = 10
 _CAPACITY_FLAGS = ("--max-num-seqs", "--max-running-requests", "--parallel", "-np")
 
 
-async def prepare_sandbox(lane: Lane, policy: Policy, record: Recorder) -> None:
-    """Decided once, under live traffic, so that both sides play the same scenarios."""
-    if (needs := sandbox_needs(policy.gates)) is None:
-        return
-    settings, runtime = lane.config.sandbox, lane.config.runtime
-    host = settings.host or (runtime.host if isinstance(runtime, DockerConfig) else None)
-    usual = isinstance(runtime, DockerConfig) or bool(settings.host)
-    if usual if settings.enabled is None else settings.enabled:
-        record.note(f"Preparing the sandbox, from the image {settings.image}.")
-        lane.sandbox = await find_sandbox(host, settings.image, needs)
-    else:
-        lane.sandbox = NoSandbox("`sandbox.enabled` is not on for this lane")
-    if isinstance(lane.sandbox, NoSandbox):
-        record.plan(f"Only scripted scenarios will be played, since {lane.sandbox.reason}.")
-
-
-def new_target(
-    lane: Lane, instance: Instance, endpoint: Endpoint, policy: Policy, record: Recorder
+async def build_target(
+    setup: GateSetup,
+    instance: Instance,
+    endpoint: Endpoint,
+    served: ServedModel | None,
+    boot: Callable[[], Awaitable[Boot]],
 ) -> Target:
-    async def gpus() -> list[GpuState]:
-        visible = lane_gpus(instance.recipe, await asyncio.to_thread(lane.read_gpus))
-        return [GpuState(used=g.used, total=g.total, throttled=g.throttled) for g in visible]
-
-    prompt = record.order.candidate.system_prompt if record.order.candidate else None
+    """Builds the target for a trial or a baseline. `served` is None if it never came up."""
+    context, lane, is_trial = setup.context, setup.context.lane, instance.role == "trial"
     return Target(
         endpoint,
-        model="",
-        timeout=policy.request_timeout,
+        model=served.name if served else "",
+        context=served.context if served else None,
+        timeout=context.policy.request_timeout,
         client_settings=lane.config.client_settings,
-        keep=record.keep,
-        gpus=gpus,
-        contention=partial(start_meter, instance.pid, instance.boot),
-        containers=containers_beside(lane, instance),
-        boot_id=instance.boot,
+        keep=context.record.keep,
+        version=await endpoint.version() if served else None,
         recipe=as_command(lane.redactor.recipe(instance.recipe)),
-        system_prompt=prompt if instance.role == "trial" else None,
-        capacity=_capacity(instance.recipe) if instance.role == "trial" else 1,
-        sandbox=lane.sandbox,
+        system_prompt=context.system_prompt if is_trial else None,
+        capacity=_capacity(instance.recipe) if is_trial else 1,
+        longest_served=0 if is_trial else await _longest_served(lane, endpoint),
+        boot_id=instance.boot,
+        boot=boot,
+        wait_turn=None if is_trial else partial(_let_clients_go_first, lane),
+        gpus=partial(_read_gpus, lane, instance.recipe),
+        contention=partial(start_meter, instance.pid, instance.boot),
+        sandbox=setup.sandbox,
+        containers=lane.runtime.containers_beside(instance),
+        captured_requests=lambda limit: asyncio.to_thread(pin_capture, lane, limit),
+        is_lane_at=lane.config.is_at,
+        role="trial" if is_trial else "serving",
     )
 
 
-async def live_target(
-    lane: Lane, instance: Instance, endpoint: Endpoint, policy: Policy, record: Recorder
-) -> Target:
-    """The baseline as it serves. Each probe lets clients go first, for up to one drain poll."""
-
-    async def wait_turn() -> None:
-        for _ in range(0 if lane.journal.state.intent else YIELD_STEPS):
-            state = await lane.router.state()
-            if not state or not state.in_flight:
-                return
-            await asyncio.sleep(lane.config.drain.poll / YIELD_STEPS)
+@asynccontextmanager
+async def baseline_target(setup: GateSetup, instance: Instance) -> AsyncIterator[Target]:
+    """Connects to the baseline as it serves."""
+    lane = setup.context.lane
 
     async def boot() -> Boot:
         log = await lane.runtime.logs(instance.id, start=True)
         offloads = instance.recipe.args.offloads_weights
         return Boot(seconds=lane.journal.baseline.boot_seconds, log=log, offloads=offloads)
 
-    target, served = (
-        new_target(lane, instance, endpoint, policy, record),
-        (await endpoint.models())[0],
-    )
-    target.model, target.context, target.version = (
-        served.name,
-        served.context,
-        await endpoint.version(),
-    )
-    target.boot, target.wait_turn = boot, wait_turn
-    known = await memory.recall_longest_prompt(lane, lane.journal.baseline.recipe)
-    target.longest_served = max(known, int((await endpoint.metrics()).longest_prompt or 0))
-    if target.longest_served > known:
-        memory.remember_longest_prompt(lane, lane.journal.baseline.recipe, target.longest_served)
-    return target
+    async with lane.direct(instance.recipe, instance.one_url) as endpoint:
+        served = (await endpoint.models())[0]
+        yield await build_target(setup, instance, endpoint, served, boot)
+
+
+async def prepare_gates(setup: GateSetup, baseline: Instance) -> list[Gate[Any]]:
+    """Returns the policy's gates as this run uses them, or says now what cannot work."""
+    gates: list[Gate[Any]] = []
+    async with baseline_target(setup, baseline) as target:
+        as_tried = replace(target, system_prompt=setup.context.system_prompt)
+        for gate in setup.context.policy.gates:
+            try:
+                gates.append(await gate.prepare(as_tried))
+            except CannotMeasure as error:
+                if not gate.advisory or isinstance(error, MustNotRun):
+                    raise Stop("error", f"The {gate.label} gate cannot run: {error}.") from None
+                gates.append(gate)  # it decides nothing, and will say for itself what is wrong
+    return gates
+
+
+async def _let_clients_go_first(lane: Lane) -> None:
+    """Waits for an open lane to be idle, for up to one drain poll."""
+    if lane.journal.state.intent:
+        return
+    for _ in range(YIELD_STEPS):
+        state = await lane.router.state()
+        if not state or not state.in_flight:
+            return
+        await asyncio.sleep(lane.config.drain.poll / YIELD_STEPS)
+
+
+async def _read_gpus(lane: Lane, recipe: Recipe) -> list[GpuState]:
+    visible = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
+    return [GpuState(used=gpu.used, total=gpu.total, throttled=gpu.throttled) for gpu in visible]
+
+
+async def _longest_served(lane: Lane, baseline: Endpoint) -> int:
+    recipe = lane.journal.baseline.recipe
+    known = await recall_longest_prompt(lane, recipe)
+    counted = int((await baseline.metrics()).longest_prompt or 0)
+    if counted > known:
+        remember_longest_prompt(lane, recipe, counted)
+    return max(known, counted)
 
 
 def _capacity(recipe: Recipe) -> int | None:

@@ -2,15 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from gatekeeper.control.lane.boot import exit_reason, first_token
+from gatekeeper.control.errors import RouterFailure
+from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.router_client import RouterFailure
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Pulse
-from gatekeeper.runtimes.base import RuntimeFailure
+from gatekeeper.runtimes.base import RuntimeFailure, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.engine.metrics import EngineMetrics
 
@@ -38,33 +37,34 @@ class HealthMonitor:
     def problem(self) -> str | None:
         return self._trouble or _PROBLEMS.get(self.pulse or "")
 
-    async def keep_watch(self, then: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            soon = self.pulse == "silent" and not self._trouble
-            await asyncio.sleep(RECHECK_SECONDS if soon else self._lane.config.heartbeat)
-            try:
-                if self._lane.lock.locked():
-                    with suppress(RouterFailure):  # clients need it most while the lane is closed
-                        await self._lane.router.ensure()
-                else:
-                    async with self._lane.lock:
-                        await self.look()
-                if not self._lane.journal.state.intent:  # preflight may take hours
-                    await self._heartbeat()
-                    await then()
-            except Exception:
-                log.exception("watching %s broke", self._lane.name)
+    @property
+    def interval(self) -> float:
+        """Returns the seconds to wait before the next `check`."""
+        if self.pulse == "silent" and not self._trouble:
+            return RECHECK_SECONDS
+        return self._lane.config.heartbeat
+
+    async def check(self) -> None:
+        """Does as much as whatever run has the lane allows."""
+        if self._lane.lock.locked():
+            with suppress(RouterFailure):  # clients need it most while the lane is closed
+                await self._lane.router.ensure()
+        else:
+            async with self._lane.lock:
+                await self.look()
+        if not self._lane.journal.state.intent:  # preflight may take hours
+            await self._heartbeat()
 
     def reset(self) -> None:
-        """A run has the lane, so what was seen before it, or is being probed, no longer holds."""
+        """Forgets what was seen, or is being probed, since a run is about to change the lane."""
         self._trouble = self.pulse = self._metrics = None
         self._resets += 1
 
     async def look(self) -> None:
-        """The caller holds the lane's lock."""
+        """Looks at the router and the engine, with no probe. The caller holds the lane's lock."""
         lane, degraded = self._lane, self._lane.journal.state.degraded
         if lane.journal.unsaved:
-            lane.journal.write_if_possible()
+            lane.journal.save_again()
         try:
             closed = bool(degraded and not degraded.served)
             if (await lane.router.ensure()).closed != closed:
@@ -74,7 +74,7 @@ class HealthMonitor:
         except (RouterFailure, RuntimeFailure) as failure:
             self._trouble = str(failure)
             return
-        if occupant and lane.keep(occupant):
+        if occupant and lane.accept(occupant):
             log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:

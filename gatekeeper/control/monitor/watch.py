@@ -1,23 +1,20 @@
-"""After a promotion: rolls back an engine that crashes, hangs or sends faulty replies."""
+"""After a promotion: notices an engine that crashes, hangs or sends faulty replies."""
 
-import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
 from gatekeeper.control.monitor.health import HealthMonitor
-from gatekeeper.runs import Run, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 from gates.common.errors import InputError
 from gates.common.units import duration
 from gates.policy import load_policy
-
-log = logging.getLogger(__name__)
 
 
 class FaultRate:
@@ -51,11 +48,19 @@ class FaultRate:
         return sum(checked for checked, _ in self._steps)
 
 
+@dataclass(frozen=True)
+class Trouble:
+    """A reason to roll back."""
+
+    cause: str
+    promotion: str  # the run to undo
+    force: bool  # the requests in flight are not to be waited for
+
+
 class Watch:
-    def __init__(self, lane: Lane, patrol: HealthMonitor, roll_back: Callable[..., Run]) -> None:
+    def __init__(self, lane: Lane, health: HealthMonitor) -> None:
         self._lane = lane
-        self._patrol = patrol
-        self._roll_back = roll_back
+        self._health = health
         # These are of one start of the engine: replies that a restart cut off are not its faults.
         self._boot: float | None = None
         self._rate: FaultRate | None = None
@@ -63,8 +68,8 @@ class Watch:
         self._worked = False
         self._stalled_since: float | None = None
 
-    async def look(self, verified: bool = False) -> Run | None:
-        """The rollback, if it asks for one. With `verified`, a run has just proved the engine."""
+    async def look(self, verified: bool = False) -> Trouble | None:
+        """Looks for a reason to roll back. With `verified`, a run has just proved the engine."""
         lane, settings, watched = self._lane, self._lane.config.watch, self._lane.journal.watched
         if not (settings and watched):
             return None
@@ -78,22 +83,13 @@ class Watch:
             self._start_log = StartLog(lane, engine.id)
             self._boot, self._rate = engine.boot, FaultRate(settings)
             self._worked, self._stalled_since = False, None
-        self._worked |= verified or self._patrol.pulse == "generating"
+        self._worked |= verified or self._health.pulse == "generating"
         broken = _crash(engine) or await self._hang(engine)
         trouble = broken or await self._faults(engine, self._rate)
         if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
-        cause, tried = (
-            f"{lane.journal.baseline.name} {trouble} while it was watched.",
-            watched.tried,
-        )
-        with suppress(InputError, OSError):  # one is under way, or the disk is full for now
-            run = self._roll_back(force=bool(broken or tried), parent=watched.run, cause=cause)
-            log.warning("%s: %s", lane.name, cause)
-            again = None if tried else watched.model_copy(update={"tried": True})
-            lane.journal.write_if_possible(watched=again, rolled_back_at=now())
-            return run
-        return None
+        cause = f"{lane.journal.baseline.name} {trouble} while it was watched."
+        return Trouble(cause, watched.run, force=bool(broken or watched.tried))
 
     async def _faults(self, engine: Instance, rate: FaultRate) -> str | None:
         if state := await self._lane.router.state():
@@ -104,7 +100,7 @@ class Watch:
             return excess if await endpoint.healthy() else None  # or someone is stopping it
 
     async def _hang(self, engine: Instance) -> str | None:
-        pulse, config = self._patrol.pulse, self._lane.config
+        pulse, config = self._health.pulse, self._lane.config
         if pulse == "generating" or not engine.running or await self._is_starting(engine):
             self._stalled_since = None
         elif pulse:

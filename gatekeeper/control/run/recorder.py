@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.recipes.recipe import Recipe, compare
 from gatekeeper.runs import Outcome, Phase, PhaseChange, VerificationStep, now
@@ -17,47 +18,12 @@ from gates.results import Evidence, GateResult, Verdict
 log = logging.getLogger(__name__)
 
 
-class Narrator:
-    """Tells the log what happens to a lane outside any run."""
-
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-        self.proved = False  # what serves has only just passed verification
-
-    def note(self, text: str) -> None:
-        log.info("%s: %s", self._lane.name, self._lane.redactor.text(text))
-
-    def phase(self, phase: Phase) -> None:
-        pass
-
-    def identify(self, name: str, recipe: Recipe) -> None:
-        self._lane.redactor.learn(recipe)
-
-    def plan(self, text: str) -> None:
-        pass
-
-    def verified(self, steps: list[VerificationStep]) -> None:
-        self._lane.journal.write_if_possible(verification=self._redacted(steps))
-
-    def settled(self, outcome: Outcome, offline_seconds: float) -> None:
-        self.note(f"The lane is {outcome}.")
-
-    def keep(self, evidence: Evidence) -> str | None:
-        return None
-
-    def keep_log(self, text: str) -> None:
-        pass
-
-    def _redacted(self, steps: list[VerificationStep]) -> list[VerificationStep]:
-        return [VerificationStep(**self._lane.redactor.data(step.model_dump())) for step in steps]
-
-
 class Recorder(Narrator):
-    def __init__(self, lane: Lane, orders: RequestFiles, order: RunRequest) -> None:
+    def __init__(self, lane: Lane, files: RequestFiles, request: RunRequest) -> None:
         super().__init__(lane)
-        self.orders = orders
-        self.order = order
-        self.run = order.run
+        self._files = files
+        self.request = request
+        self.run = request.run
         self.events = 0
 
     def note(self, text: str) -> None:
@@ -74,7 +40,7 @@ class Recorder(Narrator):
         self.save()
 
     def identify(self, name: str, recipe: Recipe) -> None:
-        self.run.candidate = self._lane.contender(name, recipe)
+        self.run.candidate = self._lane.describe(name, recipe)
 
     def plan(self, text: str) -> None:
         self.run.plan = list(dict.fromkeys([*self.run.plan, self._lane.redactor.text(text)]))
@@ -93,21 +59,26 @@ class Recorder(Narrator):
                 self.note(f"Waiting for the maintenance window at {moment:%Y-%m-%d %H:%M} UTC.")
             self.save()
 
-    def gate(self, trial: GateRun) -> None:
-        if trial.result is None:
-            self._event("gate_started", gate=trial.gate.gate)
+    def gate(self, run: GateRun) -> None:
+        """Notes that a gate has started, or stores its samples and its result so far."""
+        if run.result is None:
+            self._event("gate_started", gate=run.gate.label)
             return
         masked = self._lane.redactor.samples
         sides = {
-            "candidate": masked(trial.candidate),
-            "baseline": None if trial.baseline is None else masked(trial.baseline),
+            "candidate": masked(run.candidate),
+            "baseline": None if run.baseline is None else masked(run.baseline),
         }
-        self._lane.store.save_samples(self.run.id, trial.gate.gate, sides)
-        self.result(trial.result)
+        self._lane.store.save_samples(self.run.id, run.gate.label, sides)
+        self.result(run.result)
 
     def result(self, result: GateResult) -> None:
+        """Adds a gate's result, or replaces it if it has changed."""
         document = self._lane.redactor.data(result.model_dump(mode="json"))
-        by_name = {each.gate: each for each in (*self.run.gates, GateResult(**document))}
+        masked = GateResult(**document)
+        if masked in self.run.gates:
+            return
+        by_name = {each.gate: each for each in (*self.run.gates, masked)}
         self.run.gates = list(by_name.values())
         self._event("gate", **document)
         self.save()
@@ -128,14 +99,14 @@ class Recorder(Narrator):
         self.run.engine_log = self._keep({"log": text})
 
     def conclude(self, verdict: Verdict, reason: str) -> None:
-        reason = " ".join(filter(None, [self.order.cause, reason]))
+        reason = " ".join(filter(None, [self.request.cause, reason]))
         self.run.verdict, self.run.reason = verdict, self._lane.redactor.text(reason)
         self.save()
 
     def finish(self, outcome: Outcome) -> None:
         reached = {result.gate for result in self.run.gates}
-        for gate in self.order.policy.gates if self.order.policy else ():
-            if gate.gate not in reached:
+        for gate in self.request.gates:
+            if gate.label not in reached:
                 self.run.gates.append(skipped(gate, "not run, since the run ended early"))
         if outcome == "degraded" and (degraded := self._lane.journal.state.degraded):
             self.run.reason = f"{self.run.reason} The lane is degraded. {degraded.reason}"
@@ -144,16 +115,16 @@ class Recorder(Narrator):
 
     def save(self) -> None:
         try:
-            self.orders.save(self.order)
+            self._files.save(self.request)
         except OSError as error:
-            log.error("the order of run %s cannot be written: %s", self.run.id, error)
+            log.error("the request of run %s cannot be written: %s", self.run.id, error)
         stored = self._lane.store.save_run(self.run)
         if self.run.phase == "done":
-            stored.add_done_callback(self._forget_order)
+            stored.add_done_callback(self._forget_request)
 
-    def _forget_order(self, stored: "Future[None]") -> None:
+    def _forget_request(self, stored: "Future[None]") -> None:
         if not stored.exception():
-            self.orders.remove(self.run.id)
+            self._files.remove(self.run.id)
 
     def _keep(self, document: dict[str, Any]) -> str:
         evidence_id = secrets.token_hex(8)

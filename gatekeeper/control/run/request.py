@@ -4,14 +4,17 @@ import logging
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from gatekeeper.control.lane.journal import Served
+from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.lane import Lane
 from gatekeeper.cron import Window, next_opening
 from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.runs import Run, now
+from gatekeeper.runs import Contender, Kind, Origin, Run, now
+from gates.gate import Gate
 from gates.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -31,37 +34,55 @@ class RunRequest(BaseModel):
     def closes_the_lane(self) -> bool:
         return self.run.kind != "check" or self.drain
 
+    @property
+    def gates(self) -> Sequence[Gate[Any]]:
+        return self.policy.gates if self.policy else ()
+
     def not_before(self, windows: Sequence[Window]) -> datetime | None:
-        """When it may start, if that is not now."""
-        return next_opening(windows, now()) if self.closes_the_lane and not self.now else None
+        """Returns when it may start, or None if that is now."""
+        if self.now or not self.closes_the_lane:
+            return None
+        return next_opening(windows, now())
+
+
+def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:
+    return Run(
+        lane=lane.name,
+        kind=kind,
+        actor=origin.actor,
+        schedule=origin.schedule,
+        receipt=origin.receipt,
+        candidate=candidate,
+        baseline=lane.describe_baseline(),
+    )
 
 
 class RequestFiles:
-    """An order's file lasts until the database has its finished run."""
+    """Keeps each request until the database has its finished run, and what has passed."""
 
     def __init__(self, lane_folder: Path) -> None:
         self._open = private_folder(lane_folder / "orders")
         self._passed = private_folder(lane_folder / "passed")
 
-    def save(self, order: RunRequest) -> None:
-        write_durably(self._open / f"{order.run.id}.json", order.model_dump_json())
+    def save(self, request: RunRequest) -> None:
+        write_durably(self._open / f"{request.run.id}.json", request.model_dump_json())
 
     def remove(self, run_id: str) -> None:
         (self._open / f"{run_id}.json").unlink(missing_ok=True)
 
     def load(self) -> list[RunRequest]:
-        orders = []
+        requests = []
         for path in self._open.glob("*.json"):
             try:
-                orders.append(RunRequest.model_validate_json(path.read_text()))
+                requests.append(RunRequest.model_validate_json(path.read_text()))
             except FileNotFoundError:
                 pass  # its run has just been stored
             except ValueError:
                 log.error("%s is damaged, and is ignored", path)
-        return sorted(orders, key=lambda order: order.run.created_at)
+        return sorted(requests, key=lambda request: request.run.created_at)
 
     def save_passed(self, run_id: str, candidate: Served) -> None:
-        """Exactly what was tested, for an approval to promote."""
+        """Keeps exactly what was tested, for an approval to promote."""
         write_durably(self._passed / f"{run_id}.json", candidate.model_dump_json())
 
     def passed(self, run_id: str) -> Served | None:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 
 from gatekeeper.recipes.candidate import WholeRecipe
+from gatekeeper.recipes.container_settings import SETTINGS
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.formats.pasted_shell import UNSET, Line, Shell
 from gates.common.documents import validate
@@ -25,10 +26,6 @@ _LANES_OWN = {
     "stop settings": "--stop-timeout --stop-signal",
 }
 _OF_NO_MATTER = "-d --detach --rm -i --interactive -t --tty -q --quiet -P --publish-all"
-_SINGLE = {"shm_size": "--shm-size", "mem_limit": "-m --memory", "working_dir": "-w --workdir"}
-_SINGLE |= {"ipc": "--ipc", "user": "-u --user"}
-_REPEATED = {"cap_add": "--cap-add", "security_opt": "--security-opt", "group_add": "--group-add"}
-_REPEATED |= {"devices": "--device"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +50,8 @@ def _unwrap(line: Line) -> None:
         line.words[0] in ("sudo", "-E", "env", "exec", "nohup") or "=" in line.words[0]
     ):
         name, equals, value = line.words.pop(0).partition("=")
-        line.env |= {name: value} if equals else {}
+        if equals:
+            line.env[name] = value
 
 
 def _recipe(document: dict[str, Any]) -> WholeRecipe:
@@ -71,15 +69,17 @@ def _recipe(document: dict[str, Any]) -> WholeRecipe:
 def _parser() -> _Parser:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument(*_OF_NO_MATTER.split(), action="store_true")
-    for name, flags in (
-        _LANES_OWN | _SINGLE | {"entrypoint": "--entrypoint", "pull": "--pull"}
-    ).items():
+    for name, flags in (_LANES_OWN | {"entrypoint": "--entrypoint", "pull": "--pull"}).items():
         parser.add_argument(*flags.split(), dest=name)
-    lists = {"env": "-e --env", "env_file": "--env-file", "volume": "-v --volume"}
-    for name, flags in (_REPEATED | lists | {"mount": "--mount", "ulimit": "--ulimit"}).items():
-        parser.add_argument(*flags.split(), dest=name, action="append", default=[])
-    for name in ("privileged", "init"):
-        parser.add_argument(f"--{name}", action="store_true", default=None)
+    for flags in ("-e --env", "--env-file", "-v --volume", "--mount"):
+        parser.add_argument(*flags.split(), action="append", default=[])
+    for name, setting in SETTINGS.items():
+        if setting.form == "value":
+            parser.add_argument(*setting.flags.split(), dest=name)
+        elif setting.form == "switch":
+            parser.add_argument(*setting.flags.split(), dest=name, action="store_const", const=True)
+        else:
+            parser.add_argument(*setting.flags.split(), dest=name, action="append", default=[])
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     return parser
 
@@ -96,18 +96,19 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
     options, known = vars(parsed), shell.variables | line.env
     filed = [each for name in parsed.env_file for each in _env_lines(shell.folder / name)]
     pairs = [entry.partition("=") for entry in (*filed, *parsed.env)]
-    settings = {name: options[name] for name in (*_SINGLE, *_REPEATED, "privileged", "init")}
+    settings = {name: options[name] for name in SETTINGS}
+    entrypoint = None
+    if parsed.entrypoint is not None:  # an empty one clears the image's
+        entrypoint = [parsed.entrypoint] if parsed.entrypoint else []
     return {
         "image": parsed.rest[0],
         "command": parsed.rest[1:],
-        "entrypoint": None
-        if parsed.entrypoint is None
-        else [parsed.entrypoint][: len(parsed.entrypoint)],
+        "entrypoint": entrypoint,
         "env": {k: v if equals else known.get(k, f"{UNSET}{k}{UNSET}") for k, equals, v in pairs},
         "mounts": [
             _mount(each, shell) for each in (*parsed.volume, *map(_short_mount, parsed.mount))
         ],
-        "settings": settings | {"ulimits": dict(map(_ulimit, parsed.ulimit))},
+        "settings": settings | {"ulimits": dict(map(_ulimit, parsed.ulimits))},
         "left_out": [name for name in _LANES_OWN if options[name]],
     }
 
@@ -126,7 +127,7 @@ def _short_mount(long: str) -> str:
     read_only = fields.pop("readonly", fields.pop("ro", "false")) not in ("false", "0")
     if fields.pop("type", "volume") not in ("bind", "volume") or fields or not (source and target):
         raise InputError(f"docker run: --mount {long} cannot be honoured. Write it with -v.")
-    return f"{source}:{target}" + ":ro" * read_only
+    return f"{source}:{target}:ro" if read_only else f"{source}:{target}"
 
 
 def _mount(short: str, shell: Shell) -> str:

@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from gatekeeper.recipes.candidate import ContainerSettings, WholeRecipe
+from gatekeeper.recipes.candidate import WholeRecipe
+from gatekeeper.recipes.container_settings import ContainerSettings
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.documents import validate
 from gates.common.errors import InputError, suggest

@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -9,6 +10,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.tag import Tag
 
+from gatekeeper.recipes.container_settings import SETTINGS, settings_of
 from gatekeeper.recipes.formats.compose import LABEL
 from gatekeeper.recipes.formats.pod import spec_of
 from gatekeeper.recipes.recipe import Recipe
@@ -16,61 +18,57 @@ from gates.common.errors import InputError
 
 Json = dict[str, Any]
 
-# Docker's name, Compose's, and the flag of `docker run`.
-_SETTINGS = [
-    ("IpcMode", "ipc", "--ipc"),
-    ("ShmSize", "shm_size", "--shm-size"),
-    ("Memory", "mem_limit", "--memory"),
-    ("Runtime", "runtime", "--runtime"),
-    ("User", "user", "--user"),
-    ("WorkingDir", "working_dir", "--workdir"),
-    ("Privileged", "privileged", "--privileged"),
-    ("Init", "init", "--init"),
-    ("CapAdd", "cap_add", "--cap-add"),
-    ("SecurityOpt", "security_opt", "--security-opt"),
-    ("GroupAdd", "group_add", "--group-add"),
-]
-_USUAL = {"IpcMode": "private", "ShmSize": 64 * 2**20, "Runtime": "runc"}
-
 
 def as_command(recipe: Recipe) -> str:
+    """Writes it as whatever starts it: a plain command, `docker run`, or a Deployment."""
     if recipe.on_cluster:
         return _as_deployment(recipe)
     variables = [f"{name}={value}" for name, value in recipe.env.items()]
     if recipe.image is None:
-        return _continued(
-            [
-                [*variables, *recipe.args.launcher],
-                *_by_flag(recipe.argv[len(recipe.args.launcher) :]),
-            ]
-        )
-    place, host, settings = recipe.placement, recipe.options.get("host", {}), _settings(recipe)
-    options = [["--name", place.name], ["--restart", place.restart.get("Name") or "no"]]
-    for request in host.get("DeviceRequests", []):
-        ids, count = ",".join(request.get("DeviceIDs") or []), request.get("Count", 0)
-        options.append(["--gpus", f'"device={ids}"' if ids else "all" if count < 0 else str(count)])
-    for name, link in list(place.networks.items())[:1]:
-        options += [["--network", name], *(["--network-alias", each] for each in link["Aliases"])]
-    for key, _, flag in _SETTINGS:
-        values = settings.get(key, [])
-        options += [
-            [f"{flag}={each}"] for each in (values if isinstance(values, list) else [values])
-        ]
-    options += [
-        ["--ulimit", "{Name}={Soft}:{Hard}".format(**each)] for each in host.get("Ulimits", [])
-    ]
-    for flag, values in (
-        ("--device", _devices(recipe)),
-        ("-p", _ports(recipe)),
-        ("-v", recipe.mounts),
-        ("-e", variables),
-    ):
+        launcher = recipe.args.launcher
+        return _continued([[*variables, *launcher], *_by_flag(recipe.argv[len(launcher) :])])
+    options = [*_placement_options(recipe), *_setting_options(recipe)]
+    for flag, values in (("-p", _ports(recipe)), ("-v", recipe.mounts), ("-e", variables)):
         options += [[flag, value] for value in values]
-    entrypoint = recipe.entrypoint
-    options += [] if entrypoint is None else [["--entrypoint", "".join(entrypoint[:1])]]
-    words = [recipe.image, *(entrypoint or [])[1:], *(recipe.command or [])]
-    lines = [[word.removesuffix("=True") for word in option] for option in options]
-    return _continued([["docker", "run", "-d"], *lines, *_by_flag(words)])
+    program, *arguments = recipe.entrypoint or [""]
+    if recipe.entrypoint is not None:
+        options.append(["--entrypoint", program])
+    words = [recipe.image, *arguments, *(recipe.command or [])]
+    return _continued([["docker", "run", "-d"], *options, *_by_flag(words)])
+
+
+def _placement_options(recipe: Recipe) -> Iterator[list[str]]:
+    place = recipe.placement
+    yield ["--name", place.name]
+    yield ["--restart", place.restart.get("Name") or "no"]
+    for request in recipe.options.get("host", {}).get("DeviceRequests", []):
+        if ids := request.get("DeviceIDs"):
+            yield ["--gpus", f'"device={",".join(ids)}"']
+        else:
+            cards = request.get("Count", 0)
+            yield ["--gpus", "all" if cards < 0 else str(cards)]
+    if runtime := _runtime(recipe):
+        yield [f"--runtime={runtime}"]
+    for name, link in list(place.networks.items())[:1]:
+        yield ["--network", name]
+        yield from (["--network-alias", alias] for alias in link["Aliases"])
+
+
+def _setting_options(recipe: Recipe) -> Iterator[list[str]]:
+    for name, value in settings_of(recipe).items():
+        flag, form = SETTINGS[name].flags.split()[-1], SETTINGS[name].form
+        if form == "ulimits":
+            yield from ([flag, f"{k}={each['soft']}:{each['hard']}"] for k, each in value.items())
+        elif form == "list":
+            yield from ([f"{flag}={each}"] for each in value)
+        else:
+            yield [flag if value is True else f"{flag}={value}"]
+
+
+def _runtime(recipe: Recipe) -> str | None:
+    """Returns its container runtime, such as NVIDIA's, unless that is Docker's own."""
+    runtime: str | None = recipe.options.get("host", {}).get("Runtime")
+    return None if runtime == "runc" else runtime
 
 
 def as_compose(recipe: Recipe) -> str:
@@ -79,7 +77,7 @@ def as_compose(recipe: Recipe) -> str:
     place, host = recipe.placement, recipe.options.get("host", {})
     service, volumes = _engine(recipe)
     service |= {"container_name": place.name, "restart": place.restart.get("Name") or "no"}
-    service |= {"ports": _ports(recipe), "devices": _devices(recipe)}
+    service["ports"] = _ports(recipe)
     cards = [
         {"driver": "nvidia", "capabilities": ["gpu"]}
         | ({"device_ids": each["DeviceIDs"]} if each.get("DeviceIDs") else {"count": each["Count"]})
@@ -99,6 +97,7 @@ def as_compose(recipe: Recipe) -> str:
 
 def as_override(recipe: Recipe, service_name: str, labels: dict[str, str]) -> str:
     service, volumes = _engine(recipe)
+    service.pop("devices", None)  # Compose would add them to the user's own
     service = _quoted(service | {"labels": labels})
     for key in ("environment", "volumes"):  # Compose would merge these with the user's
         service[key].yaml_set_ctag(Tag(suffix="!override"))
@@ -118,33 +117,23 @@ def _as_deployment(recipe: Recipe) -> str:
 
 
 def _engine(recipe: Recipe) -> tuple[Json, Json]:
-    settings, sources = _settings(recipe), [mount.split(":")[0] for mount in recipe.mounts]
-    limits = recipe.options.get("host", {}).get("Ulimits", [])
+    sources = [mount.split(":")[0] for mount in recipe.mounts]
     service = {
         "image": recipe.image,
         "entrypoint": recipe.entrypoint,
         "command": recipe.command or ([] if recipe.entrypoint is not None else _default(recipe)),
         "environment": recipe.env,
         "volumes": recipe.mounts,
-        "ulimits": {each["Name"]: {"soft": each["Soft"], "hard": each["Hard"]} for each in limits},
-        **{name: settings[key] for key, name, _ in _SETTINGS if key in settings},
+        **settings_of(recipe),
     }
+    if runtime := _runtime(recipe):
+        service["runtime"] = runtime
     named = {source: {"external": True, "name": source} for source in sources if source[0] != "/"}
     return service, named
 
 
 def _default(recipe: Recipe) -> list[str]:
     return recipe.pinned.command if recipe.pinned else []
-
-
-def _settings(recipe: Recipe) -> Json:
-    merged = recipe.options.get("host", {}) | recipe.options.get("config", {})
-    return {key: value for key, value in merged.items() if value != _USUAL.get(key)}
-
-
-def _devices(recipe: Recipe) -> list[str]:
-    devices = recipe.options.get("host", {}).get("Devices", [])
-    return ["{PathOnHost}:{PathInContainer}".format(**each) for each in devices]
 
 
 def _ports(recipe: Recipe) -> list[str]:
@@ -158,7 +147,8 @@ def _ports(recipe: Recipe) -> list[str]:
 def _by_flag(words: list[str]) -> list[list[str]]:
     lines: list[list[str]] = []
     for word in words:
-        lines += [[]] if word.startswith("--") or not lines else []
+        if word.startswith("--") or not lines:
+            lines.append([])
         lines[-1].append(word)
     return lines
 

@@ -3,15 +3,14 @@
 import asyncio
 import hmac
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from gatekeeper.router import PROBE_HEADER, SOURCE_HEADER
-from gatekeeper.router.admission import Admission
 from gatekeeper.router.http import responses
-from gatekeeper.router.http.exchange import Exchange, Unchunked
-from gatekeeper.router.status import own_page
+from gatekeeper.router.http.exchange import Dispatcher, Exchange, Unchunked
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 8
@@ -26,8 +25,11 @@ _NOTED = frozenset({*_NOT_FORWARDED, *_CREDENTIALS, _SOURCE, b"transfer-encoding
 class ClientConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, admission: Admission, token: bytes) -> None:
-        self.admission = admission
+    def __init__(
+        self, dispatcher: Dispatcher, token: bytes, own_page: Callable[[bytes], bytes]
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._own_page = own_page  # answers a path under /_gatekeeper/
         self.congested = False
         self._token = token
         self._parser = HttpRequestParser(self)
@@ -91,7 +93,7 @@ class ClientConnection(asyncio.Protocol):
         self._url, self._lines, self._noted, self._head_bytes = b"", [], {}, 0
         credentials, self._credentials = self._credentials, b""
         if b"host" not in noted:
-            lines.append(b"host: %b\r\n" % self.admission.pool.authority)
+            lines.append(b"host: %b\r\n" % self._dispatcher.engine_authority)
         upgrade = self._parser.should_upgrade()
         self._tunnel = upgrade and noted.get(b"upgrade", b"").lower() == b"websocket"
         if self._tunnel:
@@ -100,7 +102,7 @@ class ClientConnection(asyncio.Protocol):
         if upgrade and not self._tunnel:
             self._plain_head = b"" if method == b"CONNECT" else head
             return
-        exchange = self._arriving = Exchange(self, head)
+        exchange = self._arriving = Exchange(self, self._dispatcher, head)
         exchange.route = b"%b %b" % (method, url.partition(b"?")[0])
         exchange.credentials = credentials
         exchange.diverted = _SOURCE in noted
@@ -115,7 +117,7 @@ class ClientConnection(asyncio.Protocol):
         if len(head) > MAX_HEAD_BYTES:
             exchange.local_response = responses.HEAD_TOO_LARGE
         elif url.startswith(b"/_gatekeeper/"):
-            exchange.local_response = own_page(url, self.admission)
+            exchange.local_response = self._own_page(url)
         self._queue.append(exchange)
 
     def on_body(self, body: bytes) -> None:
@@ -139,7 +141,7 @@ class ClientConnection(asyncio.Protocol):
             self.transport.close()
             return
         if exchange is None:
-            self._queue.append(exchange := Exchange(self, b""))
+            self._queue.append(exchange := Exchange(self, self._dispatcher, b""))
         exchange.local_response, exchange.keep_alive = response, False
 
     def advance(self) -> None:
@@ -167,7 +169,7 @@ class ClientConnection(asyncio.Protocol):
         if exchange.local_response:
             exchange.answer(exchange.local_response)
         else:
-            self.admission.admit(exchange)
+            self._dispatcher.admit(exchange)
 
     def regulate(self) -> None:
         """Stops reading while what was read has nowhere to go."""
@@ -175,7 +177,10 @@ class ClientConnection(asyncio.Protocol):
         pause = len(self._queue) > MAX_PIPELINED or bool(arriving and arriving.congested)
         if pause != self._paused and not self.transport.is_closing():
             self._paused = pause
-            (self.transport.pause_reading if pause else self.transport.resume_reading)()
+            if pause:
+                self.transport.pause_reading()
+            else:
+                self.transport.resume_reading()
 
     def pause_writing(self) -> None:
         self.congested = True

@@ -4,13 +4,12 @@ import asyncio
 import ssl
 import time
 from functools import cache
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from urllib.parse import urlsplit
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-if TYPE_CHECKING:
-    from gatekeeper.router.http.exchange import Exchange
+from gatekeeper.router.http.exchange import Exchange
 
 CONNECT_TIMEOUT = 3.0
 MAX_IDLE_SECONDS = 2.0  # vLLM closes an idle connection after 5 s; never race it
@@ -105,7 +104,7 @@ class EngineConnection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if exchange := self.exchange:
             exchange.status = self._parser.get_status_code()
-            exchange.client.admission.learn(exchange)
+            exchange.dispatcher.note_status(exchange)
             if exchange.bodiless and exchange.status >= 200:
                 self._ended, self._reusable = True, False  # the parser would wait for a body
 

@@ -3,15 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from httptools import HttpResponseParser
 
 from gatekeeper.router.http import responses
-
-if TYPE_CHECKING:
-    from gatekeeper.router.http.client import ClientConnection
-    from gatekeeper.router.http.engine import EngineConnection
 
 MAX_UNSENT_BYTES = 256 * 1024
 MAX_REPLAY_BYTES = 8 * 2**20
@@ -23,9 +19,47 @@ class Recording(Protocol):
     def end(self, abandoned: bool) -> None: ...
 
 
+class Client(Protocol):
+    """The connection that a request came on."""
+
+    transport: asyncio.Transport
+    congested: bool
+
+    def advance(self) -> None: ...
+
+    def regulate(self) -> None: ...
+
+
+class Engine(Protocol):
+    """The connection that it was sent on."""
+
+    transport: asyncio.Transport
+    congested: bool
+    exchange: "Exchange | None"
+
+    def close(self) -> None: ...
+
+
+class Dispatcher(Protocol):
+    """Decides where each request goes, and is told what becomes of it."""
+
+    @property
+    def engine_authority(self) -> bytes: ...
+
+    def admit(self, exchange: "Exchange") -> None: ...
+
+    def bounce(self, exchange: "Exchange") -> None: ...
+
+    def begin_reply(self, exchange: "Exchange") -> None: ...
+
+    def note_status(self, exchange: "Exchange") -> None: ...
+
+    def leave(self, exchange: "Exchange") -> None: ...
+
+
 class Exchange:
     # Defaults live on the class, so that making one costs little.
-    engine: "EngineConnection | None" = None
+    engine: Engine | None = None
     timer: asyncio.TimerHandle | None = None
     detour: asyncio.Task[None] | None = None  # while it is with the fallback
     recording: Recording | None = None
@@ -38,8 +72,9 @@ class Exchange:
     started = in_flight = request_complete = answering = done = False
     keep_alive = True
 
-    def __init__(self, client: "ClientConnection", head: bytes) -> None:
+    def __init__(self, client: Client, dispatcher: Dispatcher, head: bytes) -> None:
         self.client = client
+        self.dispatcher = dispatcher
         self.write: Callable[[bytes], None] = client.transport.write
         self._request: list[bytes] | None = [head]
         self._size = 0
@@ -65,7 +100,7 @@ class Exchange:
     def whole_request(self) -> bytes | None:
         return b"".join(self._request) if self._request and self.request_complete else None
 
-    def attach(self, engine: "EngineConnection") -> None:
+    def attach(self, engine: Engine) -> None:
         self.engine, engine.exchange = engine, self
         self.sent_at = time.monotonic()
         engine.transport.writelines(self._request or [])
@@ -76,7 +111,7 @@ class Exchange:
     def relay(self, data: bytes) -> None:
         if not self.answering:
             self.answering = True
-            self.client.admission.begin_reply(self)
+            self.dispatcher.begin_reply(self)
             self._request = None
         self.write(data)
 
@@ -86,7 +121,7 @@ class Exchange:
             self.keep_alive = False  # closing is the only way to show that the reply is cut
             self.finish()
         elif self._request is not None and time.monotonic() - self.sent_at < REPLAY_SECONDS:
-            self.client.admission.bounce(self)
+            self.dispatcher.bounce(self)
         else:
             self.answer(responses.ENGINE_FAILED)
 
@@ -109,7 +144,7 @@ class Exchange:
             self.recording.end(abandoned=self.engine is not None)
         if self.engine:
             self.engine.close()
-        self.client.admission.leave(self)
+        self.dispatcher.leave(self)
 
 
 class Unchunked:

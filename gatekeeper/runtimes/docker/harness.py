@@ -8,16 +8,16 @@ import sys
 import tarfile
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
-from requests import RequestException
+from docker.errors import APIError, NotFound
 
-from gates.evaluations.gate import CannotMeasure
+from gatekeeper.runtimes.docker.client import connect, explained, fetch_image
+from gates.gate import CannotMeasure
 from gates.harness import CONTAINER_OUT, LOG_TAIL_BYTES, ContainerJob, Ended
 
 LABEL = "lane-gatekeeper.harness"
@@ -27,20 +27,15 @@ MAX_PROCESSES = 4096
 
 @dataclass
 class Harnesses:
-    """One lane's."""
+    """The harness containers of one lane."""
 
-    connect: Callable[[], docker.APIClient]
-    host: str | None  # Docker's, for the watchdog
+    host: str | None  # Docker's
     lane_container: str
 
     @contextmanager
     def api(self) -> Iterator[docker.APIClient]:
-        try:
-            with closing(self.connect()) as api:
-                yield api
-        except (DockerException, RequestException) as error:
-            cause = error.explanation if isinstance(error, APIError) else error
-            raise CannotMeasure(f"Docker failed the harness: {cause}") from error
+        with explained(self.host, CannotMeasure), closing(connect(self.host)) as api:
+            yield api
 
     def remove_all(self) -> None:
         with self.api() as api:
@@ -61,10 +56,7 @@ class ModelNeighbour:
     async def pin(self, image: str) -> str:
         def fetch() -> str:
             with self.harnesses.api() as api:
-                with suppress(NotFound):
-                    return str(api.inspect_image(image)["Id"])
-                api.pull(image)
-                return str(api.inspect_image(image)["Id"])
+                return str(fetch_image(api, image)["Id"])
 
         return await asyncio.to_thread(fetch)
 

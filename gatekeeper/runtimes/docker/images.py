@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 import docker
-from docker.errors import APIError, NotFound
+from docker.errors import NotFound
 
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.docker import spec
+from gatekeeper.runtimes.docker.client import fetch_image, find_image
 from gatekeeper.runtimes.docker.spec import Json
 
 
@@ -18,7 +19,7 @@ class Images:
 
     def describe(self, image_id: str) -> Json:
         """A container can outlive its image's record, and must still be seen."""
-        if image_id not in self._by_id and (image := self._find(image_id)):
+        if image_id not in self._by_id and (image := find_image(self._api, image_id)):
             self._by_id[image_id] = image
         return self._by_id.get(image_id, {"Id": image_id})
 
@@ -28,11 +29,11 @@ class Images:
 
     def pin(self, recipe: Recipe, refresh: bool) -> Recipe:
         name = recipe.image or ""
-        if refresh and not recipe.pinned and (self._find(name) or {}).get("RepoDigests"):
+        if refresh and not recipe.pinned and (find_image(self._api, name) or {}).get("RepoDigests"):
             with suppress(NotFound):  # some image stores give a digest to what was built here too
                 self._api.pull(name)
-        pinned = recipe.pinned or spec.pin(self._fetch(name))
-        if not self._find(pinned.id) and self._fetch(name)["Id"] != pinned.id:
+        pinned = recipe.pinned or spec.pin(fetch_image(self._api, name))
+        if not find_image(self._api, pinned.id) and fetch_image(self._api, name)["Id"] != pinned.id:
             gone = f"The image that {name} meant ({pinned.id[:19]}) is gone"
             raise RuntimeFailure(f"{gone}. Submit the candidate again.")
         recipe = recipe.model_copy(update={"pinned": pinned})
@@ -45,21 +46,5 @@ class Images:
     def reference(self, recipe: Recipe) -> str:
         """The tag while it still means the pinned image, since `docker ps` shows it."""
         assert recipe.image and recipe.pinned
-        current = (self._find(recipe.image) or {}).get("Id")
+        current = (find_image(self._api, recipe.image) or {}).get("Id")
         return recipe.image if current == recipe.pinned.id else recipe.pinned.id
-
-    def _find(self, name: str) -> Json | None:
-        with suppress(NotFound):
-            return dict(self._api.inspect_image(name))
-        return None
-
-    def _fetch(self, name: str) -> Json:
-        try:
-            if not self._find(name):
-                self._api.pull(name)
-            return dict(self._api.inspect_image(name))
-        except APIError as error:
-            raise RuntimeFailure(
-                f"The image {name} is not here and cannot be pulled ({error.explanation}). "
-                "Check its name, or pull it by hand."
-            ) from error

@@ -19,7 +19,9 @@ from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
+    Capabilities,
     Instance,
+    Runtime,
     RuntimeFailure,
     free_port,
     listening_on,
@@ -28,9 +30,12 @@ from gatekeeper.runtimes.base import (
 from gatekeeper.runtimes.docker import spec
 from gatekeeper.runtimes.docker.client import connect, explained
 from gatekeeper.runtimes.docker.compose import ComposeLane
+from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
 from gatekeeper.runtimes.docker.images import Images
 from gatekeeper.runtimes.docker.spec import LABEL, Json
 from gates.common.errors import InputError, suggest
+from gates.gate import CannotMeasure
+from gates.harness import Containers
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +44,12 @@ T = TypeVar("T")
 REMOVE_SECONDS = 120
 
 
-class DockerRuntime:
+class DockerRuntime(Runtime):
+    capabilities = Capabilities(stopped="stopped the candidate, or restarted Docker,")
+
     def __init__(self, config: DockerConfig, engine_url: str, folder: Path) -> None:
         self._compose = ComposeLane(folder, config.host)
+        self._harnesses = Harnesses(config.host, config.container)
         self._config = config
         self._name = config.container
         self._engine_url = engine_url
@@ -88,6 +96,17 @@ class DockerRuntime:
             lambda: self._compose.drift(project, serving, self._images.own_variables(serving))
         )
         return [drift] if drift else []
+
+    def containers_beside(self, engine: Instance) -> Containers | None:
+        network = spec.first_network(engine.recipe)
+        if network in (None, "host"):  # it could reach the model only by the host's own loopback
+            return None
+        inside = spec.engine_port(engine.recipe, urlsplit(engine.url).port)
+        return ModelNeighbour(self._harnesses, engine.id, network, inside.partition("/")[0])
+
+    async def remove_harnesses(self) -> None:
+        with suppress(CannotMeasure):
+            await asyncio.to_thread(self._harnesses.remove_all)
 
     async def _call(self, work: Callable[[], T]) -> T:
         with explained(self._config.host):

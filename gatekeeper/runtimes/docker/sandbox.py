@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError
 from docker.types import LogConfig
 from docker.utils.socket import frames_iter
 
+from gatekeeper.runtimes.docker.client import connect, explained, fetch_image
 from gates.common.units import clip
 from gates.sandbox import (
     MAX_OUTPUT_BYTES,
@@ -43,7 +44,7 @@ _THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="sandbox")
 async def find_sandbox(host: str | None, image: str, needs: Iterable[str]) -> Sandbox | NoSandbox:
     """Fetches the image and tries it, so that what is missing is known before it is needed."""
     try:
-        sandbox = await _in_thread(lambda: _connect(host, image))
+        sandbox = await _in_thread(host, lambda: _connect(host, image))
         async with sandbox.open() as container:
             script = 'for each; do command -v "$each" > /dev/null || echo "$each"; done'
             output = await container.run(["sh", "-c", script, "sh", *PROGRAMS, *needs])
@@ -58,17 +59,18 @@ async def find_sandbox(host: str | None, image: str, needs: Iterable[str]) -> Sa
 class DockerSandbox:
     api: docker.APIClient
     image_id: str
+    host: str | None = None
     command_seconds: float = COMMAND_SECONDS
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Container]:
         cleanup = ExitStack()
-        starting = asyncio.ensure_future(_in_thread(lambda: self._start(cleanup)))
+        starting = asyncio.ensure_future(_in_thread(self.host, lambda: self._start(cleanup)))
 
         async def remove() -> None:
             await asyncio.gather(starting, return_exceptions=True)
             with suppress(SandboxError):
-                await _in_thread(cleanup.close)
+                await _in_thread(self.host, cleanup.close)
 
         try:
             yield _Running(self, await asyncio.shield(starting))
@@ -125,7 +127,9 @@ class _Running:
         user = "0" if as_root else f"{AGENT}:{AGENT}"
         try:  # a command can kill its own `timeout`
             async with asyncio.timeout(self.sandbox.command_seconds + GRACE_SECONDS):
-                return await _in_thread(lambda: self._execute(argv, max_bytes, user))
+                return await _in_thread(
+                    self.sandbox.host, lambda: self._execute(argv, max_bytes, user)
+                )
         except TimeoutError:
             return self._too_slow(b"")
 
@@ -161,31 +165,18 @@ def _closing(connection: T) -> Iterator[T]:
 
 
 def _connect(host: str | None, image: str) -> DockerSandbox:
-    api = (docker.DockerClient(base_url=host) if host else docker.from_env()).api
+    api = connect(host)
     # One that was created but never started, when a controller was killed, cannot end by itself.
     for left in api.containers(all=True, filters={"label": LABEL, "status": "created"}):
         if time.time() - left["Created"] > GRACE_SECONDS:
             with suppress(APIError):
                 api.remove_container(left["Id"], v=True)
-    with suppress(NotFound):
-        return DockerSandbox(api, api.inspect_image(image)["Id"])
-    try:
-        api.pull(image)
-        return DockerSandbox(api, api.inspect_image(image)["Id"])
-    except APIError as error:
-        cause = clip(str(error.explanation))
-        raise SandboxError(
-            f"the image {image} is not here and cannot be pulled ({cause})"
-        ) from None
+    return DockerSandbox(api, fetch_image(api, image)["Id"], host)
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def _in_thread(host: str | None, work: Callable[[], T]) -> T:
     try:
-        return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
-    except APIError as error:
-        raise SandboxError(
-            f"Docker refused a sandbox: {clip(str(error.explanation), 200)}"
-        ) from None
-    except (DockerException, OSError) as error:
-        denied = "Permission denied" in str(error)
-        raise SandboxError(f"Docker {'denies access' if denied else 'does not answer'}") from None
+        with explained(host, SandboxError):
+            return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+    except OSError as error:  # a command's output comes over a bare socket
+        raise SandboxError(f"the connection to a sandbox failed ({error})") from None

@@ -70,6 +70,7 @@ class Deployment:
             stopped_by_request=not self.replicas,
             replicas={pod.name: pod.url(port) for pod in pods},
             ready=passes_probe(self.recipe, pods),
+            unprobed=not has_probe(self.recipe),
             **state,
         )
         earlier = [
@@ -115,10 +116,13 @@ class Deployment:
         return sorted((pod for pod in pods if not pod.finished), key=lambda pod: pod.name)
 
 
+def has_probe(recipe: Recipe) -> bool:
+    return "readinessProbe" in recipe.options["container"]
+
+
 def passes_probe(recipe: Recipe, pods: list[Pod]) -> bool:
-    """Without a probe, Kubernetes calls every running container ready."""
-    probed = "readinessProbe" in recipe.options["container"]
-    return probed and bool(pods) and all(pod.ready for pod in pods)
+    """Tells whether a probe calls them ready. Without one, Kubernetes calls anything ready."""
+    return has_probe(recipe) and bool(pods) and all(pod.ready for pod in pods)
 
 
 def _template(owner: Json) -> Json:

@@ -10,7 +10,7 @@ from gatekeeper.config.lane import KubernetesConfig
 from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.formats.pod import Json, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import MAX_LOG_BYTES, Instance, RuntimeFailure
+from gatekeeper.runtimes.base import MAX_LOG_BYTES, Capabilities, Instance, Runtime, RuntimeFailure
 from gatekeeper.runtimes.kubernetes import images
 from gatekeeper.runtimes.kubernetes.api import Api, Refusal
 from gatekeeper.runtimes.kubernetes.deployment import MADE_BY, RETIRED, Deployment, template_id
@@ -23,7 +23,14 @@ WRITE_TRIES = 10
 LINGER_SECONDS = 60  # past its grace; a pod on a lost node never goes, and must not hold a restore
 
 
-class KubernetesRuntime:
+class KubernetesRuntime(Runtime):
+    capabilities = Capabilities(
+        local=False,
+        replicates=True,
+        replaced="edited or removed the baseline",
+        stopped="stopped the candidate, or evicted it,",
+    )
+
     def __init__(
         self, api: Api, config: KubernetesConfig, url: str, startup_timeout: float, folder: Path
     ) -> None:
@@ -57,9 +64,6 @@ class KubernetesRuntime:
             image = await images.fetch(self._api, self._name, recipe, nodes, refresh)
             recipe = recipe.model_copy(update={"image": image})
         return recipe_of(spec_of(recipe), deployment.container, recipe.placement)
-
-    async def guard(self, recipe: Recipe | None) -> None:
-        """A node may drop an unused image, but it pulls it again."""
 
     async def launch(self, recipe: Recipe, run_id: str) -> Instance:
         pod = await self._trial_pod(await self._deployment(), recipe, run_id)

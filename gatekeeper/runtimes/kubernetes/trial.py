@@ -3,7 +3,7 @@
 from gatekeeper.recipes.formats.pod import Json, engine_in, engine_port, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
-from gatekeeper.runtimes.kubernetes.deployment import Deployment, passes_probe
+from gatekeeper.runtimes.kubernetes.deployment import Deployment, has_probe, passes_probe
 from gatekeeper.runtimes.kubernetes.pods import Pod, engine_state
 
 TRIAL_OF = "lane-gatekeeper/trial-of"
@@ -49,6 +49,7 @@ def trial_instance(pod: Pod) -> Instance:
         made_by=pod.document["metadata"]["labels"].get(RUN),
         stopped_by_request=pod.leaving,
         ready=passes_probe(recipe, [pod]),
+        unprobed=not has_probe(recipe),
         **engine_state([pod]),
     )
 

@@ -18,10 +18,12 @@ from gates.common.files import located
 from gates.common.masking import mask
 from gates.common.shell import split_words
 from gates.common.units import Timeout, duration
-from gates.evaluations.gate import MIN_COVERAGE, CannotMeasure, ScoredEvaluation, by_case, combined
+from gates.evaluations.gate import MIN_COVERAGE, ScoredEvaluation, by_case, combined
 from gates.evaluations.secrets import Variable, from_environment
+from gates.gate import CannotMeasure
 from gates.harness import CONTAINER_OUT, ContainerJob, Containers, Ended, run_command
 from gates.results import Judgement, Sample
+from gates.settings import Neutral
 from gates.target import Target
 
 INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
@@ -48,7 +50,7 @@ class External(ScoredEvaluation[Report]):
     env: dict[Variable, Word] = {}
     pass_env: list[Variable] = Field([], description="Variables of the controller's to hand on.")
     folder: Path = Field(Path(), description="Where paths start; the policy's folder by default.")
-    timeout: Timeout = 1800.0
+    timeout: Neutral[Timeout] = 1800.0
     scores: dict[str, Reported] = Field(min_length=1, max_length=50)
 
     @field_validator("command", mode="before", json_schema_input_type=list[str | float] | str)
@@ -67,15 +69,11 @@ class External(ScoredEvaluation[Report]):
         return self
 
     @property
-    def method(self) -> dict[str, Any]:
-        return {key: value for key, value in super().method.items() if key != "timeout"}
-
-    @property
-    def reach(self) -> dict[str, Any]:
+    def host_access(self) -> dict[str, Any]:
         names = ("command", "image", "mounts", "memory", "env", "pass_env", "folder")
         return {name: getattr(self, name) for name in names}
 
-    async def prepared(self, target: Target) -> Self:
+    async def prepare(self, target: Target) -> Self:
         passed = self._passed_on()
         if target.system_prompt and not any("{system_prompt}" in word for word in self.command):
             raise CannotMeasure(
@@ -94,7 +92,7 @@ class External(ScoredEvaluation[Report]):
         return self
 
     async def measure(self, target: Target) -> AsyncGenerator[Report, None]:
-        gate, started = await self.prepared(target), time.monotonic()
+        gate, started = await self.prepare(target), time.monotonic()
         secrets = [target.endpoint.api_key, *self._passed_on().values()]
         with TemporaryDirectory(prefix="gatekeeper-harness-", ignore_cleanup_errors=True) as out:
             try:

@@ -15,7 +15,6 @@ from gates.common.files import read_records
 from gates.common.units import Share, Tokens, count
 from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, chosen, in_turn
 from gates.evaluations.gate import (
-    CannotMeasure,
     CaseSample,
     Evaluation,
     by_case,
@@ -26,7 +25,9 @@ from gates.evaluations.gate import (
     too_few_answers,
 )
 from gates.evaluations.secrets import Variable, from_environment
+from gates.gate import CannotMeasure, MustNotRun
 from gates.results import Judgement
+from gates.settings import Ceiling
 from gates.stats.scores import Scores
 from gates.target import Target, user
 
@@ -69,7 +70,9 @@ class Judge(Evaluation[Compared]):
     prompts: list[Prompt] = Field(min_length=1)  # after `limit`, which its validator needs
     max_tokens: Tokens = THINKING_ROOM
     concurrency: AtOnce = 4
-    max_drop: Share = Field(0.1, description="Losses less wins, as a share of the prompts.")
+    max_drop: Ceiling[Share] = Field(
+        0.1, description="Losses less wins, as a share of the prompts."
+    )
 
     @field_validator("url")
     @classmethod
@@ -101,10 +104,12 @@ class Judge(Evaluation[Compared]):
         return kept
 
     @property
-    def reach(self) -> dict[str, Any]:
+    def host_access(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("url", "model", "key_env", "settings")}
 
-    async def prepared(self, target: Target) -> Self:
+    async def prepare(self, target: Target) -> Self:
+        if target.is_lane_at(self.url):
+            raise MustNotRun("its judge is this lane, which is offline during a trial")
         if not self.advisory:  # one that decides nothing must not keep a run from starting
             async with self._referee(target):
                 pass

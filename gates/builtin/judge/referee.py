@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gates.client.endpoint import Endpoint
 from gates.client.reply import Reply
 from gates.common.masking import mask
-from gates.evaluations.gate import CannotMeasure
+from gates.gate import CannotMeasure
 from gates.target import user
 
 Choice = Literal["A", "B", "TIE"]

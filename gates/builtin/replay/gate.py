@@ -17,16 +17,11 @@ from gates.common.documents import named_file
 from gates.common.errors import InputError
 from gates.common.units import Share, Tokens
 from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, in_turn
-from gates.evaluations.gate import (
-    CannotMeasure,
-    Evaluation,
-    combined,
-    coverage,
-    left_out,
-    too_few_answers,
-)
+from gates.evaluations.gate import Evaluation, combined, coverage, left_out, too_few_answers
 from gates.evaluations.requests import Body, read_requests
+from gates.gate import CannotMeasure
 from gates.results import PROTOCOL_FAULTS, Judgement
+from gates.settings import Ceiling
 from gates.target import Target
 
 FAULTS = PROTOCOL_FAULTS | {"refused"}
@@ -41,9 +36,9 @@ class Replay(Evaluation[Replayed]):
     sha256: str | None = Field(None, description="Of the chosen requests. Filled in for you.")
     max_tokens: Tokens = THINKING_ROOM
     concurrency: AtOnce = 4
-    max_fault_rise: Share = 0.02
-    max_fault_rate: Share | None = None
-    max_call_change: Share = 0.1
+    max_fault_rise: Ceiling[Share] = 0.02
+    max_fault_rate: Ceiling[Share | None] = None
+    max_call_change: Ceiling[Share] = 0.1
 
     _captured: bool = PrivateAttr(False)
 
@@ -56,18 +51,21 @@ class Replay(Evaluation[Replayed]):
                 self.file = path.resolve()
         return self
 
-    def of_capture(self, pinned: Path) -> Self:
-        """With the digest in its method, only samples of these very requests are reused."""
+    def _of_capture(self, pinned: Path) -> Self:
+        """Returns itself for that file, whose digest tells its samples from any others."""
         frozen = {"file": pinned, "sha256": _digest(read_requests(pinned, self.limit))}
         gate = self.model_copy(update=frozen)
         gate._captured = True
         return gate
 
     @property
-    def reach(self) -> dict[str, Any]:
+    def host_access(self) -> dict[str, Any]:
         return {"file": self.file} if self.file else {}
 
-    async def prepared(self, target: Target) -> Self:
+    async def prepare(self, target: Target) -> Self:
+        if target.captured_requests and not self.file:
+            pinned = await target.captured_requests(self.limit)
+            return await asyncio.to_thread(self._of_capture, pinned)
         await asyncio.to_thread(self._requests)
         return self
 

@@ -1,0 +1,35 @@
+"""How a request is refused, and how a run ends early."""
+
+from gatekeeper.runtimes.base import RuntimeFailure
+from gatekeeper.store.database import StoreUnavailable
+from gates.client.endpoint import EndpointError
+from gates.common.errors import InputError
+from gates.results import Verdict
+
+
+class NotFound(InputError):
+    pass
+
+
+class Conflict(InputError):
+    """The request is sound, but the lane or the run is in no state for it."""
+
+
+class LaneDegraded(Conflict):
+    pass
+
+
+class RouterFailure(Exception):
+    """The router does not answer, or did not take a command."""
+
+
+class Stop(Exception):
+    """Ends a run early, with its verdict and the reason."""
+
+    def __init__(self, verdict: Verdict, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict = verdict
+
+
+# Their messages are for the operator. Any other exception is a bug of ours.
+EXPECTED = (InputError, RuntimeFailure, RouterFailure, EndpointError, StoreUnavailable, OSError)

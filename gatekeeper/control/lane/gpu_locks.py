@@ -1,0 +1,37 @@
+"""Lanes that share a GPU take turns, since one's swap would spoil the other's measurements."""
+
+from collections.abc import Callable
+
+
+class GpuLocks:
+    """One table for all lanes. The first to ask for a GPU has it."""
+
+    def __init__(self) -> None:
+        self._claims: dict[str, set[str]] = {}  # each lane's GPUs, in the order of asking
+        self._interrupt: dict[str, Callable[[str], None]] = {}
+
+    def register(self, lane: str, interrupt: Callable[[str], None]) -> None:
+        """Takes the function that ends that lane's measuring, with a reason."""
+        self._interrupt[lane] = interrupt
+
+    def claimed_by(self, lane: str) -> set[str]:
+        return self._claims.get(lane, set())
+
+    def request(self, lane: str, gpus: set[str]) -> str | None:
+        """Joins the line for these GPUs. Returns the lane to wait for, or None once it has them."""
+        if self._claims.get(lane) != gpus:
+            self.release(lane)
+            self._claims[lane] = gpus
+        first = next(name for name, held in self._claims.items() if name == lane or held & gpus)
+        return None if first == lane else first
+
+    def seize(self, lane: str, gpus: set[str]) -> None:
+        """Goes to the front of the line, to mend production."""
+        self.release(lane)
+        for name, held in self._claims.items():
+            if held & gpus:  # what it measured from here on would be wrong
+                self._interrupt[name](f"The lane {lane} needed a GPU that they share.")
+        self._claims = {lane: gpus} | self._claims
+
+    def release(self, lane: str) -> None:
+        self._claims.pop(lane, None)

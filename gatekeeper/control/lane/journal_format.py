@@ -1,0 +1,66 @@
+"""The journal's file format."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runs import VerificationStep, now
+from gatekeeper.runtimes.base import Instance
+
+FORMAT = 1
+
+
+class Served(BaseModel):
+    """An engine that has, had or is about to get the lane."""
+
+    id: str | None = None
+    name: str
+    recipe: Recipe
+    since: datetime = Field(default_factory=now)
+    boot_seconds: float | None = None
+    files: dict[str, str] = {}  # fingerprints, from when it was tested
+    inherited: list[str] = []  # codes of faults that it had on many probes, as the baseline did
+
+    def running_as(self, instance: Instance) -> Self:
+        """Returns itself as that instance runs it."""
+        recipe = instance.recipe
+        if instance.id == self.id:  # it keeps its command, even if its image's record is lost
+            recipe = self.recipe.with_live_settings(instance.recipe)
+        return self.model_copy(update={"id": instance.id, "recipe": recipe})
+
+
+class Intent(BaseModel):
+    """Exists from just before the router closes until it is open again."""
+
+    run: str
+    offline_since: datetime = Field(default_factory=now)
+    armed: bool = False  # engines may have been stopped or started
+    stopping: str | None = None  # a stop was asked for, and may still be under way
+    returning: str | None = None  # the earlier baseline that a rollback starts
+    promoted: bool = False
+
+
+class Degraded(BaseModel):
+    reason: str
+    served: bool  # it generates, so the router is open
+
+
+class Watched(BaseModel):
+    run: str  # the one that promoted it
+    sha256: str
+    until: datetime
+    tried: bool = False  # a rollback was asked for; if it never begins, one more is forced
+
+
+class LaneRecord(BaseModel):
+    format: int = FORMAT
+    baseline: Served | None = None
+    history: list[Served] = []  # earlier baselines, the latest last
+    intent: Intent | None = None
+    degraded: Degraded | None = None
+    verification: list[VerificationStep] = []
+    changed_at: datetime | None = None
+    watched: Watched | None = None
+    rolled_back_at: datetime | None = None

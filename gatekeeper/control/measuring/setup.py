@@ -1,0 +1,46 @@
+"""What all the gates of one run share. It is decided once, under live traffic, for both sides."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.cache import SampleCache
+from gatekeeper.control.run.context import RunContext
+from gates.sandbox import NoSandbox, Sandbox
+
+
+@dataclass(frozen=True)
+class GateSetup:
+    context: RunContext
+    sandbox: Sandbox | NoSandbox
+    cache: SampleCache
+
+    @classmethod
+    async def prepare(cls, context: RunContext) -> Self:
+        sandbox = await _prepare_sandbox(context)
+        return cls(context, sandbox, await SampleCache.open(context.lane, sandbox.image_id))
+
+
+async def latest_sandbox_image(lane: Lane) -> str:
+    """Returns the id of the image that its latest run found, for a dry run, which fetches none."""
+    stored = await lane.store.recall(_sandbox_key(lane))
+    return str(stored["image"]) if stored else ""
+
+
+async def _prepare_sandbox(context: RunContext) -> Sandbox | NoSandbox:
+    lane, record, programs = context.lane, context.record, context.policy.sandbox_programs
+    if programs is None:
+        return NoSandbox()
+    if lane.find_sandbox:
+        record.note(f"Preparing the sandbox, from the image {lane.config.sandbox.image}.")
+        sandbox = await lane.find_sandbox(programs)
+    else:
+        sandbox = NoSandbox("`sandbox.enabled` is not on for this lane")
+    if isinstance(sandbox, NoSandbox):
+        record.plan(f"Only scripted scenarios will be played, since {sandbox.reason}.")
+    lane.store.remember(_sandbox_key(lane), {"image": sandbox.image_id})
+    return sandbox
+
+
+def _sandbox_key(lane: Lane) -> str:
+    return f"sandbox {lane.name}"
