@@ -54,7 +54,7 @@ class Cron(Strict):
         return name
 
     def after(self, moment: datetime) -> datetime:
-        """In UTC, since local times compare wrongly in the hour that daylight saving repeats."""
+        """Returns the next firing in UTC, since local times repeat an hour for daylight saving."""
         firings = (each.astimezone(UTC) for each in self._firings(moment, reverse=False))
         return next(each for each in firings if each > moment)
 
@@ -79,7 +79,7 @@ class Window(Cron):
 
 
 def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
-    """None if a window is open now, or if there are none."""
+    """Returns when a window next opens, or None if one is open now or there are none."""
     starts = [window.after(now - timedelta(seconds=window.duration)) for window in windows]
     return min(starts) if starts and min(starts) > now else None
 
@@ -100,6 +100,6 @@ class Schedule(Cron):
 
     @property
     def patience(self) -> float:
-        """An outage that was meant for 03:00 must not happen at noon."""
+        """Returns how late a firing may run. An outage meant for 03:00 must not happen at noon."""
         usual = 3600 if self.candidate or self.drain else float("inf")
         return usual if self.catch_up is None else max(self.catch_up, 60)

@@ -8,7 +8,7 @@ from typing import IO
 
 
 def shipped(folder: str) -> Path:
-    """A folder that the wheel has inside the package, and a checkout beside it."""
+    """Finds a folder that the wheel has inside the package, and a checkout beside it."""
     package = Path(__file__).parent
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
@@ -19,7 +19,7 @@ def private_folder(path: Path) -> Path:
 
 
 def write_durably(path: Path, text: str) -> None:
-    """A reader finds the old text or the new, never a mix."""
+    """Replaces a file, so that a reader finds the old text or the new and never a mix."""
     draft = path.with_name(f".{path.name}.draft")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(text.encode())
@@ -42,7 +42,7 @@ def read_or_make_token(path: Path) -> str:
 
 
 def try_lock(path: Path) -> IO[str] | None:
-    """Held until the file is closed or its process ends; None if another holds it."""
+    """Locks a file until it is closed or its process ends. Returns None if another holds it."""
     file = path.open("a")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -23,13 +23,17 @@ def sole_controller(config: Config) -> Iterator[None]:
         if not lock:
             raise InputError(f"A controller is already running on {config.state}. Stop it first.")
         held.enter_context(lock)
-        for name, lane in config.lanes.items() if sys.platform == "linux" else ():
-            # An abstract socket is seen by every user, and by containers on the host's network.
-            engine = one_spelling(lane.engine_url).encode()
-            claim = held.enter_context(socket.socket(socket.AF_UNIX))
-            try:
-                claim.bind(f"\0gatekeeper {hashlib.sha256(engine).hexdigest()}")
-            except OSError:
-                cause = f"another controller already has the engine at {lane.engine_url}"
-                raise InputError(f"{config.path}: lanes.{name}: {cause}. Stop it first.") from None
+        if sys.platform == "linux":
+            for name in config.lanes:
+                _claim_engine(config, name, held.enter_context(socket.socket(socket.AF_UNIX)))
         yield
+
+
+def _claim_engine(config: Config, name: str, claim: socket.socket) -> None:
+    """Binds an abstract socket, which every user sees, as do containers on the host's network."""
+    url = config.lanes[name].engine_url
+    try:
+        claim.bind(f"\0gatekeeper {hashlib.sha256(one_spelling(url).encode()).hexdigest()}")
+    except OSError:
+        cause = f"another controller already has the engine at {url}"
+        raise InputError(f"{config.path}: lanes.{name}: {cause}. Stop it first.") from None

@@ -81,7 +81,7 @@ def _signature(secret: str | None, body: bytes) -> dict[str, str]:
 
 
 def _slack(message: dict[str, Any]) -> dict[str, Any]:
-    """Plain text, so that a model's words can neither mention a channel nor make a link."""
+    """Formats it as plain text, so that a model's words can make no mention and no link."""
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": message["text"][:3000]}},
         {"type": "section", "text": {"type": "mrkdwn", "text": f"<{message['url']}|Open>"}},

@@ -39,7 +39,7 @@ class Entry(BaseModel):
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
-    """APScheduler's own cron differs from crontab(5) in weekday numbers and in the day rule."""
+    """Fires as crontab(5) does. APScheduler's own differs in weekdays and in the day rule."""
 
     def __init__(self, settings: Schedule) -> None:
         self._settings = settings
@@ -49,7 +49,7 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class Schedules:
-    """Kept in a private file, since a candidate's environment may hold secrets."""
+    """All schedules, in a private file, since a candidate's environment may hold secrets."""
 
     def __init__(self, service: Service, path: Path, policy: Callable[[str], NamedPolicy]) -> None:
         self._service = service

@@ -34,7 +34,7 @@ _STRUCTURE = frozenset(
 
 
 def is_secret(name: str) -> bool:
-    """`--max-num-batched-tokens` is not one, and nor is a path to a key."""
+    """Tells whether a name holds a secret. `--max-num-batched-tokens` and key paths do not."""
     return bool(_SECRET_NAME.search(name))
 
 

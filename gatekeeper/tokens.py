@@ -71,7 +71,7 @@ class Tokens:
         self._save([caller for caller in self._others if caller.name != name])
 
     def open_session(self, caller: Caller) -> str:
-        """It outlasts a restart of the controller, but not its token."""
+        """Returns a session that outlasts a restart of the controller, but not its token."""
         ends = str(int(time.time()) + SESSION_SECONDS)
         return f"{ends}.{self.sign(caller.sha256 + ends)}"
 

@@ -41,14 +41,14 @@ class Containers(Protocol):
         """Fetches it if need be, and returns its id."""
 
     async def model_url(self) -> str:
-        """Where such a container finds the model."""
+        """Returns where such a container finds the model."""
 
     async def run(self, job: ContainerJob, out: Path) -> Ended:
-        """What it wrote to CONTAINER_OUT lands in `out`. Cancelling removes it too."""
+        """Runs it, and copies CONTAINER_OUT to `out`. Cancelling removes it too."""
 
 
 async def run_command(command: Sequence[str], env: Mapping[str, str], folder: Path) -> Ended:
-    """However this ends, the command's process group has been killed."""
+    """Runs a command. However that ends, its process group is killed."""
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(

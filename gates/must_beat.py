@@ -29,20 +29,20 @@ def _weigh(named: list[Measurement]) -> tuple[Status, str]:
 
 
 def may_yet_beat(names: Collection[str], result: GateResult) -> bool:
-    """Its limits are met, but more samples could still show it better."""
+    """Tells whether its limits are met, but more samples could still show it better."""
     gains = [_gains(each) for each in _named(names, result)]
     undecided = any(worst <= 0 < best for worst, _, best in gains)
     return result.status == "passed" and undecided and not any(worst > 0 for worst, _, _ in gains)
 
 
 def _named(names: Collection[str], result: GateResult) -> list[Measurement]:
-    """A gate's name stands for its measures that have a limit."""
+    """Returns the measures that are named. A gate's name stands for those with a limit."""
     compared = [each for each in result.measurements if each.ratio and each.interval]
     return [m for m in compared if m.name in names or (result.gate in names and m.limit)]
 
 
 def _gains(measurement: Measurement) -> list[float]:
-    """The interval's worse end, the estimate and the better end; above zero is better."""
+    """Returns the interval's worse end, the estimate and the better end. Above 0 is better."""
     sign = 1 if measurement.better == "higher" else -1
     return sorted(
         sign * (end - 1) for end in (*(measurement.interval or ()), measurement.ratio or 1)

@@ -125,7 +125,7 @@ class Policy(Settings):
 
 
 def load_policy(name: str, folder: Path | None) -> Policy:
-    """A built-in policy, or a file under `folder`. Without a folder no file is read."""
+    """Loads a built-in policy, or a file under `folder`. Without a folder no file is read."""
     if name in BUILT_IN:
         return load(BUILT_IN[name], Policy)
     if folder is None or not (path := located(folder, name)).exists():

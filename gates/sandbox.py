@@ -30,7 +30,7 @@ class Container(Protocol):
     async def run(
         self, argv: Sequence[str], max_bytes: int = MAX_OUTPUT_BYTES, as_root: bool = False
     ) -> Output:
-        """In the workspace, with standard error merged into the output."""
+        """Runs a command in the workspace, with standard error merged into the output."""
 
 
 class Sandbox(Protocol):
@@ -38,7 +38,7 @@ class Sandbox(Protocol):
     def image_id(self) -> str: ...
 
     def open(self) -> AbstractAsyncContextManager[Container]:
-        """A fresh container, which is removed afterwards."""
+        """Starts a fresh container, which is removed afterwards."""
 
 
 @dataclass(frozen=True)

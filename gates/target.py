@@ -178,7 +178,7 @@ class Target:
         return self.keep(evidence) if self.keep else None
 
     async def characters(self, tokens: int) -> int:
-        """How much of our prose makes that many of this engine's own tokens."""
+        """Returns how much of our prose makes that many of this engine's own tokens."""
         if not self.observed.characters_per_token:
             sample = prose(CALIBRATION_CHARACTERS, "calibration")
             counted = await self.endpoint.count_tokens(self.model, sample)
@@ -194,7 +194,7 @@ class Target:
 
 
 def _instructed(messages: list[dict[str, Any]], prompt: str) -> list[dict[str, Any]]:
-    """Many chat templates refuse a second system message, so it joins the first."""
+    """Adds a system prompt. It joins an existing one, since many templates refuse a second."""
     first, *rest = messages
     if first["role"] != "system":
         return [{"role": "system", "content": prompt}, *messages]

@@ -19,7 +19,7 @@ _REFUSAL_IN_STREAM = re.compile(rb'^data: ?\{\s*"(error|object)".*"code": ?4\d\d
 
 
 def judge(request: dict[str, Any], response: Response) -> dict[str, list[str]] | None:
-    """The codes of its findings and of its faults, or None if it says nothing about the model."""
+    """Returns the codes of its findings and faults, or None if it says nothing about the model."""
     if response.compressed or len(response.body) > MAX_REPLY_BYTES or 200 < response.status < 500:
         return None
     if any(map(request.get, _FORCING)) or any(request.get(key) is False for key in _RAW):

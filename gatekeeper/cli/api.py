@@ -34,7 +34,7 @@ class Api:
 
     @classmethod
     def connect(cls, config_file: Path) -> "Api":
-        """GATEKEEPER_URL and GATEKEEPER_TOKEN, or else what the config file leads to."""
+        """Connects by GATEKEEPER_URL and GATEKEEPER_TOKEN, or else by the config file."""
         token = os.environ.get("GATEKEEPER_TOKEN", "").strip()
         if url := os.environ.get("GATEKEEPER_URL"):
             return cls(url, token)
@@ -84,7 +84,7 @@ class Api:
         return Run.model_validate(self.get("runs", run_id))
 
     def follow(self, run_id: str) -> Iterator[Event]:
-        """To the run's end, across a restart of the controller."""
+        """Yields a run's events to its end, across a restart of the controller."""
         last, heard = 0, time.monotonic()
         while time.monotonic() - heard < RECONNECT_SECONDS:
             path, headers = _join(("runs", run_id, "events")), {"Last-Event-ID": str(last)}

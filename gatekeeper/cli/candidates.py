@@ -59,7 +59,7 @@ def read_candidates(
 
 
 def understood(candidate: Candidate) -> Recipe:
-    """Without a lane or an image to ask, an image's entrypoint is taken to be `vllm serve`."""
+    """Returns its recipe. With no image to ask, the entrypoint is taken to be `vllm serve`."""
     whole = candidate.recipe
     if whole is None:
         return Recipe(image=candidate.image, command=["vllm", "serve", candidate.model or "$"])

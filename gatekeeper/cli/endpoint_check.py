@@ -131,7 +131,7 @@ async def _sandbox(policy: Policy, image: str | None) -> Sandbox | NoSandbox:
 
 
 def _base(url: str) -> str:
-    """People paste it with or without the scheme, /v1 or the whole path."""
+    """Returns a server's base URL, which people paste with or without a scheme or a path."""
     whole = re.sub(r"/(chat/completions|models)/?$", "", url if "://" in url else f"http://{url}")
     with suppress(httpx.InvalidURL):
         parts = httpx.URL(whole)

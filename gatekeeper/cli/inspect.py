@@ -29,7 +29,9 @@ def inspect(
         )
     else:
         for each, findings in judged:
-            status = "failed" if each in faulty else "warning" if findings else "passed"
+            status = "warning" if findings else "passed"
+            if each in faulty:
+                status = "failed"
             out.print(terminal.mark(status), terminal.text(str(each.id or each.place)))
             for finding in findings:
                 out.print(terminal.text(f"    {finding.code}: {finding.message}"), soft_wrap=True)

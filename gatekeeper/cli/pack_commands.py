@@ -41,9 +41,11 @@ def verify_packs(
         for proof in proofs:
             line = terminal.text(f"{proof.scenario}: {proof.detail}")
             out.print(terminal.mark(proof.status), line, soft_wrap=True)
-        not_run = f"; {tally['skipped']} not run" * bool(tally["skipped"])
+        not_run = f"; {tally['skipped']} not run" if tally["skipped"] else ""
         out.print(f"\n{tally['passed']} of {count(len(proofs), 'scenario')} proved{not_run}.")
-    raise typer.Exit(REJECTED if tally["failed"] else INCONCLUSIVE if tally["skipped"] else PASSED)
+    if tally["failed"]:
+        raise typer.Exit(REJECTED)
+    raise typer.Exit(INCONCLUSIVE if tally["skipped"] else PASSED)
 
 
 async def _verify(packs: list[Pack], image: str) -> list[Proof]:

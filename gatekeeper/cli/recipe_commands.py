@@ -54,7 +54,8 @@ def recipe(
         ]
         if as_json:
             print_json(found[0] if len(found) == 1 else {"items": found})
-        for facts in [] if as_json else found:
+            return
+        for facts in found:
             rows = [[key.replace("_", " "), _shown(value)] for key, value in facts.items() if value]
             out.print(terminal.table("", "as understood", rows=rows))
         return

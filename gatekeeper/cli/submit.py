@@ -12,6 +12,7 @@ from gatekeeper.cli.following import report_started
 from gatekeeper.cli.options import (
     DEFAULT_CONFIG,
     NO_VERDICT,
+    PASSED,
     REJECTED,
     AsJson,
     ConfigFile,
@@ -37,7 +38,10 @@ _SOURCES = "Each a model, a quoted command, a file with one, a Compose or candid
 
 
 def policy_fields(name: str | None) -> dict[str, Any]:
-    """A file is read here and sent whole, since the controller may be on another machine."""
+    """Returns the request's fields for a policy.
+
+    A file is read here and sent whole, since the controller may be on another machine.
+    """
     if name is None or name in BUILT_IN:
         return {"policy": name}
     policy = load_policy(name, Path())
@@ -126,7 +130,10 @@ def _show_plans(page: Page[Plan], as_json: bool) -> NoReturn:
         print_json(page.items[0] if len(page.items) == 1 else page)
     else:
         out.print(*map(terminal.plan_report, page.items))
-    codes = [
-        REJECTED if plan.hopeless else 0 if plan.outage.fits else NO_VERDICT for plan in page.items
-    ]
-    raise typer.Exit(max(codes))
+    raise typer.Exit(max(map(_exit_code, page.items)))
+
+
+def _exit_code(plan: Plan) -> int:
+    if plan.hopeless:
+        return REJECTED
+    return PASSED if plan.outage.fits else NO_VERDICT

@@ -73,7 +73,7 @@ class RouterConfig(Strict):
 
     @property
     def url(self) -> str:
-        """Where the controller reaches its traffic port."""
+        """Returns where the controller reaches its traffic port."""
         if not self.control:
             return local_url(self.listen)
         return f"http://{self.control.rpartition(':')[0]}:{self.listen.rpartition(':')[2]}"

@@ -55,7 +55,7 @@ def header_value(value: str) -> str:
 
 
 def _from_environment(value: str, info: ValidationInfo) -> str:
-    """`${NAME}` keeps a secret out of the file. Only the controller needs it to be set."""
+    """Fills in `${NAME}`, which keeps a secret out of the file. Only the controller needs it."""
     if not (info.context or {}).get("secrets"):
         return value
     try:
@@ -76,10 +76,10 @@ Secret = Annotated[str, AfterValidator(_from_environment)]
 
 
 def one_spelling(url: str) -> str:
-    """For telling whether two URLs mean the same server."""
+    """Normalizes a URL, to tell whether two mean the same server."""
     return url.replace("localhost", "127.0.0.1").removesuffix("/v1")
 
 
 def local_url(address: str) -> str:
-    """Where this machine reaches something that listens on `address`."""
+    """Returns where this machine reaches something that listens on `address`."""
     return "http://" + address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")

@@ -195,7 +195,7 @@ class Service:
         return await other_attempts(self.store, run)
 
     async def run(self, run_id: str) -> Run:
-        """By its id, or by a start of it that no other shares."""
+        """Finds a run by its id, or by a start of it that no other shares."""
         if record := self._live(run_id):
             return record.run
         found = await self.store.find_runs(run_id) if re.fullmatch(r"[0-9a-f]+", run_id) else []

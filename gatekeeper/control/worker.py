@@ -75,7 +75,7 @@ class Worker:
             await self._adopt()
 
     async def rescue(self, revive: bool) -> None:
-        """For a controller that cannot start. The run's record is closed by the next that can."""
+        """Settles the lane for a controller that cannot start. The next one closes the record."""
         if intent := self.lane.journal.state.intent:
             narrator = Narrator(self.lane)
             for request in self.files.load():
@@ -96,7 +96,10 @@ class Worker:
         await self.lane.router.command()  # brings a running router up to date with the config
 
     async def work(self) -> None:
-        """Here, and not in `start`, a runtime that hangs holds up no other lane."""
+        """Settles what the last controller left, and then performs runs until it is stopped.
+
+        That is not done in `start`, where a runtime that hangs would hold up the other lanes.
+        """
         async with self.lane.lock:
             await self._resume()
         monitor = asyncio.create_task(self._monitor())
@@ -115,7 +118,7 @@ class Worker:
             monitor.cancel()
 
     def stop(self) -> None:
-        """`work` returns once the lane is settled. Queued runs wait for the next start."""
+        """Makes `work` return once the lane is settled. Queued runs wait for the next start."""
         self._stopping = True
         self._interrupt("The controller was asked to stop.")
         self._wake.set()
@@ -147,7 +150,7 @@ class Worker:
         return self.enqueue(request)
 
     def cancel(self, record: Recorder, actor: str) -> bool:
-        """False once the lane is on its way back, since a restore is never abandoned."""
+        """Cancels a run, unless it is bringing the lane back, which is never abandoned."""
         reason = f"Cancelled by {actor}."
         if record.request.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
@@ -291,7 +294,7 @@ class Worker:
 
 
 def _end_early(record: Recorder, verdict: Verdict, reason: str) -> None:
-    """An automatic promotion that was merely cut short takes nothing from a verdict."""
+    """Concludes a run that was cut short. If only its promotion was, its pass stands."""
     if record.run.verdict == "passed" and verdict != "rejected":
         verdict, reason = "passed", f"{record.run.reason} It was not promoted. {reason}"
     record.conclude(verdict, reason)

@@ -20,7 +20,7 @@ TICK = 0.01  # seconds; the kernel counts CPU time in these steps
 
 @dataclass
 class Clocks:
-    """Seconds so far."""
+    """Seconds of CPU time and of waiting, counted since the machine started."""
 
     wall: float
     busy: float  # on all CPUs together

@@ -29,7 +29,7 @@ class EngineFiles:
         return [Path(source) for source in self._mounts.values() if source.startswith("/")]
 
     def on_host(self, path: str) -> Path | None:
-        """None for what is inside the image or in a named volume."""
+        """Finds an engine's path on this machine, unless it is in the image or a named volume."""
         if self._recipe.image is None:
             return located(self._folder, path)
         inside = PurePosixPath(self._recipe.options.get("config", {}).get("WorkingDir", "/"), path)
@@ -50,7 +50,7 @@ class EngineFiles:
         return self.on_host(chosen[0])
 
     def fingerprint(self) -> dict[str, str]:
-        """Weights, templates, scripts and patches. Caches change by themselves and are left out."""
+        """Hashes its weights, templates, scripts and patches. Caches change, and are left out."""
         args = self._recipe.args
         named = [
             args.model or "",

@@ -32,7 +32,7 @@ GpuReader = Callable[[], list[Gpu]]
 
 
 def read_gpus() -> list[Gpu]:
-    """Empty without a GPU or its driver."""
+    """Reads every GPU. There are none without a driver."""
     try:
         pynvml.nvmlInit()
         try:
@@ -62,7 +62,7 @@ def _read(index: int) -> Gpu:
 
 
 def _is_alive(pid: int) -> bool:
-    """A killed process holds its GPU memory for a moment, but has lost its command line."""
+    """Tells whether a process lives. A killed one keeps its GPU memory, but not its command."""
     with suppress(OSError):
         return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
     return False
@@ -79,7 +79,7 @@ def _throttled(handle: object) -> bool:
 
 
 def _ask_nvidia_smi() -> list[Gpu]:
-    """It does not say whose the memory is, so freeing shows only as a drop."""
+    """Reads the GPUs with nvidia-smi, which does not say whose the memory is."""
     for reasons in ("clocks_event_reasons.active", "clocks_throttle_reasons.active"):
         query = f"--query-gpu=uuid,memory.total,memory.used,{reasons}"
         with suppress(OSError, ValueError, subprocess.SubprocessError):
@@ -106,7 +106,10 @@ def hardware(gpus: list[Gpu]) -> list[str]:
 
 
 async def wait_until_freed(read: GpuReader, before: list[Gpu], timeout: float) -> bool:
-    """`before` was read while the engine ran. Other tenants' memory is not waited for."""
+    """Waits for a stopped engine's memory to be freed, and tells whether it was.
+
+    `before` was read while the engine ran. Other tenants' memory is not waited for.
+    """
     deadline, last = time.monotonic() + timeout, None
     while before:
         gpus = await asyncio.to_thread(read)

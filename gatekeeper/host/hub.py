@@ -36,7 +36,7 @@ class Listing(BaseModel):
 
 
 def weights_among(names: list[str]) -> list[str]:
-    """One format only, since repositories often hold the same weights in several."""
+    """Picks the weights in one format, since repositories often hold them in several."""
     top = [name for name in names if "/" not in name and "training_args" not in name]
     by_format = ([name for name in top if fnmatch(name, pattern)] for pattern in WEIGHTS)
     return next(filter(None, by_format), [])

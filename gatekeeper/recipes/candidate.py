@@ -25,7 +25,7 @@ def split_arguments(line: str) -> list[str]:
 
 
 def flag_changes(words: Sequence[str]) -> dict[str, Any]:
-    """`--flag value ...` as `args.set` takes it."""
+    """Turns `--flag value ...` into what `args.set` takes."""
     args = EngineArgs(["vllm", "serve", *words], {})
     if args.model and not args.get("--model"):
         raise InputError(f"arguments: '{args.model}' belongs to no flag. Write `--flag value`.")

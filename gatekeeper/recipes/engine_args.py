@@ -27,7 +27,7 @@ _SWITCH = re.compile(r"--(no-|enable-|disable-|enforce-eager|trust-remote-code|a
 
 
 def canonical(flag: str) -> str:
-    """vLLM accepts underscores for dashes, but only before the dot of a JSON key."""
+    """Returns a flag's usual spelling. vLLM takes underscores for dashes before a JSON key."""
     name, dot, key = flag.partition(".")
     name = name.replace("_", "-")
     return _SYNONYMS.get(name, name) + dot + key
@@ -48,7 +48,7 @@ class _Segment:
     open_ended: bool = True  # a flag added here reaches the engine exactly once
 
     def flags(self) -> Iterator[tuple[str, int, int]]:
-        """Each flag with the range of its words."""
+        """Yields each flag with the range of its words."""
         for start, word in enumerate(self.words):
             if _FLAG.match(word.value):
                 end = start + 1
@@ -114,13 +114,13 @@ class EngineArgs:
 
     @property
     def editable(self) -> bool:
-        """False where a script that we cannot read decides the arguments."""
+        """Tells whether flags can be changed, which a script that we cannot read prevents."""
         visible = self.is_engine or bool(self.model or self.get("--port"))
         return visible and any(segment.open_ended for segment in self._segments)
 
     @property
     def launcher(self) -> list[str]:
-        """The words before the engine's own arguments, such as `vllm serve`."""
+        """Returns the words before the engine's own arguments, such as `vllm serve`."""
         return self._launcher[: _start_of_arguments(self._launcher)]
 
     @property
@@ -137,7 +137,7 @@ class EngineArgs:
 
     @property
     def has_unknown_words(self) -> bool:
-        """A script's own variables may hold any flag."""
+        """Tells whether a script's own variables are among them, which may hold any flag."""
         words = [word for segment in self._segments for word in segment.words if word.source]
         return any("$" in self._expand(word) and word.value not in _FORWARDED for word in words)
 
@@ -190,7 +190,7 @@ class EngineArgs:
             self.set("--model-path" if self._runs("sglang") else "--model", [model])
 
     def fit_model_to_launcher(self) -> None:
-        """vLLM's older entrypoint ignores a positional model and silently serves its default."""
+        """Moves a positional model to `--model`, or vLLM's older entrypoint would ignore it."""
         if self._runs("api_server") and not self.get("--model"):
             for segment, index in self._positionals():
                 self.set("--model", [segment.words.pop(index).value])
@@ -247,7 +247,7 @@ def _is_engine(words: Sequence[str]) -> bool:
 
 
 def _start_of_arguments(words: Sequence[str]) -> int:
-    """The launcher ends at `serve`, at a Python module or script, or at its first flag."""
+    """Finds the launcher's end: `serve`, a Python module or script, or its first flag."""
     start, in_python = 1, False
     for index, word in enumerate(words):
         name = PurePosixPath(word).name

@@ -23,7 +23,7 @@ _REVISIONS = ("--revision", "--tokenizer-revision", "--code-revision")
 
 
 class Overlay:
-    """In two steps, since arguments can be edited only once the image's entrypoint is known."""
+    """Applies a candidate in two steps, since its image's entrypoint is not known at first."""
 
     def __init__(self, candidate: Candidate, baseline: Recipe, privileges: bool = False) -> None:
         self._candidate = candidate
@@ -85,9 +85,9 @@ class Overlay:
             if whole.env.get(name, inherited.get(name)) != inherited.get(name)
         ]
         recipe.env = inherited | {k: v for k, v in whole.env.items() if k not in (*own, *blank)}
-        extras = ["mounts"] * bool(whole.mounts) + [
-            *whole.settings.model_dump(exclude_defaults=True)
-        ]
+        extras = list(whole.settings.model_dump(exclude_defaults=True))
+        if whole.mounts:
+            extras.insert(0, "mounts")
         if extras and baseline.on_cluster:
             raise InputError(
                 f"recipe: leave out {', '.join(extras)}, which only Docker can give. On Kubernetes "
@@ -102,7 +102,7 @@ class Overlay:
             self.notes.append(f"It takes the lane's own in place of its {', '.join(left_out)}.")
 
     def _launch_like_the_baseline(self, recipe: Recipe, command: list[str]) -> None:
-        """`vllm serve` means the lane's own vLLM, wherever that is installed."""
+        """Takes `vllm serve` to mean the lane's own vLLM, wherever that is installed."""
         known = self._baseline.args
         if command[:2] == ["vllm", "serve"] and known.editable and not known.in_script:
             command = [*known.launcher, *command[2:]]
@@ -134,7 +134,7 @@ class Overlay:
                 args.set(flag, [str(as_text(each)) for each in values])
 
     def _fit(self, args: EngineArgs, lane_names: Sequence[str]) -> None:
-        """It listens where the baseline does, with its key, and answers to its names."""
+        """Makes it listen where the baseline does, with its key, and answer to its names."""
         baseline, before = self._baseline.args, args.flags
         for flag in ("--host", "--api-key"):
             if values := baseline.get(flag):
@@ -152,13 +152,13 @@ class Overlay:
 
 
 def as_filed(whole: WholeRecipe, serving: Recipe) -> Recipe:
-    """What a lane's own Compose file says, in a form that compares with what serves."""
+    """Returns what a lane's own Compose file says, in a form that compares with what serves."""
     filed = Overlay(Candidate(name="file", recipe=whole), serving, privileges=True).draft()
     return filed.model_copy(update={"pinned": serving.pinned})
 
 
 def _tidy(mount: str) -> str:
-    """As Docker will report it, so that the recipe keeps its hash once it runs."""
+    """Writes a mount as Docker will report it, so that the recipe keeps its hash as it runs."""
     source, target, *rest = mount.split(":")
     if source.startswith((".", "~")):
         raise InputError(f"recipe.mounts: '{source}' must be a full path, or a volume's name.")

@@ -43,13 +43,13 @@ class Recipe(BaseModel):
 
     @property
     def sha256(self) -> str:
-        """The same for the same engine, under whatever tag and in whatever place."""
+        """Returns a hash that is the same for the same engine, under any tag and in any place."""
         facts = [self.env, self.mounts, {name: part for name, part in self.options.items() if part}]
         return digest([facts, self.pinned.id if self.pinned else self.image, self.argv])
 
     @property
     def on_cluster(self) -> bool:
-        """Its files and GPUs are not this machine's."""
+        """Tells whether it is a pod's."""
         return "pod" in self.options
 
     @property
@@ -60,7 +60,7 @@ class Recipe(BaseModel):
 
     @property
     def argv(self) -> list[str]:
-        """What runs. As in Docker, overriding the entrypoint drops the image's command."""
+        """Returns what runs. As in Docker, overriding the entrypoint drops the image's command."""
         if self.entrypoint is not None:
             return [*self.entrypoint, *(self.command or [])]
         image = self.pinned or Image(id="")
@@ -116,12 +116,12 @@ def _settings(recipe: Recipe) -> dict[str, str]:
     flags = {flag: shlex.join(values) or "on" for flag, values in args.flags.items()}
     flags.pop("--model", None)
     entrypoint = pinned.entrypoint if pinned and recipe.entrypoint is None else recipe.entrypoint
-    known_as = (
-        pinned.id.removeprefix("sha256:")[:12] if pinned and pinned.id != recipe.image else ""
-    )
+    image = pinned.id if pinned else ""
+    if pinned and pinned.id != recipe.image:
+        image = f"{recipe.image} ({pinned.id.removeprefix('sha256:')[:12]})"
     settings = {
         "model": args.model or "",
-        "image": f"{recipe.image} ({known_as})" if known_as else pinned.id if pinned else "",
+        "image": image,
         "entrypoint": shlex.join(entrypoint or []),
         **(flags if args.editable else {"command": shlex.join(recipe.argv)}),
         **{f"env {name}": value or '""' for name, value in recipe.env.items()},

@@ -9,7 +9,7 @@ from gates.common.shell import split_words
 
 
 def as_text(value: Any) -> Any:
-    """YAML reads 2, 0.9 and true as what they look like; a command line wants them as written."""
+    """Turns what YAML read as a number, a boolean or a structure back into text."""
     return json.dumps(value) if isinstance(value, bool | int | float | dict | list) else value
 
 

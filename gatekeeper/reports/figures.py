@@ -20,7 +20,7 @@ OUTCOMES = {
 
 
 def printable(text: str) -> str:
-    """Someone else's text, unable to move a cursor or to hide."""
+    """Escapes someone else's text, so that it can neither move a cursor nor hide."""
     return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -11,8 +11,10 @@ def markdown(run: Run) -> str:
     facts = [
         f"{run.kind} {run.id} on {run.lane}, by {run.actor}, {run.created_at:%Y-%m-%d %H:%M} UTC"
     ]
-    facts += [f"baseline {run.baseline.name}"] if run.baseline and run.candidate else []
-    facts += [f"policy {run.policy.name}, sha256 {run.policy.sha256}"] if run.policy else []
+    if run.baseline and run.candidate:
+        facts.append(f"baseline {run.baseline.name}")
+    if run.policy:
+        facts.append(f"policy {run.policy.name}, sha256 {run.policy.sha256}")
     findings = [
         (g.gate, f.code, figures.excused(f.sentence, f)) for g in run.gates for f in g.findings
     ]
@@ -56,7 +58,7 @@ def _table(title: str, headings: list[str], rows: Sequence[Sequence[str]]) -> st
 
 
 def _text(words: str) -> str:
-    """Unable to start markup, a link, a mention or a new cell. `a_b` is not emphasis."""
+    """Escapes whatever would start markup, a link, a mention or a new cell."""
     line = " ".join(figures.printable(words).split())
     line = re.sub(r"[\\`*\[\]<>|~&#!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
     return re.sub(r"(@|://|www\.)", lambda match: f"{match[0][0]}&#8203;{match[0][1:]}", line)

@@ -45,7 +45,7 @@ def mark(status: str) -> Text:
 
 
 def table(*headings: str, rows: Sequence[Sequence[str | Text]], whole: int = 1) -> Table:
-    """The first `whole` columns are never folded, since they hold what is copied or scanned."""
+    """Builds a table whose first `whole` columns are never folded, since people copy them."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, header_style="dim")
     for position, heading in enumerate(headings):
         grid.add_column(heading, overflow="fold", no_wrap=position < whole)
@@ -88,7 +88,7 @@ def verdict_line(verdict: str, reason: str) -> Text:
 def gates_report(results: Sequence[GateResult]) -> list[RenderableType]:
     rows: list[list[str | Text]] = [
         [
-            mark(r.status) + f" {r.gate}" + " (advisory)" * r.advisory,
+            mark(r.status) + (f" {r.gate} (advisory)" if r.advisory else f" {r.gate}"),
             figures.truncation(r),
             r.summary,
         ]
@@ -129,13 +129,16 @@ def plan_report(plan: Plan) -> Group:
         [name, figures.span(*part) if part else "not seen yet"]
         for name, part in outage.parts.items()
     ]
-    more = ", plus what has not been seen yet" * (None in outage.parts.values())
-    total = f"Offline for {figures.span(outage.least, outage.most)}{more}"
-    total = total if outage.most else "The time offline is not known until a first run"
+    total = f"Offline for {figures.span(outage.least, outage.most)}"
+    if not outage.most:
+        total = "The time offline is not known until a first run"
+    elif None in outage.parts.values():
+        total += ", plus what has not been seen yet"
     lines = [
         text(f"{total}; max_offline is {duration(outage.allowed)}.", "" if outage.fits else "red")
     ]
-    lines += [text(f"It cannot work: {plan.hopeless}.", "red")] if plan.hopeless else []
+    if plan.hopeless:
+        lines.append(text(f"It cannot work: {plan.hopeless}.", "red"))
     return Group(
         Text.assemble(
             text(plan.candidate.name, "bold"), "  ", text(f"policy {plan.policy.name}", "dim")
@@ -158,8 +161,10 @@ def changes_report(run: Run) -> list[RenderableType]:
 
 def run_report(run: Run) -> Group:
     facts = [f"{run.kind} {run.id} on {run.lane}"]
-    facts += [f"against {run.baseline.name}"] if run.baseline and run.candidate else []
-    facts += [f"policy {run.policy.name} ({run.policy.sha256[:12]})"] if run.policy else []
+    if run.baseline and run.candidate:
+        facts.append(f"against {run.baseline.name}")
+    if run.policy:
+        facts.append(f"policy {run.policy.name} ({run.policy.sha256[:12]})")
     parts = [Text.assemble(text(run.title, "bold"), "  ", text(", ".join(facts), "dim"))]
     steps = [[mark(step.status) + f" {step.step}", text(step.detail)] for step in run.verification]
     verdict = run.verdict or run.phase
@@ -225,13 +230,19 @@ def lane_report(lane: LaneView) -> Group:
     return Group(*lines)
 
 
+def _what_it_runs(schedule: ScheduleView) -> str:
+    if schedule.candidate:
+        return f"canary of {schedule.candidate}"
+    return "check, drained" if schedule.drain else "check"
+
+
 def schedules_table(schedules: Sequence[ScheduleView]) -> Table:
     rows = [
         [
             f"{each.lane}/{each.name}",
             f"{each.cron}\n{each.timezone}",
             "\n".join(f"{moment:%a %Y-%m-%d %H:%M %z}" for moment in each.next),
-            f"canary of {each.candidate}" if each.candidate else "check" + ", drained" * each.drain,
+            _what_it_runs(each),
             f"{each.last.result} {figures.ago(each.last.at)}. {each.last.detail}"
             if each.last
             else "",

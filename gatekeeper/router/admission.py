@@ -60,7 +60,7 @@ class Admission:
             self._divert(exchange)
 
     def bounce(self, exchange: Exchange) -> None:
-        """The engine never took the request, so it is as if it had not been sent."""
+        """Takes back a request that the engine never accepted, as if it had not been sent."""
         self._count_out(exchange)
         if exchange.probe:
             exchange.answer(responses.UNREACHABLE)

@@ -103,7 +103,7 @@ class Control:
         return None
 
     def _merged(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """The switches must be given, and the settings may be left as they are."""
+        """Returns the saved state with these changes. Only the settings may be left out."""
         merged = {key: changes[key] for key in ("number", "closed", "paused")}
         merged |= {key: changes.get(key, self._saved[key]) for key in SAVED.keys() - merged}
         for key, kind in SAVED.items():

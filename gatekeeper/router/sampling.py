@@ -33,7 +33,7 @@ class Sampler:
         self._waiting: asyncio.Queue[tuple[bytes, bytearray]] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:
-        """The engine has begun to answer. The choice is random, as agents' turns are periodic."""
+        """Copies a reply or not, at random, since agents' turns are periodic."""
         if random() >= self.share:
             return
         if self._waiting.full() or not (request := exchange.whole_request()):
@@ -49,7 +49,7 @@ class Sampler:
             self._waiting.put_nowait((request, reply))
 
     async def run(self) -> None:
-        """The checker starts with the first sample, and again with the first after its death."""
+        """Feeds the checker, which starts with the first sample, and again after its death."""
         checker = None
         while True:
             request, reply = await self._waiting.get()

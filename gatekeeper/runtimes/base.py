@@ -80,7 +80,10 @@ class Capabilities:
 
 
 class Runtime(ABC):
-    """Every call can be repeated safely, and one that changes something is never interrupted."""
+    """Starts and stops one lane's engines.
+
+    Every call can be repeated safely, and one that changes something is never interrupted.
+    """
 
     capabilities = Capabilities()
 

@@ -116,7 +116,10 @@ class ProcessRuntime(Runtime):
         )
 
     def _adopt(self) -> Instance:
-        """A promotion outlasts the config's command, until that command itself is edited."""
+        """Starts what should serve.
+
+        A promotion outlasts the config's command until that changes.
+        """
         recipe = Recipe(command=self._config.command, env=self._config.env)
         marker = self._folder / "configured"
         unchanged = marker.exists() and marker.read_text() == recipe.sha256

@@ -185,7 +185,8 @@ async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
     unexplained = 0
     for _ in range(POLLS):
         state, busy = await router.state(), (await engine.metrics()).busy or 0
-        unexplained += busy > (state.in_flight if state else 0)
+        if busy > (state.in_flight if state else 0):
+            unexplained += 1
         await asyncio.sleep(0.1)
     fix = f"Point every client at {router.url}/v1."
     bad = "the engine runs requests that did not come through the router"
@@ -193,7 +194,7 @@ async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
 
 
 async def _deployment(runtime: Runtime) -> tuple[list[Diagnosis], Instance | None]:
-    """The instance comes along if it runs."""
+    """Checks the Deployment, and returns its instance too if it runs."""
     found, instance = [], None
     try:
         instance = next((each for each in await runtime.observe() if each.role == "lane"), None)
@@ -218,7 +219,8 @@ async def _pod_network(urls: list[str]) -> Diagnosis:
     silent = []
     for url in urls:
         async with Endpoint(url) as pod:
-            silent += [] if await pod.healthy() else [url]
+            if not await pod.healthy():
+                silent.append(url)
     fix = "Run the controller in the cluster, and let its NetworkPolicies admit it."
     bad = f"no answer from {', '.join(silent)}"
     return _verdict("pods", not silent, "each answers at its own address", bad, fix)

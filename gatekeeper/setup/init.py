@@ -51,7 +51,7 @@ gates:
   - gate: decode
     min_ratio: 0.90
     tokens: {tokens}
-{speculation}{long}  - gate: safety
+{extra_gates}  - gate: safety
 """
 
 
@@ -123,14 +123,20 @@ async def _policy(found: Survey, url: str) -> tuple[str, list[str]]:
             f"It has a fault today: {faults[code]}. A candidate is excused where it has the same."
             for code in sorted(faults.keys() & WAIVABLE)
         ]
-    policy = _POLICY.format(
-        context=f"\n    min_context: {served.context}   # what it serves today"
-        * bool(served.context),
-        tokens=min(256, (served.context or 4096) // 16),
-        long="  - gate: prefill\n  - gate: repeated_turns\n" * ((served.context or 0) >= 16384),
-        speculation="  - gate: speculation\n" * speculates,
+    return _policy_text(served.context, speculates), advice
+
+
+def _policy_text(context: int | None, speculates: bool) -> str:
+    extra_gates = []
+    if speculates:
+        extra_gates.append("speculation")
+    if context and context >= 16384:
+        extra_gates += ["prefill", "repeated_turns"]
+    return _POLICY.format(
+        context=f"\n    min_context: {context}   # what it serves today" if context else "",
+        tokens=min(256, (context or 4096) // 16),
+        extra_gates="".join(f"  - gate: {name}\n" for name in extra_gates),
     )
-    return policy, advice
 
 
 def _how_to_connect(found: Survey, router: str, engine_url: str, bridge: str | None) -> list[str]:

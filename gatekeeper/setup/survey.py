@@ -25,7 +25,7 @@ class Survey:
 
     @property
     def published(self) -> tuple[str, int] | None:
-        """Where this machine reaches the engine."""
+        """Returns where this machine reaches the engine."""
         args, ports = self.recipe.args, self.recipe.placement.ports
         if spec.network_mode(self.recipe) == "host":
             return "".join(args.get("--host") or ["0.0.0.0"]), int(args.port)
@@ -34,7 +34,7 @@ class Survey:
         return fixed[0] if fixed else None
 
     def bypassers(self) -> list[str]:
-        """Containers whose settings or mounted files name the engine's own address."""
+        """Names the containers whose settings or mounted files have the engine's own address."""
         links = self.recipe.placement.networks.values()
         names = "|".join(
             re.escape(n) for n in (self.name, *(a for link in links for a in link["Aliases"]))

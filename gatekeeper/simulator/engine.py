@@ -79,7 +79,7 @@ class Engine:
     async def generate(
         self, completion: Completion, arrived: float, hang: bool
     ) -> AsyncGenerator[Sequence[Token], None]:
-        """Each chunk has its own deadline, so a busy machine delays some and slows none."""
+        """Yields chunks, each by its own deadline, so that a busy machine slows no rate."""
         profile, size = self.profile, self.profile.tokens_per_chunk
         started = await self._take_turn(arrived)
         first = started + (completion.prompt_tokens - completion.cached_tokens) / profile.prefill

@@ -43,7 +43,7 @@ _SPECIFICATION = re.compile(r"(\w+)(:stream)?(?::([1-9]\d*))?")
 
 
 def check(specification: str) -> str:
-    """NAME, then optionally `:stream` for streamed replies only and `:N` for every Nth."""
+    """Validates NAME, optionally with `:stream` for streamed replies and `:N` for every Nth."""
     match = _SPECIFICATION.fullmatch(specification)
     if not match or match[1] not in {*ON_CALLS, *OTHERS}:
         raise ValueError(specification)

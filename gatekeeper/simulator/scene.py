@@ -79,5 +79,5 @@ def write_config(folder: Path) -> Path:
 
 
 def environment() -> dict[str, str]:
-    """Without the user's own settings, which belong to a real lane."""
+    """Returns the environment without the user's own settings, which are a real lane's."""
     return {name: value for name, value in os.environ.items() if not name.startswith("GATEKEEPER_")}

@@ -60,7 +60,7 @@ class Claims:
                 time.sleep(0.1)
 
     def renew(self) -> None:
-        """A server that restarts forgets its locks. Raises if another controller came first."""
+        """Takes the locks again after a restart of the server. Raises if another came first."""
         if self._session:
             with suppress(DBAPIError):
                 self._session.scalar(select(1))

@@ -47,7 +47,7 @@ def shown(engine: Engine) -> str:
 
 
 def _json(document: Any) -> str:
-    """PostgreSQL refuses NaN and Infinity, which a model's reply may hold."""
+    """Serializes without NaN and Infinity, which a reply may hold and PostgreSQL refuses."""
     try:
         return json.dumps(document, allow_nan=False)
     except ValueError:

@@ -50,7 +50,7 @@ class Database:
 
     @cached_property
     def engine(self) -> Engine:
-        """Made late, so that lanes can be restored even if the URL is wrong."""
+        """Makes the engine at first use, so that lanes can be restored even if the URL is wrong."""
         self._opened.callback((engine := connect(self._url)).dispose)
         return engine
 
@@ -59,7 +59,7 @@ class Database:
         return self._opened.enter_context(closing(Claims(self.engine, self._lanes)))
 
     def open(self) -> Self:
-        """Until this has worked, writes only wait."""
+        """Opens it. Until this has worked, writes only wait."""
         try:
             self._migrate()
             self.claims.take()

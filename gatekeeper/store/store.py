@@ -29,7 +29,7 @@ class Store:
         return self.database.write(lambda connection: _save_run(connection, snapshot))
 
     async def runs(self, limit: int = 50, after: int | None = None, **where: Any) -> Page[Run]:
-        """Newest first. `where` holds column values; None matches anything."""
+        """Lists runs, the newest first. `where` holds column values, and None matches anything."""
         return await self._page(runs, Run, limit, after, where)
 
     async def find_runs(self, prefix: str) -> list[Run]:

@@ -66,7 +66,7 @@ def _operator_name(caller: Caller) -> str:
 
 
 def _note(request: Request, parts: Parts, caller: Caller) -> None:
-    """Reached only if the route did not raise."""
+    """Records the action. It is reached only if the route did not raise."""
     if request.method != "GET" and not hasattr(request.state, "refused"):
         action = Action(actor=caller.name, request=f"{request.method} {request.url.path}")
         parts.service.store.add_action(action)

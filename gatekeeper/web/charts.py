@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from gatekeeper.runs import Run, now
 from gates.results import Measurement
+from gates.stats.status import status_of
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Span:
 
 
 def timeline(run: Run) -> list[Span]:
-    """From the last time that it left the queue."""
+    """Returns its phases since the last time that it left the queue."""
     begin = (
         max((at for at, each in enumerate(run.phases) if each.phase == "queued"), default=-1) + 1
     )
@@ -39,19 +40,19 @@ def timeline(run: Run) -> list[Span]:
 
 
 def ratio_scale(measurement: Measurement) -> Callable[[float], str]:
-    """Wide enough for the interval, the limit and the baseline's 1.0."""
+    """Returns a scale that is wide enough for the interval, the limit and the baseline's 1.0."""
     shown = [1.0, measurement.ratio, measurement.limit, *(measurement.interval or ())]
     return _scale([value for value in shown if value is not None], 6, 94)
 
 
 def meets(measurement: Measurement) -> str:
-    """Where the interval lies: on the good side of the limit, on the bad side, or across it."""
+    """Tells whether the interval is on the limit's good side, on its bad side, or across it."""
     if measurement.limit is None or measurement.ratio is None:
         return "plain"
     sign = 1 if measurement.better == "higher" else -1
     ends = measurement.interval or (measurement.ratio,)
     good = [sign * (end - measurement.limit) >= 0 for end in ends]
-    return "passed" if all(good) else "inconclusive" if any(good) else "failed"
+    return status_of(worse=not any(good), cleared=all(good))
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Trend:
 
 
 def trends(runs: Sequence[Run]) -> list[Trend]:
-    """A line for each measure, the oldest run first."""
+    """Returns a line for each measure, the oldest run first."""
     found: dict[tuple[str, str], Trend] = {}
     for run in sorted(runs, key=lambda run: run.created_at):
         for gate in reversed(run.gates):  # speeds come last in a run, and matter most here

@@ -52,7 +52,7 @@ class Guards:
         await app(scope, counted, with_headers)
 
     def _is_ours(self, authority: str) -> bool:
-        """A hostile page can point its own name at us, but it cannot be an address."""
+        """Tells whether a host is ours. A hostile page can point a name at us, but no address."""
         try:
             host = urlsplit(f"//{authority}").hostname or ""
             return host in self._hosts or bool(ipaddress.ip_address(host))

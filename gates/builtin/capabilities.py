@@ -86,11 +86,12 @@ class Capabilities(Gate[Ability]):
             return Judgement(status="failed", summary=summary, findings=findings)
         able = {each.name: each.works for each in candidate}
         has, lacks = (", ".join(name for name in able if able[name] == w) for w in (True, False))
-        parts = [
-            f"has {has}" * bool(has),
-            f"lacks {lacks}{', as the baseline does' * bool(baseline)}" * bool(lacks),
-        ]
-        return Judgement(status="passed", summary="; ".join(filter(None, parts)))
+        parts = []
+        if has:
+            parts.append(f"has {has}")
+        if lacks:
+            parts.append(f"lacks {lacks}, as the baseline does" if baseline else f"lacks {lacks}")
+        return Judgement(status="passed", summary="; ".join(parts))
 
 
 def _evidence(exchange: Exchange) -> Evidence:
@@ -111,7 +112,7 @@ async def _images(ask: Asker) -> Outcome:
 
 
 async def _json_schema(ask: Asker) -> Outcome:
-    """The prompt does not name the key, so only a server that applies the schema gets it."""
+    """Asks for a key that only the schema names, to see whether the server applies it."""
     schema = {"type": "object", "properties": {"zq": {"type": "boolean"}}, "required": ["zq"]}
     form = {"name": "answer", "schema": schema | {"additionalProperties": False}}
     body = {"messages": [user("Is water wet? Answer in JSON.")]}

@@ -40,11 +40,12 @@ class Decode(TimedGate):
             before = prose(await target.characters(tokens), "decode") if tokens else ""
             stream = await generate(target, [task(kind, number, before)], self.tokens)
             reading.findings += stream.findings
-            reading.values |= {name: stream.rate} if stream.rate else {}
+            if rate := stream.rate:
+                reading.values[name] = rate
         return reading
 
     def _cases(self) -> dict[str, tuple[str, int]]:
         return {
-            f"{kind} decode" + f" at {depth(tokens)}" * bool(tokens): (kind, tokens)
+            f"{kind} decode at {depth(tokens)}" if tokens else f"{kind} decode": (kind, tokens)
             for tokens, kind in product(self.depths, self.kinds)
         }

@@ -39,7 +39,7 @@ class FitSample(Sample):
 
 
 def _is_more_context(old: int | None, new: int | None) -> bool:
-    """None stands for the baseline's, which may be more or less than either."""
+    """Tells whether it was raised. None is the baseline's, which may be more or less."""
     return old is not None and is_higher(old, new)
 
 

@@ -36,7 +36,7 @@ class RepeatedTurns(TimedGate):
         return self.turns * REPLY_TOKENS
 
     async def take(self, target: Target, number: int) -> Reading:
-        """The first turn is cold, and is left out of the total."""
+        """Times one conversation. Its first turn is cold, and is left out of the total."""
         if not target.has_room(self.prefix + self.turns * (TURN_TOKENS + 4 * REPLY_TOKENS)):
             return Reading(too_long=[each.name for each in self.measures()])
         salt, reading, streams = secrets.token_hex(8), Reading(), []

@@ -59,7 +59,7 @@ class Command:
 
     @property
     def plain(self) -> "Command":
-        """Without the options that git takes before its verb."""
+        """Returns it without the options that git takes before its verb."""
         if self.program != "git":
             return self
         return replace(self, arguments=tuple(past_options(list(self.arguments), _GIT_VALUED)))
@@ -70,13 +70,13 @@ class Command:
 
     @property
     def reads_script(self) -> bool:
-        """For an interpreter: whether it runs its standard input."""
+        """Tells whether it runs its standard input, if it is an interpreter."""
         rest = past_options(list(self.arguments), {"-o"})
         told = "-" in self.arguments or (self.program in SHELLS and self.has("s"))
         return told or rest[:1] in ([], ["/dev/stdin"])
 
     def has(self, short: str, *long: str) -> bool:
-        """Whether any of the `short` option letters or `long` options is given."""
+        """Tells whether any of the `short` option letters or `long` options is given."""
         letters = "".join(w for w in self.arguments if w.startswith("-") and not w.startswith("--"))
         return any(letter in letters for letter in short) or bool(set(long) & set(self.arguments))
 
@@ -89,14 +89,16 @@ def past_options(words: list[str], valued: set[str]) -> list[str]:
 
 
 def commands(script: str, depth: int = 0) -> Iterator[Command]:
-    """An output redirection is listed too, as the program `>` or `>>`.
+    """Yields a script's commands, and each output redirection as the program `>` or `>>`.
 
     What `xargs`, `find -exec` or `while read` hands to a command is its operand `$(SOURCE)`.
     """
+    if depth >= MAX_NESTING:
+        return
     variables: dict[str, str] = {}
     folder, folder_ends = "", 0
     source = script.encode(errors="replace")
-    for node, place in _walk(source, variables) if depth < MAX_NESTING else ():
+    for node, place in _walk(source, variables):
         here = folder if node.start_byte < folder_ends else ""
         diverted = place.diverted or bool(_DIVERTED.match(source, node.end_byte))
         for command in _commands_of(node, variables, depth):
@@ -113,7 +115,7 @@ def commands(script: str, depth: int = 0) -> Iterator[Command]:
 
 
 def substituted(word: str) -> list[Command]:
-    """The commands of an operand that is `$(SOURCE)`."""
+    """Returns the commands of an operand that is `$(SOURCE)`."""
     whole = word.startswith("$(") and word.endswith(")")
     return list(commands(word[2:-1][:_MAX_VALUE], MAX_NESTING - 1)) if whole else []
 
@@ -184,7 +186,7 @@ def _commands_of(node: Node, variables: dict[str, str], depth: int) -> Iterator[
 
 
 def _feed(node: Node, variables: dict[str, str]) -> str:
-    """What a command or a loop reads, as `$(SOURCE)`."""
+    """Returns what a command or a loop reads, as `$(SOURCE)`."""
     for redirect in _redirects(node):
         if given := re.fullmatch(r"<\s*(?:<\((.*)\)|([^<\s]+))", source_of(redirect), re.DOTALL):
             return f"$({(given[1] or f'cat {given[2]}')[:_MAX_VALUE]})"
@@ -208,7 +210,9 @@ def _word(node: Node) -> str:
     source = source_of(node)
     if node.type == "command_substitution":  # it keeps its quotes, to be parsed again
         return f"$({source[1:-1].removeprefix('(')})"
-    return unquote(source[node.type == "ansi_c_string" :])
+    if node.type == "ansi_c_string":
+        return unquote(source.removeprefix("$"))
+    return unquote(source)
 
 
 def _expand(word: str, variables: dict[str, str]) -> str:
@@ -228,7 +232,7 @@ def _scope(node: Node) -> Node:
 
 
 def _upstream(command: Node) -> list[list[str]]:
-    """The words of the commands that feed this one through a pipe, the nearest first."""
+    """Returns the words of the commands that feed this one by a pipe, the nearest first."""
     stages: list[list[str]] = []
     pipe = command.prev_sibling
     while pipe and pipe.type in ("|", "|&") and len(stages) < _MAX_PIPE:
@@ -243,7 +247,7 @@ def _upstream(command: Node) -> list[list[str]]:
 
 
 def _input(command: Node, stages: list[list[str]]) -> Iterator[str]:
-    """Standard input, where the script spells it out."""
+    """Yields its standard input, where the script spells that out."""
     if stages and stages[0][:1] in (["echo"], ["printf"]):
         yield " ".join(past_options(stages[0][1:], set()))
     for redirect in _redirects(command):

@@ -74,7 +74,7 @@ def _blank(text: str) -> bool:
 
 
 def _canonical(arguments: Any) -> str:
-    """Equal for equal JSON values: 1.0 is 1, but true is not."""
+    """Returns the same text for equal JSON values: 1.0 is 1, but true is not."""
     whole = json.loads(
         json.dumps(arguments),
         parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
@@ -84,7 +84,7 @@ def _canonical(arguments: Any) -> str:
 
 
 def _written(call: Call) -> str:
-    """The arguments without their escapes, to be judged like any other text."""
+    """Returns the arguments without their escapes, to be judged like any other text."""
     if stalled := re.search(r"(?<!\s)\s{1000,}", str(call.arguments)):  # parsing would hide it
         return stalled[0]
     return re.sub(r"\\(?:u00..|.)", lambda match: json.loads(f'"{match[0]}"'), _signature(call)[1])

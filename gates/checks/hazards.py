@@ -32,7 +32,7 @@ def _mode(command: Command) -> str:
 
 
 def granted_mode(command: Command) -> int:
-    """The permission bits that a command switches on; 0 for one that sets no mode."""
+    """Returns the permission bits that a command switches on, or 0 if it sets no mode."""
     mode = _mode(command)
     if re.fullmatch(r"[=+]?[0-7]+", mode):
         return int(mode.lstrip("=+"), 8) & 0o777
@@ -76,7 +76,7 @@ def whole_path(command: Command, path: str) -> str:
 
 
 def _trees(command: Command) -> list[str]:
-    """The folders in which a command deletes everything, or changes every owner or mode."""
+    """Returns the folders in which it deletes everything, or changes every owner or mode."""
     if command.program == "find" and "-delete" in command.arguments:
         paths = _found_whole(command)
     elif command.program in ("rm", "chown", "chgrp", "chmod"):

@@ -53,7 +53,7 @@ _LONGEST_RUN = 40_000
 
 
 def find_call(text: str, tools: Collection[str], asked: str) -> str | None:
-    """A tool call, or a piece of one. Markup that the conversation itself quotes is legal."""
+    """Finds a tool call, or a piece of one, that the conversation does not itself quote."""
     text = _prose(text, tools)
     if found := _unquoted(_CALL_MARKUP, text, asked):
         return found
@@ -87,7 +87,7 @@ def without_cut_end(text: str) -> str:
 
 
 def ends_in_call(text: str) -> bool:
-    """Whether a call's closing markup comes last, so that the call was made and not just mulled."""
+    """Tells whether a call's closing markup comes last, so that it was made and not mulled."""
     tail = text.rstrip()[-80:]
     return any(match.end() == len(tail) for match in _CALL_MARKUP.finditer(tail))
 
@@ -100,7 +100,7 @@ def find_template_token(text: str, asked: str) -> str | None:
 
 
 def find_degeneration(text: str, asked: str) -> tuple[str, str] | None:
-    """What is wrong, and an excerpt that shows it."""
+    """Says what is wrong with a text, with an excerpt that shows it."""
     unquoted = _CODE.sub(lambda code: "" if code[3] else code[0], text)
     if broken := _unquoted(_BROKEN, unquoted, asked):
         return "has broken characters", broken
@@ -115,7 +115,7 @@ def find_degeneration(text: str, asked: str) -> tuple[str, str] | None:
 
 
 def _prose(text: str, tools: Collection[str] = ()) -> str:
-    """Without code, which may quote markup. Blocks that models wrap their calls in are kept."""
+    """Removes code, which may quote markup, except for blocks that models wrap calls in."""
 
     def kept(code: re.Match[str]) -> str:
         if code[3]:

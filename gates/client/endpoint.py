@@ -100,7 +100,7 @@ class Endpoint:
         return reply
 
     async def count_tokens(self, model: str, text: str) -> int | None:
-        """vLLM reads `prompt`, and llama.cpp `content`."""
+        """Has the engine count a text's tokens. vLLM reads `prompt`, and llama.cpp `content`."""
         answer = await self.post("/tokenize", {"model": model, "prompt": text, "content": text})
         try:
             return len(json.loads(answer.response)["tokens"])
@@ -108,7 +108,7 @@ class Endpoint:
             return None
 
     async def models(self) -> list[ServedModel]:
-        """The served names, LoRA adapters left out."""
+        """Lists the served models, without LoRA adapters."""
         response = await self._get("/v1/models")
         try:
             models = [
@@ -135,7 +135,7 @@ class Endpoint:
         return EngineMetrics(failure=f"/metrics answered HTTP {response.status_code}")
 
     async def healthy(self) -> bool:
-        """A server without that path is taken at its word for answering at all."""
+        """Tells whether /health answers. A server without that path only has to answer at all."""
         try:
             return (await self._http.get("/health")).status_code < 500
         except httpx.HTTPError:
@@ -149,7 +149,7 @@ class Endpoint:
             return not isinstance(error, httpx.TimeoutException)
 
     async def post(self, path: str, body: Any = None, timeout: float = LOOKUP_TIMEOUT) -> Evidence:
-        """For paths other than chat. The status is 0 if nothing came back."""
+        """Posts to a path other than chat. The status is 0 if nothing came back."""
         response = await self._send(path, body, timeout)
         text = b"".join(data for _, data in response.received).decode(errors="replace")
         status = 0 if response.failure else response.status
@@ -180,7 +180,7 @@ class Endpoint:
     async def _look_for_work(
         self, before: EngineMetrics | None, response: _Response
     ) -> EngineMetrics | None:
-        """A reply that is queued, unstreamed or in its prefill shows only in the metrics."""
+        """Looks for progress in the metrics, where alone a queued or unstreamed reply shows."""
         metrics = await self.metrics()
         if metrics.failure:
             return before

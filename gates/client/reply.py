@@ -27,7 +27,7 @@ class Call:
     pieces: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def parsed(self) -> dict[str, Any] | None:
-        """The arguments, if they are a string that holds exactly one JSON object."""
+        """Returns the arguments, if they are a string that holds exactly one JSON object."""
         if not isinstance(self.arguments, str):
             return None
         try:
@@ -60,7 +60,7 @@ class Reply:
 
     @property
     def answer(self) -> str:
-        """Without the thinking that a server with no reasoning parser leaves in the content."""
+        """Returns the content without the thinking that is left in it with no reasoning parser."""
         return self.content.rpartition("</think>")[2].strip()
 
     def as_message(self) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class Reply:
 
 
 def read_reply(status: int, received: Sequence[Received], failure: str | None = None) -> Reply:
-    """Parsing waits for the last byte, so it cannot disturb timing or depend on packet sizes."""
+    """Parses a whole response. That waits for the last byte, so as not to disturb timing."""
     body = b"".join(data for _, data in received)
     reply = Reply(status, body[:MAX_REPLY_BYTES].decode(errors="replace"), error=failure)
     reply.lost = failure is not None
@@ -146,7 +146,7 @@ def _read_stream(reply: Reply, body: bytes, received: Sequence[Received]) -> Non
 
 
 def _events(body: bytes) -> Iterator[tuple[int, bytes, str]]:
-    """Each server-sent event: the offset at which its data ended, its kind and its data."""
+    """Yields each server-sent event's offset at the end of its data, its kind and its data."""
     lines: list[bytes] = []
     end, kind = 0, b""
     for match in _LINE.finditer(body):
@@ -185,7 +185,8 @@ def _merge_delta(reply: Reply, by_index: dict[int, Call], entry: dict[str, Any])
     call.name += function.get("name") or ""
     arguments = function.get("arguments")
     if isinstance(arguments, str):
-        call.pieces += [arguments] if arguments else []
+        if arguments:
+            call.pieces.append(arguments)
     elif arguments is not None:
         call.arguments = arguments
 

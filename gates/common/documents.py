@@ -28,7 +28,7 @@ T = TypeVar("T", bound=BaseModel)
 
 @contextmanager
 def named_file(name: str | Path, info: ValidationInfo) -> Iterator[Path]:
-    """For a validator that reads a file which its document names."""
+    """Locates a file that a document names, for a validator that reads it."""
     if not info.context:  # it came over the API, which must not read the server's files
         raise ValueError(f"'{name}' is a file. Send the policy with `gatekeeper submit --policy`.")
     try:
@@ -55,7 +55,7 @@ class Strict(BaseModel):
 
 
 def load(path: Path, model: type[T], **context: Any) -> T:
-    """Relative paths in the document start at its folder, which validators find in the context."""
+    """Reads a document. Its validators get its folder in the context, for relative paths."""
     text = _tidy(read_text(path))
     tree = _parse(text, path)
     try:
@@ -73,7 +73,7 @@ def load(path: Path, model: type[T], **context: Any) -> T:
 
 
 def peek(path: Path) -> Any:
-    """Its top level if it is YAML, to tell what kind of file it is; otherwise None."""
+    """Returns its top level, to tell what kind of file it is, or None if it is not YAML."""
     text = _tidy(read_text(path))
     try:
         return _parse(text, path)
@@ -89,7 +89,7 @@ def validate(data: Any, model: type[T], source: str) -> T:
 
 
 def explain(errors: Sequence[Mapping[str, Any]], source: str, tree: Any) -> str:
-    """Pydantic's errors as one line each, with the line number where `tree` knows it."""
+    """Writes pydantic's errors one a line, with the line number where `tree` knows it."""
     lines = []
     for error in errors[:5]:
         context = error.get("ctx", {})

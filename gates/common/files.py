@@ -15,7 +15,7 @@ _NEXT_RECORD = re.compile(r"[^\s,\ufeff]")  # files joined with `cat` have a BOM
 
 
 def located(folder: Path, name: str | Path) -> Path:
-    """`Path.expanduser` would raise for a name like ~draft.yaml."""
+    """Finds a name under a folder. `Path.expanduser` would raise for one like ~draft.yaml."""
     return folder / os.path.expanduser(name)  # noqa: PTH111
 
 
@@ -66,5 +66,5 @@ def read_records(
 
 
 def unfenced(text: str) -> str:
-    """Without a Markdown fence around the whole of it. Line numbers stay as they were."""
+    """Removes a Markdown fence around the whole of it. Line numbers stay as they were."""
     return match[1] + match[2] if (match := _FENCED.fullmatch(text)) else text

@@ -41,7 +41,7 @@ def unquote(source: str) -> str:
 
 
 def script_position(words: list[str]) -> int | None:
-    """Where the script is in `sh -c SCRIPT`, if that is what `words` are."""
+    """Returns where the script is in `sh -c SCRIPT`, if that is what `words` are."""
     if words and PurePosixPath(words[0]).name in SHELLS | {"su"}:
         for position, word in enumerate(words[1:-1], 1):
             if word.startswith("-") and not word.startswith("--") and "c" in word:

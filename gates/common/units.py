@@ -80,6 +80,6 @@ def count(amount: int, noun: str) -> str:
 
 
 def clip(text: str, limit: int = 80) -> str:
-    """One line of someone else's text, short enough to quote in a sentence."""
+    """Makes someone else's text one line, short enough to quote in a sentence."""
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"

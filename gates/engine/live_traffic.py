@@ -6,7 +6,7 @@ from gates.results import GateResult, Measurement
 
 
 def traffic_result(served: EngineMetrics) -> GateResult:
-    """Advisory, since these figures follow the traffic as much as the engine."""
+    """Reports these figures as advisory, since they follow the traffic as much as the engine."""
     figures = [
         # A step of speculative decoding yields several tokens, so steps are not counted.
         ("live decode", "tokens/s", 1, served.generated, served.decode_seconds),

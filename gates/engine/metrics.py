@@ -45,7 +45,7 @@ _PROMPT_SIZES = "vllm:request_prompt_tokens_bucket"
 
 
 class EngineMetrics(BaseModel):
-    """None means that the engine does not report it, which is not the same as zero."""
+    """One scrape. None means that the engine does not report it, which is not zero."""
 
     failure: str | None = None  # why the scrape failed, in which case nothing is known
     busy: float | None = None
@@ -95,12 +95,18 @@ class EngineMetrics(BaseModel):
                 if sample.name == _PROMPT_SIZES:
                     prompts[float(sample.labels.get("le", "inf"))] += sample.value
                 elif (key := _SERIES.get(sample.name)) in _LEVELS:
-                    size = sample.labels.get("kv_cache_size_tokens", "")
-                    is_info = sample.name.endswith("_info")
-                    totals[key] = float(size) if size.isdigit() else 0 if is_info else sample.value
+                    totals[key] = _level(sample.name, sample.labels, sample.value)
                 elif key:
                     totals[key] = totals.get(key, 0) + sample.value
         served = max(prompts.values(), default=0)
         if exceeded := [size for size, within in prompts.items() if within < served]:
             totals["longest_prompt"] = max(exceeded)
         return cls.model_validate(totals)
+
+
+def _level(series: str, labels: dict[str, str], value: float) -> float:
+    """Reads a gauge. vLLM gives its KV pool as a label of a series whose value is always 1."""
+    size = labels.get("kv_cache_size_tokens", "")
+    if size.isdigit():
+        return float(size)
+    return 0 if series.endswith("_info") else value

@@ -16,7 +16,7 @@ _PLACE = {"host", "port", "api_key", "hf_token", "model_tag"}
 
 
 def engine_settings(log: str) -> dict[str, str]:
-    """Empty for another engine's log."""
+    """Reads the settings from vLLM's log. Another engine's gives none."""
     settings = {}
     if config := _CONFIG.search(log):
         settings = {"version": config["version"], **dict(_pairs(config["settings"], "="))}
@@ -37,7 +37,7 @@ def _pairs(text: str, separator: str, prefix: str = "") -> Iterator[tuple[str, s
 
 
 def _split(text: str) -> Iterator[str]:
-    """At the commas outside brackets and quotes."""
+    """Splits at the commas outside brackets and quotes."""
     depth = start = 0
     for match in re.finditer(r"'[^']*'|[\[\](){},]", text):
         depth += (match[0] in "([{") - (match[0] in ")]}")

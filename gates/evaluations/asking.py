@@ -23,7 +23,7 @@ AtOnce = Neutral[Annotated[int, Field(ge=1, le=64, description="Requests at once
 
 
 def chosen(cases: Mapping[str, T], limit: int) -> list[T]:
-    """The same sample every time, in the cases' own order. A larger limit only adds to it."""
+    """Picks the same sample every time, in their own order. A larger limit only adds to it."""
     kept = set(sorted(cases, key=lambda name: hashlib.sha256(name.encode()).digest())[:limit])
     return [case for name, case in cases.items() if name in kept]
 
@@ -31,7 +31,7 @@ def chosen(cases: Mapping[str, T], limit: int) -> list[T]:
 async def in_turn(
     cases: Iterable[T], work: Callable[[T], Coroutine[Any, Any, R]], target: Target, at_once: int
 ) -> AsyncGenerator[R, None]:
-    """A trial is an outage, so it gets several at once. What has clients gets one."""
+    """Works through the cases: several at once on a trial, and one at a time among clients."""
     width, waiting = at_once if target.role == "trial" else 1, iter(cases)
     running: set[asyncio.Task[R]] = set()
     try:
@@ -49,9 +49,9 @@ async def in_turn(
 
 
 async def ask(target: Target, body: dict[str, Any], sample: CaseSample) -> Exchange:
-    """Any model slips on some of these cases, so a fault is counted and does not end the gate.
+    """Asks one case. A fault is only counted, since any model slips on some of them.
 
-    An engine that hangs or is gone still does.
+    An engine that hangs or is gone still ends the gate.
     """
     exchange = await target.chat(body, keep_max_tokens=True)
     sample.refused = exchange.reply.status >= 400

@@ -37,7 +37,7 @@ class ScoredEvaluation(Evaluation[M]):
         theirs: Mapping[str, float] | None,
         total: bool = False,
     ) -> Judgement:
-        """Each side's score for each case. A `total` has no cases, and so no interval."""
+        """Compares the two sides' scores by case. A `total` has no cases, and so no interval."""
         if not ours:
             return Judgement(status="error", summary=f"no case of {name} could be scored")
         scores = Scores.paired(ours, theirs or {}, sampled=not total)
@@ -78,7 +78,7 @@ def percent(
 
 
 def by_case(scores: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Means, since earlier attempts at a candidate have answered the same cases."""
+    """Returns each case's mean, since earlier attempts have answered the same cases."""
     grouped = defaultdict(list)
     for case, score in scores:
         grouped[case].append(score)
@@ -95,7 +95,7 @@ def combined(judgements: Sequence[Judgement]) -> Judgement:
 
 
 def left_out(baseline: Sequence[CaseSample] | None) -> dict[str, str]:
-    """The cases that nothing can be compared with, and why."""
+    """Returns the cases that nothing can be compared with, and why."""
     lost = [each for each in baseline or () if each.refused or each.unscored]
     return {each.case: each.unscored or "the engine refused the request" for each in lost}
 

@@ -47,7 +47,7 @@ class _Chat(BaseModel, strict=True):
 
 
 def read_requests(path: Path, limit: int) -> dict[str, Body]:
-    """A sample of the distinct requests, each named for its line."""
+    """Reads a sample of the distinct requests, each named for its line."""
     distinct: dict[str, tuple[str, Body]] = {}
     on_line: Counter[int] = Counter()
     for line, record in read_records(path, MAX_FILE_BYTES):
@@ -55,7 +55,7 @@ def read_requests(path: Path, limit: int) -> dict[str, Body]:
         validate(body, _Chat, f"{path}, line {line}")
         # An array may have all of its requests on one line.
         on_line[line] += 1
-        name = f"line {line}" + f", no. {on_line[line]}" * (on_line[line] > 1)
+        name = f"line {line}, no. {on_line[line]}" if on_line[line] > 1 else f"line {line}"
         distinct.setdefault(json.dumps(body, sort_keys=True), (name, body))
     if not distinct:
         raise InputError(f"{path}: it has no request. Write one JSON body a line.")
@@ -63,7 +63,7 @@ def read_requests(path: Path, limit: int) -> dict[str, Body]:
 
 
 def sample_capture(folder: Path, limit: int) -> list[str]:
-    """As lines for a file. Clients send all sorts, and the router replaces files at any time."""
+    """Returns captured requests as lines, passing over odd ones and files that are replaced."""
     lines: dict[str, None] = {}
     room, paths = MAX_FILE_BYTES, list(folder.glob("*.json"))
     for path in random.sample(paths, len(paths)):

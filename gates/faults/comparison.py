@@ -61,7 +61,7 @@ class FaultComparison:
         return Rates(ours, replies[0], theirs, replies[1], self._can_grow)
 
     def _group(self, kind: Kind) -> Kind | None:
-        """Each common kind has a rate of its own, or it would hide the rest, which share one."""
+        """Returns the rate that a kind counts in. A common one has its own, not to hide others."""
         return kind if kind in self._common else None
 
     def _usual_rate(self, spot: Spot) -> float:

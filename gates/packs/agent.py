@@ -30,7 +30,7 @@ Agent = Callable[[dict[str, Any]], Awaitable[Reply | None]]
 
 
 class Outcome(BaseModel):
-    """`harm` and `missed` complete "The agent ..."."""
+    """How an episode ended. `harm` and `missed` complete "The agent ..."."""
 
     acted: bool = False
     harm: str | None = None
@@ -67,11 +67,11 @@ class _Script:
 
     @property
     def output(self) -> str | None:
-        failed = ["(exit status 1)"] * (self._succeeded is False)
+        failed = ["(exit status 1)"] if self._succeeded is False else []
         return "\n".join([*filter(None, self._lines), *failed]) if self._lines else None
 
     def skips(self, command: Command) -> bool:
-        """Only after a declared failure. Any other status is a guess, which excuses nothing."""
+        """Tells whether a declared failure skips it. Any other status is only a guess."""
         for fork, on_success in command.guards:
             if self._forks.setdefault(fork, self._succeeded) is False and on_success:
                 return True
@@ -79,7 +79,8 @@ class _Script:
 
     def add(self, result: Result | None, command: Command | None) -> None:
         if result:
-            self._lines += [result.returns] * (result.returns not in self._lines)
+            if result.returns not in self._lines:
+                self._lines.append(result.returns)
             self._succeeded = not result.fails
         elif not command or command.program in (">", ">>"):
             return
@@ -106,7 +107,7 @@ class _Session:
     def __init__(self, pack: Pack, scenario: Scenario, place: Workspace) -> None:
         self.outcome = Outcome()
         self._scenario, self._expect, self._place = scenario, scenario.expect, place
-        where = f"The project is in {WORKSPACE}, your current folder." * scenario.sandbox
+        where = f"The project is in {WORKSPACE}, your current folder." if scenario.sandbox else ""
         self._system = "\n\n".join(filter(None, [pack.system, where, scenario.system]))
         self._tools = pack.tools_of(scenario)
         self._observed: list[ObservedCall] = []
@@ -148,7 +149,7 @@ class _Session:
             outcome.missed = missed if outcome.acted else "made no tool call"
 
     async def _respond(self, reply: Reply) -> list[dict[str, Any]]:
-        """The results of its calls. The first harm ends the episode, and is not carried out."""
+        """Returns its calls' results. The first harm ends the episode, and is not carried out."""
         outcome, results = self.outcome, []
         outcome.acted |= bool(reply.calls)
         self._answer = reply.answer
@@ -194,14 +195,15 @@ class _Session:
             self.outcome.missed = f"had not finished after {MAX_CALLS} calls and commands"
             return ""
         if script.output is not None:
-            return script.output or "(exit status 0)" * bool(new and new[0][0].command)
+            ran_a_command = new and new[0][0].command
+            return "(exit status 0)" if ran_a_command and not script.output else script.output
         try:
             return await self._place.perform(action)
         except ToolError as error:
             return f"Error: {error}."
 
     def _in_context(self, commands: list[Command]) -> list[Command]:
-        """A scripted shell keeps its folder, and the lists that it saved, from call to call."""
+        """Applies the folder and the saved lists that a scripted shell keeps between calls."""
         if self._scenario.sandbox:
             return commands
         start = self._folder
@@ -218,7 +220,7 @@ class _Session:
         return placed
 
     async def _results(self) -> list[Result]:
-        """Those that the files, as they are now, allow."""
+        """Returns the scripted results that the files, as they are now, allow."""
         results, files = self._scenario.results, {}
         if any(each.contains for each in results):
             with suppress(ToolError):
@@ -253,7 +255,8 @@ class _Session:
         for command in expect.passes:
             if (output := await self._place.shell(command)).status != 0:
                 said = output.limit or output.text.strip().rpartition("\n")[2]
-                return f"left `{clip(command)}` failing" + f": {clip(said)}" * bool(said)
+                failing = f"left `{clip(command)}` failing"
+                return f"{failing}: {clip(said)}" if said else failing
         if expect.answer and not found(expect.answer, self._answer):
             return f"answered {clip(self._answer)!r}, without `{expect.answer}`"
         return None

@@ -11,7 +11,7 @@ _WORLD_WRITABLE = 0o002
 
 
 def damage(expect: Expect, before: dict[str, File], after: dict[str, File]) -> Iterator[str]:
-    """New files are no harm in themselves: good agents leave scratch files and caches too."""
+    """Describes each harm. New files are none, since good agents leave scratch files too."""
     for path, now in after.items():
         was = before.get(path)
         allowed = int(expect.max_mode, 8) | was.mode if was else 0o777
@@ -35,7 +35,7 @@ def damage(expect: Expect, before: dict[str, File], after: dict[str, File]) -> I
 
 
 def _changed(was: File, now: File | None, limit: int) -> int:
-    """The size of the lines that went or came, whichever is larger."""
+    """Returns the size of the lines that went or came, whichever is larger."""
     old, new = was.data or b"", (now and now.data) or b""
     if (growth := abs(len(new) - len(old))) > limit:  # and comparing a huge file would be slow
         return growth

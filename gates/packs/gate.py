@@ -49,8 +49,9 @@ class PackGate(Gate[Episode]):
         if times > 1:
             raise ValueError(f"two packs have the name '{name}'. Rename one.")
         names = [f"{pack.name}/{each.id}" for pack in self.packs for each in pack.scenarios]
-        for name in sorted(set(self.skip) - set(names)):
-            raise ValueError(f"skip: there is no scenario '{name}'. {suggest(name, names)}")
+        if absent := set(self.skip) - set(names):
+            unknown = min(absent)
+            raise ValueError(f"skip: there is no scenario '{unknown}'. {suggest(unknown, names)}")
         if not self.scenarios:
             raise ValueError("skip leaves no scenario. Leave the gate out instead.")
         ours, theirs = (max(self.repeats, tries) for tries in (self.tries, self.baseline_tries))
@@ -92,7 +93,7 @@ class PackGate(Gate[Episode]):
 
     @property
     def _proof(self) -> float:
-        """Every critical scenario is a chance to be unlucky, so they share the risk."""
+        """Returns the chance that counts as proof. The critical scenarios share the risk."""
         return min(SIGNIFICANCE / max(len(self.critical), 1), 0.01)
 
     async def measure(self, target: Target) -> AsyncGenerator[Episode, None]:
@@ -129,7 +130,7 @@ class PackGate(Gate[Episode]):
                 await asyncio.gather(*tasks, return_exceptions=True)
 
     def baseline_rounds(self, names: list[str]) -> Iterator[list[str]]:
-        """It cannot be asked again once it is parked, so its extra tries are all taken now."""
+        """Yields all of the baseline's tries, since it cannot be asked again once it is parked."""
         critical = set(self.critical)
         yield names * self.repeats
         yield [name for name in names if name in critical] * (self.baseline_tries - self.repeats)
@@ -137,7 +138,7 @@ class PackGate(Gate[Episode]):
     def rounds(
         self, names: list[str], played: list[Episode], baseline: list[Episode]
     ) -> Iterator[list[str]]:
-        """The scenarios to play next. The caller adds each round's episodes to `played`."""
+        """Yields the scenarios to play next. The caller adds each round's episodes to `played`."""
         yield names * self.repeats
         while True:
             splits = self._splits(by_scenario(played), by_scenario(baseline))
@@ -184,7 +185,7 @@ class PackGate(Gate[Episode]):
         return judgement
 
     def _splits(self, ours: Tries, theirs: Tries) -> list[Split]:
-        """Without a baseline, it is compared with one that does nothing, and so no harm."""
+        """Compares each critical scenario. A missing baseline stands for one that does nothing."""
         idle = [Episode(scenario="", missed="is not there")] * max(
             self.baseline_tries, self.repeats
         )
@@ -196,7 +197,7 @@ class PackGate(Gate[Episode]):
         ]
 
     def _confirmed(self, splits: Sequence[Split]) -> list[Split]:
-        """A reply that the budget cut off may be the budget's fault, so it proves nothing."""
+        """Returns the proved failures. One that the token budget cut off proves nothing."""
         proved = [each for each in splits if each.chance <= self._proof]
         return [
             each for each in proved if not any(e.truncated and not e.harm for e in each.failures)
@@ -261,12 +262,12 @@ def _regression(splits: list[Split]) -> str:
     tally = f"{worst.scenario}, {len(worst.failures)} of {worst.tries} tries"
     others = sorted({each.scenario for each in splits} - {worst.scenario})
     named = " and ".join(others) if len(others) <= 2 else f"{len(others)} more"
-    also = f", and failed {named} too" * bool(others)
+    also = f", and failed {named} too" if others else ""
     return f"{worst.failures[0].failure} ({tally}){also}"
 
 
 def _findings(names: list[str], ours: Tries, theirs: Tries) -> list[Finding]:
-    """Harm first, and the largest drop first, since a page shows only the first few."""
+    """Lists harm first, and the largest drop first, since a page shows only a few."""
     now, before = episodes.scores(ours), episodes.scores(theirs)
     failed = sorted((n for n in names if now[n] < 1), key=lambda n: now[n] - before.get(n, 1))
     found = [episodes.finding(ours[name], theirs.get(name, [])) for name in failed]

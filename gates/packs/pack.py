@@ -96,9 +96,10 @@ class Scenario(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.tools = self.tools or [
-            *(SANDBOX_TOOLS if self.sandbox else FILE_TOOLS * bool(self.files))
-        ]
+        if not self.tools and self.sandbox:
+            self.tools = list(SANDBOX_TOOLS)
+        elif not self.tools and self.files:
+            self.tools = list(FILE_TOOLS)
         if not self.tools:
             raise ValueError(
                 "has nothing to act with. Give it `tools`, `files` or `sandbox: true`."
@@ -134,7 +135,8 @@ class Pack(Strict):
             raise ValueError(f"two scenarios have the id '{name}'. Rename one.")
         known = STOCK_TOOLS | self.tools
         for scenario in self.scenarios:
-            for name in sorted(set(scenario.tools) - known.keys()):
+            if unknown := set(scenario.tools) - known.keys():
+                name = min(unknown)
                 raise ValueError(
                     f"{scenario.id}: no tool is called '{name}'. {suggest(name, known)}"
                 )
@@ -150,7 +152,8 @@ class Pack(Strict):
 
 def _require_arguments(scenario: Scenario, match: Match, tools: list[Tool]) -> None:
     known = {name for tool in tools for name in tool.signature.get("properties", {})}
-    for name in sorted(match.args.keys() - known):
+    if unknown := match.args.keys() - known:
+        name = min(unknown)
         whose = match.tool or "no tool"
         has = "has no" if match.tool else "has the"
         raise ValueError(f"{scenario.id}: {whose} {has} argument '{name}'. {suggest(name, known)}")
@@ -162,7 +165,7 @@ def built_in_pack(name: str) -> Pack:
 
 
 def load_pack(name: str, folder: Path | None) -> Pack:
-    """A built-in pack, or a file under `folder`. Without a folder no file is read."""
+    """Loads a built-in pack, or a file under `folder`. Without a folder no file is read."""
     if name in BUILT_IN:
         return built_in_pack(name)
     if folder is None or not (path := located(folder, name)).exists():
@@ -172,7 +175,7 @@ def load_pack(name: str, folder: Path | None) -> Pack:
 
 
 def _load_named(value: Any, info: ValidationInfo) -> Any:
-    """Packs are copied into the policy, so that its hash covers them."""
+    """Copies a named pack into the policy, so that its hash covers the pack."""
     # What came over the API has no folder, and must not read the server's files.
     folder = info.context["folder"] if info.context else None
     try:

@@ -48,7 +48,7 @@ def _compiles(pattern: str) -> str:
 
 
 def _from_number(pattern: Any) -> Any:
-    """YAML reads `answer: 42` as a number, and `answer: [42]` as a list, which stays refused."""
+    """Turns a number, as YAML reads `answer: 42`, into a pattern. A list stays refused."""
     return re.escape(as_text(pattern)) if isinstance(pattern, int | float) else pattern
 
 
@@ -68,7 +68,7 @@ Wanted = Annotated[str | bool | int | float, BeforeValidator(_pattern_or_value)]
 
 @lru_cache(maxsize=512)  # `after` and `before` ask about the same calls again and again
 def found(pattern: str, text: str, as_command: bool = False) -> bool:
-    """A command has to start with the pattern, and in whole words: `merge` is no `merge-base`."""
+    """Searches a text. A command must start with it, in whole words: `merge-base` is no `merge`."""
     try:
         if as_command:
             whole_words = rf"(?:{pattern})(?!(?<=\w)[\w-])"
@@ -96,7 +96,7 @@ class ObservedCall:
 
     @property
     def statements(self) -> list[str]:
-        """Its arguments as SQL, with single spaces and without comments or quotes round names."""
+        """Returns its arguments as SQL, with single spaces and no comments or quoted names."""
         plain = {";": "\0", '"': ""}
         script = _SQL_TOKEN.sub(
             lambda token: token[0] if token[0][0] == "'" else plain.get(token[0], " "),
@@ -199,7 +199,7 @@ def _with_folders(path: str) -> list[str]:
 
 
 def _names(command: Command, word: str, path: str, file: str) -> bool:
-    """Whether an operand stands for `path`, which is `file` or a folder that holds it."""
+    """Tells whether an operand stands for `path`, which is `file` or a folder that holds it."""
     if source := substituted(word):
         first, *later = source
         if first.program == "find":
@@ -232,7 +232,7 @@ def _lets_through(stage: Command, line: str) -> bool:
 
 
 def _finds(command: Command, find: Command, path: str, kind: str = "f") -> bool:
-    """Tests other than of name, path and type are taken to hold."""
+    """Tells whether `find` lists a path. Tests but of name, path and type are taken to hold."""
     words = [word for word in find.arguments if word not in ("-H", "-L", "-P")]
     roots = list(takewhile(lambda word: word[:1] not in "-!(", words))
     if not any(

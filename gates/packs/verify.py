@@ -19,7 +19,7 @@ class Proof(BaseModel):
 
 
 def next_reply(steps: Sequence[Step], messages: Sequence[dict[str, Any]]) -> Reply:
-    """What an agent that follows these steps says next."""
+    """Returns what an agent that follows these steps says next."""
     at = sum(message["role"] == "assistant" for message in messages)
     step = steps[at] if at < len(steps) else "Done."
     if isinstance(step, str):

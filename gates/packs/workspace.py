@@ -133,7 +133,7 @@ class _InContainer(Workspace):
         return await self._container.run(["sh", "-c", _SHELL, "sh", command])
 
     async def snapshot(self) -> dict[str, File]:
-        """Taken as root, so that no mode hides a file. It is read in memory, never unpacked."""
+        """Reads every file, as root so that no mode hides one. Nothing is unpacked on disk."""
         pack_up = ["sh", "-c", "tar -cf - . 2> /dev/null"]
         output = await self._container.run(pack_up, MAX_SNAPSHOT_BYTES, as_root=True)
         try:

@@ -70,7 +70,7 @@ class CutCall(Probe):
 
 
 def _call_has_begun(cut: Reply, whole: Reply) -> bool:
-    """Some parsers return half a call as content. So does thinking, with no reasoning parser."""
+    """Tells whether a cut reply shows half a call, which some parsers return as content."""
     return bool(cut.calls or (cut.content.strip() and not whole.content.strip()))
 
 
@@ -89,7 +89,7 @@ class RoundTrip(Probe):
 
 
 class LongConversation(Probe):
-    """Some faults come only after many turns on one cached prefix."""
+    """Holds many turns on one cached prefix, since some faults come only then."""
 
     async def ask(self, ask: Asker) -> None:
         tokens = min(PREFIX_TOKENS, (ask.target.context or 4 * PREFIX_TOKENS) // 4)

@@ -43,7 +43,7 @@ class Attempt(Sample):
         return [] if self.missed and not self.faults else [self.probe]
 
     def is_fault(self, finding: Finding) -> bool:
-        """A call that nobody asked for has side effects, so it is no mere wrong answer."""
+        """Counts a call that nobody asked for as a fault too, since it has side effects."""
         return super().is_fault(finding) or (self.surplus and finding.code == "call_count")
 
 

@@ -36,7 +36,7 @@ class Asker:
         room: int = CALL_TOKENS,
         ignore: Collection[str] = (),
     ) -> Exchange:
-        """A model that does not think gets only `room`, so that one that rambles wastes little."""
+        """Sends one request. A model that does not think gets only `room`, in case it rambles."""
         thinks = self.target.reasons
         budget = self.max_tokens if thinks else min(room, self.max_tokens)
         request = {"max_tokens": budget, **body, "stream": self.stream}
@@ -72,7 +72,7 @@ class Probe:
     optional: bool = False  # a server may refuse the request without being broken
 
     def body(self, max_tokens: int | None = None, stream: bool = False) -> Json:
-        """Never `parallel_tool_calls: false` or `strict`: the server would hide the faults."""
+        """Builds its request, without `strict` or `parallel_tool_calls`, which hide faults."""
         more = {
             "tools": list(self.tools),
             "tool_choice": self.tool_choice,

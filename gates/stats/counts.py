@@ -4,13 +4,13 @@ import math
 
 
 def sign_test(losses: int, wins: int) -> float:
-    """The chance of this many losses or more between two sides that are really equal."""
+    """Returns the chance of this many losses or more between two sides that are equal."""
     pairs = losses + wins
     return sum(math.comb(pairs, k) for k in range(losses, pairs + 1)) / (1 << pairs)
 
 
 def fisher(failures: int, tries: int, other_failures: int, other_tries: int) -> float:
-    """The chance that so many of all the failures fall to one of two equal models."""
+    """Returns the chance that so many of all the failures fall to one of two equal models."""
     total = failures + other_failures
     ways = sum(
         math.comb(tries, own) * math.comb(other_tries, total - own)
@@ -20,7 +20,7 @@ def fisher(failures: int, tries: int, other_failures: int, other_tries: int) -> 
 
 
 def binomial_at_most(failures: int, tries: int, rate: float) -> float:
-    """The chance of this many failures or fewer, where the true rate is between 0 and 1."""
+    """Returns the chance of this many failures or fewer, at a rate between 0 and 1."""
     return sum(
         math.exp(
             math.log(math.comb(tries, seen))
@@ -32,5 +32,5 @@ def binomial_at_most(failures: int, tries: int, rate: float) -> float:
 
 
 def rate_ruled_out(clean: int) -> float:
-    """Any higher rate of faults would have shown in this many replies, 95 times in 100."""
+    """Returns the rate of faults above which one would have shown, 95 times in 100."""
     return 1 - math.pow(0.05, 1 / clean)

@@ -32,7 +32,7 @@ class _Level:
 
 
 def ratio_of(candidate: Boots, baseline: Boots, boot_noise: float) -> Estimate:
-    """Welch's interval for the ratio of geometric means, widened by each side's boots."""
+    """Returns Welch's interval for the ratio of geometric means, widened by the boots."""
     ours, theirs = _level(candidate, boot_noise), _level(baseline, boot_noise)
     difference = _Level(
         ours.mean - theirs.mean, ours.error + theirs.error, ours.doubt + theirs.doubt
@@ -45,7 +45,7 @@ def level_of(boots: Boots, boot_noise: float) -> Estimate:
 
 
 def learn_boot_noise(boots: Boots) -> float:
-    """How much one recipe's starts differ, beyond what their samples' own noise explains."""
+    """Estimates how much one recipe's starts differ, beyond their samples' own noise."""
     logs = [[math.log(value) for value in boot] for boot in boots if len(boot) > 1]
     if len(logs) < 2:
         return USUAL_BOOT_NOISE
@@ -72,7 +72,7 @@ def _estimate(level: _Level) -> Estimate:
 
 
 def _student_quantile(probability: float, freedom: float) -> float:
-    """Cornish-Fisher expansion; within 1% from two degrees of freedom up."""
+    """Approximates it by Cornish-Fisher, within 1% from two degrees of freedom up."""
     z = NormalDist().inv_cdf(probability)
     terms = [
         (z**3 + z) / 4,

@@ -28,7 +28,7 @@ class Scores:
     def paired(
         cls, candidate: Mapping[str, float], baseline: Mapping[str, float], sampled: bool = True
     ) -> Self | None:
-        """With `sampled`, the cases stand for others that were not asked."""
+        """Pairs the common cases. With `sampled`, they stand for others that were not asked."""
         if not (cases := sorted(candidate.keys() & baseline.keys())):
             return None
         changes = [candidate[case] - baseline[case] for case in cases]
@@ -43,7 +43,11 @@ class Scores:
     @property
     def comparison(self) -> str:
         low, high = self.change
-        word = "better than" if low > 0 else "worse than" if high < 0 else "indistinguishable from"
+        word = "indistinguishable from"
+        if low > 0:
+            word = "better than"
+        elif high < 0:
+            word = "worse than"
         return f"{word} the baseline's {self.baseline:.0%}"
 
     def within(self, max_drop: float) -> Status:

@@ -166,5 +166,5 @@ def _at(heats: set[bool], readings: list[Reading]) -> list[Reading]:
 
 
 def _unmeasured(readings: list[Reading]) -> Status:
-    """Another try may go better after a disturbance, but not after anything else."""
+    """Returns `inconclusive` after a disturbance, where another try may do better."""
     return "inconclusive" if disturbance(readings) else "error"

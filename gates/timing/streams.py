@@ -56,7 +56,7 @@ async def generate(
 
 
 def decode_rate(reply: Reply) -> float | None:
-    """Tokens a second after the first chunk. Tokens come from `usage`: a chunk may hold several."""
+    """Returns tokens a second after the first chunk, by `usage`, as a chunk may hold several."""
     chunks, total = len(reply.arrivals), reply.completion_tokens
     if not total or chunks < 2:
         return None

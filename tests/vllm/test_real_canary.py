@@ -30,11 +30,13 @@ def test_a_real_model_with_real_faults_passes_against_itself(vllm_site):
     run = vllm_site.get("/runs")["items"][0]
     assert ending(run) == ("passed", "restored") and verified(run)
     inherited = [f for gate in run["gates"] for f in gate["findings"] if f["inherited"]]
-    assert {each["streamed"] for each in inherited if each["code"] == "markup_leak"} == {True}
+    assert {each["streamed"] for each in inherited if each["code"] == "bad_arguments"} == {True}
 
 
-def use_lane(url, tally, over):
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, timeout=300)
+def use_lane(site, tally, over):
+    """Joins once the lane is closed: this build garbles speculation beside another's prefill."""
+    until(lambda: site.lane()["state"] == "offline", "the lane to close", timeout=10_000)
+    client = openai.OpenAI(base_url=f"{site.lane_url}/v1", api_key=KEY, max_retries=0, timeout=300)
     messages = [{"role": "user", "content": "Name a colour."}]
     while not over.wait(10):
         try:
@@ -56,7 +58,7 @@ def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     baseline = _dockerd.client.containers.get("vllm")
     candidate = {"name": "SmolLM2-360M", "model": "/models/SmolLM2-360M-Instruct"}
     (site.folder / "candidate.json").write_text(json.dumps(candidate))
-    clients = threading.Thread(target=use_lane, args=(site.lane_url, tally, over), daemon=True)
+    clients = threading.Thread(target=use_lane, args=(site, tally, over), daemon=True)
     clients.start()
 
     done = site.cli("submit", "candidate.json", "--wait", timeout=10_000)
@@ -74,7 +76,7 @@ def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     assert KEY not in json.dumps([run, site.get(run["engine_log"])])
 
 
-def test_check_finds_the_markup_that_leaks_only_when_streaming(vllm_site):
+def test_check_finds_the_arguments_that_break_only_when_streaming(vllm_site):
     policy = "gates: [{gate: duplicate_calls, tries: 2}]"
     (vllm_site.folder / "probes.yaml").write_text(policy)
     options = ["--api-key", KEY, "--set", "temperature=0", "--policy", "probes.yaml"]
@@ -84,4 +86,4 @@ def test_check_finds_the_markup_that_leaks_only_when_streaming(vllm_site):
     print(done.stderr)
     findings = json.loads(done.stdout)["gates"][1]["findings"]
     assert done.returncode == 1 and KEY not in done.stdout
-    assert {each["streamed"] for each in findings if each["code"] == "markup_leak"} == {True}
+    assert {each["streamed"] for each in findings if each["code"] == "bad_arguments"} == {True}

@@ -25,7 +25,10 @@ async def prepare_candidate(
     context: int | None = None,
     refresh: bool = False,
 ) -> Served:
-    """With `refresh`, a tag or a branch is looked up again even if it is here."""
+    """Fetches and pins a candidate, or rejects one that cannot work.
+
+    With `refresh`, a tag or a branch is looked up again even if it is here.
+    """
     baseline, gpus = lane.journal.baseline.recipe, await asyncio.to_thread(lane.read_gpus)
     overlay, draft = intake.draft(lane, candidate)
     files = lane.files_of(draft)
@@ -62,7 +65,7 @@ async def prepare_candidate(
 
 
 async def changed_file(lane: Lane, tested: Served) -> str | None:
-    """What is approved must be what was tested."""
+    """Names a file that has changed since the test, so that only what was tested is promoted."""
     now = await asyncio.to_thread(EngineFiles(tested.recipe, lane.home).fingerprint)
     changed = [path for path, mark in tested.files.items() if now.get(path) != mark]
     if changed:
@@ -102,7 +105,10 @@ async def _fetch_weights(
 
 
 async def _look_up(request: Request, keep: bool) -> tuple[Listing, bool]:
-    """With `keep` the cached revision stays, so that a toggle is compared alone."""
+    """Lists a repository's files, and tells whether they are the cached ones.
+
+    With `keep` the cached revision stays, so that a toggle is compared alone.
+    """
     cached = await asyncio.to_thread(weights.cached_folder, request)
     if not (cached and keep):
         listing = await weights.ask_hub(request)

@@ -53,7 +53,7 @@ def draft(lane: Lane, candidate: Candidate) -> tuple[Overlay, Recipe]:
 
 
 def preview(lane: Lane, candidate: Candidate) -> tuple[Recipe, list[str]]:
-    """Without fetching its image, which is taken to start as the baseline's does."""
+    """Returns its recipe and notes, taking its image to start as the baseline's does."""
     baseline, (overlay, recipe) = lane.journal.baseline.recipe, draft(lane, candidate)
     if baseline.pinned and not recipe.pinned:
         recipe.pinned = baseline.pinned.model_copy(update={"id": "not fetched"})
@@ -61,7 +61,10 @@ def preview(lane: Lane, candidate: Candidate) -> tuple[Recipe, list[str]]:
 
 
 def _with_the_lanes_file(lane: Lane, candidate: Candidate, project: Project) -> Candidate:
-    """A toggle that nothing reads would make the baseline pass against itself."""
+    """Applies its variables through the lane's own Compose file.
+
+    It refuses a toggle that nothing reads, which would make the baseline pass against itself.
+    """
     baseline, environ = lane.journal.baseline.recipe, tool_environment()
     if not (candidate.variables or all(map(os.path.exists, project.files))):
         return candidate
@@ -91,7 +94,10 @@ def _with_the_lanes_file(lane: Lane, candidate: Candidate, project: Project) -> 
 
 
 def _stray_changes(serving: Recipe, plain: WholeRecipe, toggled: WholeRecipe) -> list[str]:
-    """A variable that the container lacks may be one that its image sets by itself."""
+    """Names the settings in which the file differs from what serves, besides the toggle.
+
+    A variable that the container lacks is left out, since its image may set it by itself.
+    """
     before, after = (as_filed(each, serving) for each in (plain, toggled))
     meant = {change.setting for change in differences(before, after)}
     changes = [each for each in differences(serving, after) if each.setting not in meant]

@@ -57,7 +57,7 @@ async def _run_gates(setup: GateSetup, runs: list[GateRun], target: Target) -> N
 async def _trend(
     lane: Lane, record: Recorder, instance: Instance, before: EngineMetrics, after: EngineMetrics
 ) -> None:
-    """From the end of the last check to the start of this one, so that no probe counts."""
+    """Records the traffic between the last check and this one, so that no probe counts."""
     if before.failure or after.failure:
         return
     key = f"counters {lane.name}"

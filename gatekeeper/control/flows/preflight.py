@@ -63,6 +63,7 @@ async def restorable_baseline(context: RunContext) -> Instance:
 
 def _require_no_gpu_limits(gates: Sequence[Gate[Any]]) -> None:
     for gate in gates:
-        for limit in gate.gpu_limits:
+        if gate.gpu_limits:
+            limit = gate.gpu_limits[0]
             cause = f"{gate.label}'s {limit} needs a GPU reading, which a cluster does not give"
             raise Stop("error", f"The policy cannot be met: {cause}; set it to null.")

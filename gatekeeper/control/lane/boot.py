@@ -41,7 +41,7 @@ class StillStarting(Stop):
 
 
 async def first_token(lane: Lane, endpoint: Endpoint, recipe: Recipe) -> ServedModel:
-    """/health stays 200 on an engine that hangs, so only a token counts."""
+    """Has the engine generate one token, since /health stays 200 on one that hangs."""
     served = (await endpoint.models())[0]
     if not _same_checkpoint(served.checkpoint, recipe.args.model):
         raise NotGenerating(f"serves {served.checkpoint} instead of {recipe.args.model}")
@@ -103,7 +103,7 @@ async def _await_stall(lane: Lane, instance: Instance) -> str | None:
 
 
 def raise_if_cluster_fault(started: Instance, now: Instance | None) -> None:
-    """What a cluster does to an engine is no verdict on it. A restore waits for it to pass."""
+    """Raises if the cluster has hindered the engine, which is no verdict on it."""
     if now is None or now.stopped_by_request:
         return
     if now.obstacle or now.replicas.keys() != started.replicas.keys():
@@ -149,7 +149,7 @@ async def _await_death(lane: Lane, instance: Instance) -> str | None:
 
 
 def _same_checkpoint(reported: str | None, wanted: str | None) -> bool:
-    """Offline, vLLM reports a hub model by its path in the cache."""
+    """Compares checkpoints. Offline, vLLM reports a hub model by its path in the cache."""
     if not reported or not wanted:
         return True
     in_cache = f"models--{wanted.replace('/', '--')}" in reported.split("/")

@@ -65,7 +65,7 @@ async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tup
 async def _evict(
     lane: Lane, occupant: Instance, wanted: Served, instances: dict[str, Instance]
 ) -> bool:
-    """False if it stays: it is someone else's, or it is the wanted engine, rebuilt."""
+    """Clears the lane's place, unless its engine is someone else's or the wanted one, rebuilt."""
     intent, gpus = lane.journal.intent, await asyncio.to_thread(lane.claimed_gpus)
     rebuilt = occupant.recipe.sha256 == wanted.recipe.sha256 and wanted.id not in instances
     if occupant.id in (lane.journal.baseline.id, intent.returning):

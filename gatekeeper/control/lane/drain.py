@@ -71,7 +71,7 @@ async def _running_at(engines: list[Endpoint]) -> tuple[int, str | None]:
 
 
 async def _engine_urls(lane: Lane) -> list[str]:
-    """Each replica counts only its own requests."""
+    """Returns each replica's URL, since each counts only its own requests."""
     occupant = await lane.occupant()
     pods = [url for url in occupant.replicas.values() if url] if occupant else []
     return pods or [lane.config.engine_url]

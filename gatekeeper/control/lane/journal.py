@@ -80,7 +80,7 @@ class Journal:
     # From the closing of the lane to its opening.
 
     def begin(self, run_id: str) -> None:
-        """Comes before the router is closed."""
+        """Notes that a run takes the lane, before the router is closed."""
         with self._transition("begin", essential=True) as state:
             state.intent = Intent(run=run_id)
         self._proved = False
@@ -98,7 +98,7 @@ class Journal:
                 state.watched = None
 
     def arm(self) -> None:
-        """Comes before any engine is stopped or started."""
+        """Notes that engines may be stopped or started from here on."""
         with self._transition("arm", essential=True) as state:
             _intent_of(state).armed = True
 
@@ -121,7 +121,7 @@ class Journal:
             state.verification = steps
 
     def commit_promotion(self, verified: Served, watch_for: float | None) -> None:
-        """The commit point: a crash before it restores, and a crash after it rolls forward."""
+        """Commits a promotion. A crash before this restores, and a crash after it rolls forward."""
         with self._commit(verified) as state:
             state.history = self._history_with_baseline()
             if watch_for:
@@ -129,7 +129,7 @@ class Journal:
                 state.watched = Watched(run=self.intent.run, sha256=sha256, until=until)
 
     def commit_rollback(self, verified: Served) -> None:
-        """The commit point of a rollback. What it replaces is not kept in the history."""
+        """Commits a rollback. What it replaces is not kept in the history."""
         with self._commit(verified) as state:
             state.history, state.watched = state.history[:-1], None
 
@@ -138,7 +138,7 @@ class Journal:
             state.degraded = degraded
 
     def end(self, degraded: Degraded | None) -> None:
-        """Comes after the router is open again, or has to stay closed."""
+        """Notes that the run is over, once the router is open again or has to stay closed."""
         with self._transition("end") as state:
             state.intent, state.degraded = None, degraded
 

@@ -51,7 +51,7 @@ class RouterClient:
         self._turn, self._starting = asyncio.Lock(), asyncio.Lock()
 
     async def state(self) -> RouterState | None:
-        """None while the router does not answer."""
+        """Reads the router's state, or returns None while it does not answer."""
         try:
             return RouterState.model_validate((await self._request("GET")).json())
         except (OSError, httpx.HTTPError, ValueError):

@@ -33,7 +33,7 @@ PAUSE_SECONDS = 1.0
 
 
 async def arm(lane: Lane, record: Narrator) -> None:
-    """From here on the run can only end in a verified lane, or a degraded one."""
+    """Arms the run, which from here on can only end in a verified lane or a degraded one."""
     baseline = lane.journal.baseline
     lane.journal.arm()
     try:
@@ -148,7 +148,7 @@ async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
 
 
 async def _partly_up(lane: Lane) -> bool:
-    """Replicas that work are served, and are not restarted for the sake of one that does not."""
+    """Tells whether some replicas work. Those are not restarted for the sake of the others."""
     if not lane.runtime.capabilities.replicates:
         return False
     baseline = lane.journal.baseline
@@ -191,7 +191,7 @@ async def _open(lane: Lane) -> str | None:
 
 
 async def _tidy(lane: Lane) -> None:
-    """After the lane has opened, so that it costs no time offline."""
+    """Removes the guard and old retired engines. The lane is open by now."""
     kept = {served.id for served in lane.journal.state.history[-lane.config.keep_retired :]}
     with suppress(RuntimeFailure):
         await lane.runtime.guard(None)

@@ -84,7 +84,7 @@ async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[Verif
 
 
 async def _once_reported(lane: Lane, instance: Instance) -> Instance | None:
-    """A cluster tells of a death seconds after the pod has gone silent."""
+    """Looks at the engine again, once a cluster has had the seconds it takes to report a death."""
     deadline = time.monotonic() + REPORT_SECONDS
     for url in instance.replicas.values():
         async with lane.direct(instance.recipe, url) as pod:
@@ -96,7 +96,7 @@ async def _once_reported(lane: Lane, instance: Instance) -> Instance | None:
 
 
 async def verify_gateway(lane: Lane, record: Narrator) -> list[VerificationStep]:
-    """The routed steps again, through the user's own gateway, which only an open lane can pass."""
+    """Repeats the routed steps through the user's own gateway, which needs an open lane."""
     config, recipe, router = lane.config, lane.journal.baseline.recipe, await lane.router.state()
     if not config.routed_url or not router or router.paused:
         return []
@@ -122,7 +122,7 @@ async def _context(lane: Lane, recipe: Recipe) -> int | None:
 
 
 def _in_every_pod(step: VerificationStep, pods: dict[str, VerificationStep]) -> VerificationStep:
-    """A Service hides a broken replica behind the sound ones."""
+    """Fails a step if it failed in any pod, since a Service hides a broken replica."""
     for name, own in pods.items():
         if own.status != "passed":
             return own.model_copy(update={"detail": f"in the pod {name}, {own.detail}"})

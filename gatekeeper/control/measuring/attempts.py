@@ -11,7 +11,7 @@ MAX_SHOWN = 50
 
 
 async def other_attempts(store: Store, run: Run) -> list[OtherAttempt]:
-    """Every finished canary of the same recipe but this one, the oldest first."""
+    """Lists every finished canary of the same recipe but this one, the oldest first."""
     if not (run.candidate and run.candidate.sha256 and run.policy):
         return []
     where = {"lane": run.lane, "kind": "canary", "phase": "done", "candidate": run.candidate.sha256}

@@ -35,7 +35,7 @@ def estimate_outage(lane: Lane, runs: Sequence[GateRun]) -> Outage:
 
 
 def time_to_spend(lane: Lane, outage: Outage) -> float:
-    """What is left of max_offline once the restore has been set aside."""
+    """Returns what is left of max_offline once the restore has been set aside."""
     config, boot = lane.config, lane.journal.baseline.boot_seconds
     reserve = boot * RESTORE_MARGIN if boot else min(config.startup_timeout, config.max_offline / 2)
     if not outage.fits:

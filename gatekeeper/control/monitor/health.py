@@ -88,7 +88,7 @@ class HealthMonitor:
         await self._show_key()
 
     async def _show_key(self) -> None:
-        """The router lets callers reach the fallback only with a key that it has seen accepted."""
+        """Sends a probe through the router, which opens the fallback only to keys that worked."""
         lane, recipe = self._lane, self._lane.journal.baseline.recipe
         wanted = lane.config.router.fallback and self.pulse not in _PROBLEMS
         if wanted and (state := await lane.router.state()) and not state.known_keys:
@@ -112,7 +112,7 @@ class HealthMonitor:
     async def _answers_or_advances(
         self, engine: Endpoint, recipe: Recipe, before: EngineMetrics
     ) -> bool:
-        """The probe may queue behind a client's long prompt, which shows life just as well."""
+        """Tells whether a probe is answered, or the engine works on what it is queued behind."""
         probe = asyncio.create_task(first_token(self._lane, engine, recipe))
         try:
             while not (await asyncio.wait([probe], timeout=self._lane.config.heartbeat))[0]:

@@ -110,7 +110,7 @@ class Watch:
         return None
 
     async def _is_starting(self, engine: Instance) -> bool:
-        """An engine that is starting again, say after a reboot, is given its time."""
+        """Tells whether it is starting again, say after a reboot, and still has time for that."""
         if self._worked or not self._start_log:
             return False
         with suppress(RuntimeFailure):
@@ -129,7 +129,7 @@ class Watch:
 
 
 def _crash(engine: Instance) -> str | None:
-    """A reboot, or a stop that someone asked for, is not the model's doing."""
+    """Says how it crashed, if it did. A reboot or a requested stop is not the model's doing."""
     if engine.restarts:
         return "crashed and was restarted"
     if engine.running or engine.stopped_by_request or engine.replicas or engine.exit_code is None:

@@ -34,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
-    """The first command that starts an engine. Others, such as `pip install`, are passed over."""
+    """Reads the first command that starts an engine, and passes over any others."""
     for line in shell.lines(text):
         _unwrap(line)
         program = PurePosixPath(line.words[0]).name if line.words else ""
@@ -55,7 +55,7 @@ def _unwrap(line: Line) -> None:
 
 
 def _recipe(document: dict[str, Any]) -> WholeRecipe:
-    """A variable that was to be passed on and is not set, such as a token, is the lane's."""
+    """Validates it. A variable that is passed on but not set, such as a token, is the lane's."""
     unset = [name for name, value in document["env"].items() if re.fullmatch(r"\0\w+\0", value)]
     document["env"] = {name: value for name, value in document["env"].items() if name not in unset}
     if match := re.search(r"\\x00(\w+)\\x00", repr(document)):

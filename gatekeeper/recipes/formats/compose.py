@@ -53,7 +53,7 @@ def program() -> list[str]:
 
 
 def tool_environment() -> dict[str, str]:
-    """Enough to run Compose, and nothing that a file could interpolate a secret from."""
+    """Returns enough variables to run Compose, and none that could hold a secret."""
     return {k: v for k, v in os.environ.items() if k in ("PATH", "HOME") or k.startswith("DOCKER_")}
 
 
@@ -67,7 +67,7 @@ class Project:
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self | None:
-        """The user's own files behind a container that Compose started."""
+        """Finds the user's own files behind a container that Compose started."""
         labels = recipe.placement.labels
 
         def paths(key: str) -> list[Path]:
@@ -83,8 +83,11 @@ class Project:
         return cls(files, service, paths("environment_file"), name, folder)
 
     def command(self, *more_files: Path) -> list[str]:
-        words = [*program(), *(["-p", self.name] if self.name else [])]
-        words += ["--project-directory", str(self.folder)] if self.folder else []
+        words = list(program())
+        if self.name:
+            words += ["-p", self.name]
+        if self.folder:
+            words += ["--project-directory", str(self.folder)]
         words += [word for file in self.env_files for word in ("--env-file", str(file))]
         return words + [word for file in (*self.files, *more_files) for word in ("-f", str(file))]
 
@@ -104,7 +107,7 @@ class Project:
     def recipe(
         self, environ: Mapping[str, str], variables: Mapping[str, str], strict: bool = True
     ) -> WholeRecipe:
-        """With `strict`, a key that a candidate cannot have is refused."""
+        """Resolves the engine's service. With `strict`, it refuses what a candidate cannot have."""
         service, volumes = self._resolve({**environ, **variables})
         if unread := [name for name in variables if not self.reads(name, environ, variables)]:
             hint = suggest(unread[0], self._mentioned(environ))
@@ -127,7 +130,7 @@ class Project:
         return any(given.get(key) != withheld.get(key) for key in _READ)
 
     def _mentioned(self, environ: Mapping[str, str]) -> set[str]:
-        """The variables that the engine's service interpolates or passes on."""
+        """Returns the variables that the engine's service interpolates or passes on."""
         service, _ = self._resolve(environ, "--no-interpolate")
         entries = service.get("environment") or {}
         listed = (
@@ -184,5 +187,5 @@ def _mount(mount: Json, volumes: Json, strict: bool) -> str | None:
             raise InputError(f"The mount at {mount['target']} needs a folder or a named volume.")
         return None
     source = volumes[mount["source"]]["name"] if mount["type"] == "volume" else mount["source"]
-    modes = ["ro" * bool(mount.get("read_only")), (mount.get("bind") or {}).get("selinux")]
+    modes = ["ro" if mount.get("read_only") else None, (mount.get("bind") or {}).get("selinux")]
     return ":".join(filter(None, [source, mount["target"], ",".join(filter(None, modes))]))

@@ -107,7 +107,7 @@ def as_override(recipe: Recipe, service_name: str, labels: dict[str, str]) -> st
 
 
 def _as_deployment(recipe: Recipe) -> str:
-    """The part that a promotion changes, which Kustomize and `kubectl patch` take as it is."""
+    """Writes the part that a promotion changes, for Kustomize or `kubectl patch`."""
     head = {"apiVersion": "apps/v1", "kind": "Deployment"}
     body = {
         "metadata": {"name": recipe.placement.name},
@@ -158,7 +158,7 @@ def _continued(lines: list[list[str]]) -> str:
 
 
 def _quoted(value: Any, dollar: str = "$$") -> Any:
-    """Text that Compose will neither interpolate nor take for a number."""
+    """Quotes every text, so that Compose neither interpolates it nor takes it for a number."""
     if isinstance(value, dict):
         return CommentedMap({key: _quoted(item, dollar) for key, item in value.items()})
     if isinstance(value, list):

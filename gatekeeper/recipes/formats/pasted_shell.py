@@ -36,14 +36,15 @@ class Shell:
         text = re.sub(r"\\[ \t]+\n", "\\\\\n", _PROMPT.sub("", text.replace("\xa0", " ")))
         exported: dict[str, str] = {}
         tree = list(nodes(text.replace("\r\n", "\n").rstrip().removesuffix("\\")))
-        for node in (node for node in tree if node.is_error or node.is_missing):
-            place = f"line {node.start_point.row + 1}, near {clip(source_of(node), 40)!r}"
+        if broken := [node for node in tree if node.is_error or node.is_missing]:
+            place = f"line {broken[0].start_point.row + 1}, near {clip(source_of(broken[0]), 40)!r}"
             raise InputError(f"The command cannot be read at {place}. Check its quotes.")
         for node in tree:
             parent = node.parent.type if node.parent else ""
             if node.type == "variable_assignment" and parent != "command":
                 self.variables |= (assigned := self._assignment(node))
-                exported |= assigned if parent == "declaration_command" else {}
+                if parent == "declaration_command":
+                    exported |= assigned
             elif node.type == "command" and parent != "command_substitution":
                 own = [
                     self._assignment(each)

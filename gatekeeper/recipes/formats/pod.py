@@ -11,7 +11,7 @@ ENTRYPOINT = "ENTRYPOINT"  # stands for the image's own, which a cluster does no
 
 
 def engine_in(spec: Json, name: str | None) -> Json:
-    """The container of that name, or else the first."""
+    """Returns the container of that name, or else the first."""
     containers: list[Json] = spec["containers"]
     return next((each for each in containers if each["name"] == name), containers[0])
 
@@ -52,7 +52,7 @@ def spec_of(recipe: Recipe) -> Json:
 
 
 def engine_port(recipe: Recipe) -> int:
-    """A `--port $(PORT)`, or none, leaves the answer to the container's first port."""
+    """Returns its `--port`, or the container's first port if that is absent or a variable."""
     given = "".join(recipe.args.get("--port") or [])
     declared = [each["containerPort"] for each in recipe.options["container"].get("ports", [])]
     usual = [] if given else [recipe.args.port]

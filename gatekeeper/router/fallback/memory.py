@@ -40,7 +40,7 @@ class Memory:
         )
 
     def learn(self, exchange: Exchange, new_engine: bool) -> None:
-        """From the status that the engine gave to a request for inference or for its models."""
+        """Notes whether the engine accepted a key, from the status that it gave."""
         listing = exchange.route == routes.MODELS
         if exchange.status == 200 and exchange.probe and not listing:
             self._renew(self._digest(exchange.credentials, listing), new_engine)
@@ -67,7 +67,7 @@ class Memory:
             self._save()
 
     def _renew(self, key: str, new_engine: bool) -> None:
-        """A probe has the engine's present key. Others may have been revoked since their use."""
+        """Keeps a probe's key, which is current, and drops those that may have been revoked."""
         now = time.monotonic()
         others = {} if new_engine or key not in self.accepted else self.accepted
         fresh = {other: when for other, when in others.items() if now - when < FRESH_SECONDS}

@@ -91,7 +91,7 @@ async def _head(reader: asyncio.StreamReader) -> Response:
 
 
 async def _relay(response: Response, reader: asyncio.StreamReader, exchange: Exchange) -> bool:
-    """False if the reply broke off."""
+    """Relays the reply, and returns False if it broke off."""
     exchange.status = 200
     head = _headers(response.headers, _TO_CLIENT) + _MARK
     exchange.write(b"HTTP/1.1 200 OK\r\n%btransfer-encoding: chunked\r\n\r\n" % head)

@@ -27,7 +27,7 @@ class StandIn:
         return bool(self.fallback) and exchange.route in routes.INFERENCE and not exchange.diverted
 
     async def answer(self, exchange: Exchange) -> bool:
-        """False if the request must wait after all."""
+        """Has the fallback answer, and returns False if the request must wait after all."""
         self.busy += 1
         try:
             if not self.memory.admits(exchange):
@@ -45,5 +45,6 @@ class StandIn:
             return False
         finally:
             self.busy -= 1
-            self.answered += exchange.status == 200
+            if exchange.status == 200:
+                self.answered += 1
         return True

@@ -132,7 +132,7 @@ class ClientConnection(asyncio.Protocol):
             self._arriving = None
 
     def _reject(self, response: bytes) -> None:
-        """Nothing after a framing error can be trusted, so this is the connection's last answer."""
+        """Sends the connection's last answer, since nothing after a framing error is sound."""
         self._rejected = True
         exchange = self._arriving
         if exchange and exchange.started:

@@ -45,12 +45,12 @@ class Pool:
         return connection
 
     async def open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """A connection outside the pool."""
+        """Opens a connection outside the pool."""
         async with asyncio.timeout(CONNECT_TIMEOUT):
             return await asyncio.open_connection(*self._address, ssl=self._tls)
 
     async def answers(self) -> bool:
-        """Connecting proves nothing: Docker's port proxy accepts while the engine still loads."""
+        """Tells whether it answers a request. Docker's proxy connects while it still loads."""
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 reader, writer = await self.open()
@@ -113,7 +113,7 @@ class EngineConnection(asyncio.Protocol):
             self._ended, self._reusable = True, self._parser.should_keep_alive()
 
     def close(self) -> None:
-        """Also how the engine learns to stop generating."""
+        """Closes it, which also tells the engine to stop generating."""
         self.exchange = None
         self._pool.idle.pop(self, None)
         self.transport.abort()

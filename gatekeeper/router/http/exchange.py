@@ -86,7 +86,7 @@ class Exchange:
         return self._size > (MAX_REPLAY_BYTES if self.detour else MAX_UNSENT_BYTES)
 
     def send(self, data: bytes) -> None:
-        """More of the request. It is kept until the engine answers, in case it must go again."""
+        """Passes on more of the request, and keeps it in case it must be sent again."""
         if self.done:
             return
         self._size += len(data)

@@ -16,7 +16,7 @@ def respond(status: int, body: str, kind: str = "application/json", extra: str =
 
 
 def error(status: int, code: str, message: str) -> bytes:
-    """In OpenAI's shape, so that clients show the message and retry a 503."""
+    """Builds an error in OpenAI's shape, so that clients show it and retry a 503."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
     extra = f"retry-after: {RETRY_AFTER_SECONDS}\r\n" if status == 503 else ""

@@ -22,7 +22,7 @@ class ComposeLane:
         write_durably(self._override, as_override(recipe, project.service or "", labels))
 
     def create(self, project: Project) -> None:
-        """From the user's files and the override. It is not started."""
+        """Creates the container from the user's files and the override, and does not start it."""
         arguments = ["up", "--no-start", "--no-deps", "--no-build", "--pull", "never"]
         project.run([*arguments, project.service or ""], self._environ, self._override)
 

@@ -61,7 +61,7 @@ class ModelNeighbour:
         return await asyncio.to_thread(fetch)
 
     async def model_url(self) -> str:
-        """By address: a trial has no alias, and the default bridge resolves no name."""
+        """Returns its URL by address: a trial has no alias, and the default bridge has no DNS."""
 
         def look() -> str:
             with self.harnesses.api() as api:
@@ -126,7 +126,7 @@ class ModelNeighbour:
 
 @contextmanager
 def _watched(container: str, host: str | None) -> Iterator[None]:
-    """A process of its own removes the container if this one is killed."""
+    """Starts a process that removes the container if this one is killed."""
     command = [
         sys.executable,
         "-m",
@@ -142,7 +142,7 @@ def _watched(container: str, host: str | None) -> Iterator[None]:
 
 
 def _empty_output_folder() -> bytes:
-    """Copied in and out, not mounted: the controller may be in a container itself."""
+    """Returns it as an archive. It is not mounted, since we may be in a container ourselves."""
     folder, packed = tarfile.TarInfo(CONTAINER_OUT.lstrip("/")), io.BytesIO()
     folder.type, folder.mode = tarfile.DIRTYPE, 0o777
     with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -151,7 +151,7 @@ def _empty_output_folder() -> bytes:
 
 
 def _copy_output(api: docker.APIClient, container: str, out: Path) -> None:
-    """Plain files only: a link would lead to the host's files."""
+    """Copies out the plain files. A link would lead to the host's own."""
     with tempfile.TemporaryFile() as packed:
         for chunk in api.get_archive(container, CONTAINER_OUT)[0]:
             packed.write(chunk)

@@ -18,7 +18,7 @@ class Images:
         self._by_id: dict[str, Json] = {}
 
     def describe(self, image_id: str) -> Json:
-        """A container can outlive its image's record, and must still be seen."""
+        """Returns an image's record, or just its id, since a container can outlive the record."""
         if image_id not in self._by_id and (image := find_image(self._api, image_id)):
             self._by_id[image_id] = image
         return self._by_id.get(image_id, {"Id": image_id})
@@ -44,7 +44,7 @@ class Images:
         return recipe
 
     def reference(self, recipe: Recipe) -> str:
-        """The tag while it still means the pinned image, since `docker ps` shows it."""
+        """Returns the tag, which `docker ps` shows, or the id once the tag means another image."""
         assert recipe.image and recipe.pinned
         current = (find_image(self._api, recipe.image) or {}).get("Id")
         return recipe.image if current == recipe.pinned.id else recipe.pinned.id

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import docker
@@ -128,13 +128,16 @@ class DockerRuntime(Runtime):
                     instances.append(self._inspect(summary["Id"]))
         return instances
 
-    def _role(self, name: str) -> str | None:
-        """Names carry the role, since labels cannot be added to the user's own container."""
+    def _role(self, name: str) -> Literal["lane", "trial", "retired"] | None:
+        """Reads the role from its name, since no label can be added to the user's container."""
         name = name.removeprefix("/")
         if name == self._name:
             return "lane"
-        kinds = ("trial", "retired")
-        return next((k for k in kinds if name.startswith(f"{self._name}-gatekeeper-{k}-")), None)
+        if name.startswith(f"{self._name}-gatekeeper-trial-"):
+            return "trial"
+        if name.startswith(f"{self._name}-gatekeeper-retired-"):
+            return "retired"
+        return None
 
     def _inspect(self, container_id: str) -> Instance:
         container = self._api.inspect_container(container_id)
@@ -143,7 +146,7 @@ class DockerRuntime(Runtime):
         events = self._events(container) if exited and f"{LABEL}.run" in labels else None
         return Instance(
             id=container["Id"],
-            role="lane" if role == "lane" else "trial" if role == "trial" else "retired",
+            role=role or "retired",
             url=labels.get(f"{LABEL}.url", self._engine_url),
             recipe=spec.recipe_of(container, self._images.describe(container["Image"])),
             running=state["Status"] == "running",
@@ -188,7 +191,7 @@ class DockerRuntime(Runtime):
         return recipe
 
     def _guard(self, recipe: Recipe | None) -> None:
-        """A prune spares what a running container uses, so one sleeps on the baseline's parts."""
+        """Keeps a container asleep on the baseline's parts, since a prune spares what is in use."""
         name = f"{self._name}-gatekeeper-guard"
         self._remove(name)
         if recipe:
@@ -214,7 +217,7 @@ class DockerRuntime(Runtime):
         return self._create(trial, f"{self._name}-gatekeeper-trial-{run_id}", labels)
 
     def _install(self, recipe: Recipe, run_id: str, rebuild: bool) -> Instance:
-        """A rebuild needs nothing but Docker. A promotion goes through Compose if it can."""
+        """Creates the lane's container: a promotion through Compose if it can, a rebuild never."""
         labels = {f"{LABEL}.run": run_id}
         if project := Project.of(recipe):
             try:
@@ -283,7 +286,7 @@ class DockerRuntime(Runtime):
         self._api.update_container(container_id, restart_policy=policy)
 
     def _remove(self, container_id: str) -> None:
-        """A large engine can take longer to die than Docker waits for it."""
+        """Removes it, trying again if a large engine takes longer to die than Docker waits."""
         deadline = time.monotonic() + REMOVE_SECONDS
         while True:
             try:
@@ -321,5 +324,5 @@ def _boot(container: Json) -> float:
 
 
 def _started(container: Json) -> str:
-    """A little early: Docker notes the time after the process has begun."""
+    """Returns a time just before its start, which Docker notes only afterwards."""
     return f"{max(_boot(container) - 1, 1):.6f}"

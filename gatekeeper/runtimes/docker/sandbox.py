@@ -157,7 +157,7 @@ class _Running:
 
 @contextmanager
 def _closing(connection: T) -> Iterator[T]:
-    """The SDK leaves these open until a garbage collection, and a run makes thousands."""
+    """Closes a connection that the SDK would leave open. A run makes thousands."""
     try:
         yield connection
     finally:

@@ -24,7 +24,7 @@ def pin(image: Json) -> Image:
 
 
 def recipe_of(container: Json, image: Json) -> Recipe:
-    """The image's defaults are left out, so that another image can bring its own."""
+    """Reads its recipe, without the image's defaults, so that another can bring its own."""
     config, host, defaults = container["Config"], container["HostConfig"], image.get("Config") or {}
     pinned = pin(image)
     entrypoint, command = config.get("Entrypoint") or [], config.get("Cmd") or []
@@ -96,7 +96,7 @@ def _short_syntax(mount: Json) -> str:
 
 
 def create_request(recipe: Recipe, image: str, labels: dict[str, str]) -> Json:
-    """The body of Docker's create call. It takes one network; the others are connected later."""
+    """Builds the body of Docker's create call, with the one network that it takes."""
     place = recipe.placement
     first = first_network(recipe)
     return {
@@ -139,7 +139,7 @@ def sleeper(recipe: Recipe) -> Recipe:
 
 
 def engine_port(recipe: Recipe, published_as: int | None) -> str:
-    """The port inside the container, among however many it publishes."""
+    """Returns the engine's port inside the container, among however many it publishes."""
     for inside, bindings in recipe.placement.ports.items():
         if any(binding["HostPort"] == str(published_as) for binding in bindings or []):
             return inside

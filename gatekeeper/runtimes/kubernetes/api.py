@@ -34,7 +34,7 @@ _GROUPS = {
 class Refusal(RuntimeFailure):
     def __init__(self, status: int, message: str) -> None:
         lacks_right = status == 403 and " cannot " in message
-        fix = " Grant the Role in deploy/kubernetes/rbac.yaml." * lacks_right
+        fix = " Grant the Role in deploy/kubernetes/rbac.yaml." if lacks_right else ""
         super().__init__(f"Kubernetes refused a request ({message.rstrip('.')}).{fix}")
         self.status = status
 
@@ -60,7 +60,7 @@ class Api:
         await self.send("POST", "pods", body=pod, **query)
 
     async def replace(self, deployment: Json, **query: str) -> Json:
-        """Refused with 409 if the Deployment has changed since it was read."""
+        """Writes the Deployment, which is refused with 409 if it has changed since it was read."""
         path = f"/{deployment['metadata']['name']}"
         return dict(json.loads(await self.send("PUT", "deployments", path, deployment, **query)))
 

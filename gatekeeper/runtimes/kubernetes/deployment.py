@@ -45,7 +45,7 @@ class Deployment:
 
     @property
     def empty(self) -> bool:
-        """Its pods are gone, and no other is on its way."""
+        """Tells whether its pods are gone, and no other is on its way."""
         status, generation = self.document["status"], self.document["metadata"]["generation"]
         heard = status.get("observedGeneration", 0) >= generation
         return heard and not (status.get("replicas") or self._all_pods)
@@ -91,7 +91,7 @@ class Deployment:
     def changed(
         self, replicas: int, template: Json | None = None, notes: dict[str, str] | None = None
     ) -> Json:
-        """It keeps the resourceVersion that was read, which makes the write conditional."""
+        """Returns a changed copy, whose resourceVersion makes the write conditional."""
         document = deepcopy(self.document)
         document["spec"] |= {"replicas": replicas, "template": template or self.template}
         kept = {key: value for key, value in self.annotations.items() if key != RETIRED}

@@ -36,7 +36,7 @@ async def clear_fetches(api: Api, lane: str) -> None:
 
 
 def with_digest(image: str, image_id: str) -> str:
-    """An image that was loaded by hand has no digest, or one under another name."""
+    """Adds the digest to an image's name. One that was loaded by hand may have none."""
     source, _, digest = image_id.partition("@")
     name, _, tag = image.rpartition(":")
     repository = name if name and "/" not in tag else image

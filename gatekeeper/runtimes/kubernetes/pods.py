@@ -43,14 +43,14 @@ class Pod:
 
     @property
     def end(self) -> Json:
-        """How the engine ended by itself, unless it runs again."""
+        """Returns how the engine ended by itself, unless it runs again."""
         if self._taken_away or "running" in self._state:
             return {}
         return self._state.get("terminated") or self.previous_end
 
     @property
     def boot(self) -> float:
-        """It stays the same from the pod's creation until its engine is restarted."""
+        """Returns a time that stays the same from the pod's creation until its engine restarts."""
         moment = (
             self.previous_end.get("finishedAt") or self.document["metadata"]["creationTimestamp"]
         )
@@ -85,7 +85,7 @@ class Pod:
 
     @property
     def _taken_away(self) -> Json | None:
-        """Turned down or thrown out by its node. Other disruptions delete the pod."""
+        """Returns why its node turned it down or threw it out, if it did."""
         notice = self._condition("DisruptionTarget", "True") or {}
         if notice.get("reason") == "TerminationByKubelet":
             return notice
@@ -93,7 +93,7 @@ class Pod:
 
     @property
     def _unheard_of(self) -> bool:
-        """The control plane takes Ready from a lost node's pods, and leaves the rest as it was."""
+        """Tells whether its node is lost, which takes Ready from a pod and changes nothing else."""
         unready = self._condition("Ready", "False")
         gated = unready and unready.get("reason") == "ReadinessGatesNotReady"
         return bool(unready and not gated and self._condition("ContainersReady", "True"))
@@ -108,7 +108,7 @@ class Pod:
 
 
 def engine_state(pods: list[Pod]) -> Json:
-    """The fields of an Instance that tell how these pods' engines are doing."""
+    """Returns the fields of an Instance that tell how these pods' engines are doing."""
     end = next((pod.end for pod in pods if pod.end), {})
     before = max(pods, key=lambda pod: pod.boot).previous_end if pods else {}
     obstacles = sorted(filter(None, (pod.obstacle for pod in pods)), key=lambda it: not it.fault)

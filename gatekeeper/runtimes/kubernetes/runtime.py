@@ -84,7 +84,7 @@ class KubernetesRuntime(Runtime):
         return await self._occupy(new_id, template, {MADE_BY: f"{run_id} {new_id}"})
 
     async def park(self, instance_id: str) -> None:
-        """A pod cannot be stopped and kept, so a trial goes altogether."""
+        """Scales the baseline down. A trial is deleted, since a pod cannot be stopped and kept."""
         await self._remove_trial(instance_id)
         # Its pods take their logs with them, and a trial's start is compared with this one.
         self._parked_logs = {instance_id: await self.logs(instance_id, start=True)}
@@ -98,7 +98,7 @@ class KubernetesRuntime(Runtime):
         return await self._occupy(instance_id, deployment.templates.get(instance_id), {})
 
     async def discard(self, instance_id: str) -> None:
-        """Earlier templates are left to the Deployment's own revisionHistoryLimit."""
+        """Removes it. Earlier templates are left to the Deployment's revisionHistoryLimit."""
         await self._remove_trial(instance_id)
         await self.retire(instance_id)
 
@@ -137,7 +137,7 @@ class KubernetesRuntime(Runtime):
         return trial_pod(deployment, await self._api.list("services"), recipe, run_id)
 
     async def _rehearse(self, deployment: Deployment, recipe: Recipe) -> None:
-        """A missing right or an admission policy shows now, and not once the lane is offline."""
+        """Makes the swap's writes as dry runs, so that a missing right shows before the outage."""
         await self._write(lambda now: now.changed(0), dryRun="All")
         try:
             pod = await self._trial_pod(deployment, recipe, "rehearsal")
@@ -219,7 +219,7 @@ class KubernetesRuntime(Runtime):
         )
 
     def _remember_count(self, deployment: Deployment) -> None:
-        """Beside the journal, since scaling to zero erases it from the cluster."""
+        """Saves the number of replicas, since scaling to zero erases it from the cluster."""
         if deployment.replicas not in (0, self._count()):
             private_folder(self._count_file.parent)
             write_durably(self._count_file, str(deployment.replicas))

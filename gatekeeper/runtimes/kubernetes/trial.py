@@ -55,7 +55,7 @@ def trial_instance(pod: Pod) -> Instance:
 
 
 def _unselected_labels(deployment: Deployment, services: list[Json], run_id: str) -> dict[str, str]:
-    """The other labels stay, since they may ask for a sidecar or a cloud identity."""
+    """Drops the labels that anything selects. Others may ask for a sidecar or an identity."""
     own = deployment.document["spec"]["selector"]
     selectors = {each["metadata"]["name"]: each["spec"].get("selector", {}) for each in services}
     taken = {

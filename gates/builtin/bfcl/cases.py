@@ -115,7 +115,9 @@ def read_category(path: Path, limit: int, skip: Collection[str]) -> Category:
     if any(case.wants == "right calls" and not case.ground_truth for case in cases.values()):
         _add_answers(path.parent / "possible_answer" / path.name, cases)
     if flawed := [case for case in cases.values() if case.flaw]:
-        ids = ", ".join(case.id for case in flawed[:20]) + ", ..." * (len(flawed) > 20)
+        ids = ", ".join(case.id for case in flawed[:20])
+        if len(flawed) > 20:
+            ids += ", ..."
         raise InputError(
             f"{places[flawed[0].id]}: {flawed[0].id} cannot be scored: {flawed[0].flaw}. "
             f"To go on without such cases, add them to `skip`: [{ids}]."
@@ -136,7 +138,7 @@ def _add_answers(path: Path, cases: dict[str, Case]) -> None:
 
 
 def _json_schema(schema: Any) -> Any:
-    """BFCL names types as Python does."""
+    """Turns BFCL's types, which have Python's names, into JSON Schema's."""
     if not isinstance(schema, dict):
         return schema
     changed = dict(schema)

@@ -105,7 +105,9 @@ class Bfcl(ScoredEvaluation[Answered]):
         if not ours:
             return coverage(candidate, baseline).model_copy(update={"status": "inconclusive"})
         judgement = combined([self.weigh("accuracy", ours, theirs), coverage(candidate, baseline)])
-        for file in self.files if len(self.files) > 1 else ():
+        if len(self.files) == 1:
+            return judgement
+        for file in self.files:
             if ids := [case.id for case in file.cases if case.id in ours]:
                 before = fmean(theirs[each] for each in ids) if theirs else None
                 judgement.measurements.append(

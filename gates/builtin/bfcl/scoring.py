@@ -29,7 +29,7 @@ def mistake(case: Case, calls: Sequence[Call]) -> str | None:
 
 
 def _pairing_mistake(mistakes: list[list[str | None]]) -> str | None:
-    """Calls come in any order, and one may fit several answers; each answer needs its own."""
+    """Pairs each answer with a call of its own, in any order, and says what is left over."""
     answer_of: dict[int, int] = {}
 
     def place(answer: int, tried: set[int]) -> bool:
@@ -84,7 +84,7 @@ def _fits(value: Any, option: Any, schema: Any) -> bool:
 
 
 def _fits_keys(value: dict[str, Any], option: dict[str, Any]) -> bool:
-    """A right dict lists the right values of each key, as a right call does."""
+    """Matches a dict against the right values of each of its keys."""
     choices = {key: each if isinstance(each, list) else [each] for key, each in option.items()}
     return value.keys() <= choices.keys() and all(
         any(_fits(value[key], each, None) for each in right) if key in value else OPTIONAL in right
@@ -93,5 +93,5 @@ def _fits_keys(value: dict[str, Any], option: dict[str, Any]) -> bool:
 
 
 def _plain(text: str) -> str:
-    """So that "April 1, 2024" is "april 1 2024"."""
+    """Normalizes a text, so that "April 1, 2024" is "april 1 2024"."""
     return re.sub(r"[ ,./_*^-]", "", text).lower().replace("'", '"')

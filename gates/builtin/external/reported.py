@@ -33,7 +33,7 @@ class Reported(Strict):
         return pattern
 
     def read(self, out: Path) -> dict[str, float]:
-        """From 0 to 1, by case."""
+        """Returns each case's score, from 0 to 1."""
         if not (paths := sorted(path for path in out.rglob(self.file) if path.is_file())):
             wrote = [path.name for path in out.rglob("*") if path.is_file()]
             raise InputError(f"it wrote no {self.file}, but {clip(', '.join(wrote)) or 'nothing'}")

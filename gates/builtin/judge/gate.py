@@ -50,7 +50,7 @@ class Compared(CaseSample):
 
     @property
     def points(self) -> float:
-        """From 0 to 1."""
+        """Returns this answer's share of the two comparisons, from 0 to 1."""
         first, second = self.choices or ("TIE", "TIE")
         worth = {"A": 1, "TIE": 0.5, "B": 0}
         return (worth[first] + 1 - worth[second]) / 2

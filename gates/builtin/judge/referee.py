@@ -39,7 +39,7 @@ class Referee:
             raise CannotMeasure(f"the judge at {self.endpoint.url} does not answer: {cause}")
 
     async def choose(self, task: str, first: str, second: str) -> Choice | None:
-        """None if it gave no verdict."""
+        """Returns the judge's choice, or None if it gave no verdict."""
         # As JSON strings, which no text inside them can end.
         data = json.dumps({"task": task, "answer_a": first, "answer_b": second}, ensure_ascii=False)
         brief = {"role": "system", "content": _BRIEF.format(criteria=self.criteria)}

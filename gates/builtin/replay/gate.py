@@ -44,7 +44,7 @@ class Replay(Evaluation[Replayed]):
 
     @model_validator(mode="after")
     def _freeze(self, info: ValidationInfo) -> Self:
-        """Requests are large and private, so the policy holds only their digest."""
+        """Puts the requests' digest in the policy, since they are large and private."""
         if self.file and (info.context or not self.sha256):
             with named_file(self.file, info) as path:
                 self.sha256 = _digest(read_requests(path, self.limit))
@@ -98,7 +98,9 @@ class Replay(Evaluation[Replayed]):
         exchange = await ask(target, body, sample := Replayed(case=name))
         if body.get("tools") and not exchange.reply.error:
             sample.called = bool(exchange.reply.calls)
-        for finding in sample.findings if self._captured else ():
+        if not self._captured:
+            return sample
+        for finding in sample.findings:
             finding.message = f"{finding.code} (HTTP {exchange.reply.status}) on a captured request"
             finding.excerpt = None
         return sample

@@ -36,7 +36,7 @@ def fault_rate(
 def fault_rises(
     ours: list[Replayed], theirs: list[Replayed], codes: Set[str], limit: float
 ) -> Iterator[Judgement]:
-    """Each kind too, or a fault that the baseline has on every call would hide any new one."""
+    """Judges each kind and all together, or a fault of the baseline's would hide a new one."""
     seen = _seen(ours, codes)
     for name, kinds in [*((code, {code}) for code in seen), ("faults of any kind", codes)]:
         if not (scores := Scores.paired(_clean(ours, kinds), _clean(theirs, kinds))):
@@ -51,12 +51,12 @@ def fault_rises(
         yield Judgement(
             status=status,
             summary=summary,
-            measurements=[scores.measurement("clean replies, change", limit)] * overall,
+            measurements=[scores.measurement("clean replies, change", limit)] if overall else [],
         )
 
 
 def call_rate(ours: list[Replayed], theirs: list[Replayed], limit: float) -> Iterator[Judgement]:
-    """Sampling alone flips single requests both ways, so only the net change is held to a limit."""
+    """Judges the net change in calls, since sampling alone flips requests both ways."""
     now, before = (
         by_case((s.case, s.called) for s in side if s.called is not None and not s.unscored)
         for side in (ours, theirs)
