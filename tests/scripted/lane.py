@@ -16,9 +16,7 @@ IMAGE = "vllm:scripted"
 VARIABLES = ENVIRONMENT | {
     "PYTHONPATH": ROOT,
     "OMP_NUM_THREADS": "1",
-    "TORCH_COMPILE_DISABLE": "1",
-    "VLLM_USE_V2_MODEL_RUNNER": "0",
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
 }
 FLAGS = f"""--served-model-name lane --api-key {KEY} --max-num-seqs 2
     --load-format dummy --dtype float32 --enforce-eager --distributed-executor-backend uni

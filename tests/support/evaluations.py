@@ -94,7 +94,7 @@ CASES = {"file": "samples_*.jsonl", "value": "exact_match", "case": "doc_id"}
 QUIZ = [
     sys.executable,
     "-I",
-    str(ROOT / "tests/evaluations/harness.py"),
+    str(ROOT / "tests/support/quiz_harness.py"),
     "{url}",
     "{model}",
     "{out}",

@@ -1,9 +1,9 @@
 import pytest
 
 from gatekeeper.runtimes.docker.harness import LABEL
-from tests.evaluations.scripted import QUIZ, external, policy_file
 from tests.support import until
 from tests.support.docker_engine import host_mounts
+from tests.support.evaluations import QUIZ, external, policy_file
 from tests.support.site import GOOD, ending, faulty
 
 pytestmark = pytest.mark.docker

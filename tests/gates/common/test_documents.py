@@ -4,6 +4,7 @@ import pytest
 
 from gates.common.documents import load
 from gates.common.errors import InputError
+from gates.common.files import read_records
 from gates.policy import BUILT_IN, Policy, load_policy
 
 POLICY = "gates:\n  - gate: fit\n    min_context: 49152\n  - gate: decode\n    min_ratio: 0.9\n"
@@ -42,6 +43,11 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
         (POLICY.replace("decode", "decod"), "'decod' is not known. Did you mean 'decode'?"),
         (POLICY + "waive: [server_error]", "'server_error' cannot be waived"),
         ("gates: [fit, fit]", "listed twice"),
+        ("gates: [decode, decode]", "give each a `name`"),
+        ("gates: [{gate: fit, name: boot}]", "takes no `name`"),
+        ("gates: [{gate: decode, name: must_beat}]", "cannot be a gate's name"),
+        ('{\n\t"gates": ["fit"],\n\t"gates": []\n}', 'line 3: found duplicate key "gates"'),
+        ('{\n\t"gates": ["fit"],\n\t"waiv": []\n}', "line 3: waiv: unknown key"),
         ("", "gates: is required"),
         (b"gates: [caf\xe9]", "line 1: not UTF-8"),
         (
@@ -54,12 +60,32 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
         ("[" * 5000, "levels deep"),
         ("#" * 2**21, "1 MiB"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_a_mistake_is_named_with_its_place_and_fix(tmp_path, content, message):
     with pytest.raises(InputError) as refusal:
         read(tmp_path, content)
     assert message in str(refusal.value) and "policy.yaml" in str(refusal.value)
+
+
+def test_json_may_escape_an_emoji(tmp_path):
+    gate = {"gate": "judge", "url": "http://judge/v1", "model": "m", "prompts": ["Ship it 🚀"]}
+    assert read(tmp_path, json.dumps({"gates": [gate]})).gates[1].prompts == ["Ship it 🚀"]
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a": 1}\n{"a": 2}', '[{"a": 1},\n{"a": 2}]', '[{"a": 1}]\n[{"a": 2}]']
+)
+def test_records_come_one_a_line_or_in_arrays(tmp_path, text):
+    (path := tmp_path / "records").write_text(text)
+    assert list(read_records(path, 100)) == [(1, {"a": 1}), (2, {"a": 2})]
+
+
+@pytest.mark.parametrize("text", ['[{"a": 1},', '{"a": 1}]', '[[{"a": 1}]]'])
+def test_a_broken_array_of_records_is_refused(tmp_path, text):
+    (path := tmp_path / "records").write_text(text)
+    with pytest.raises(InputError, match="line 1"):
+        list(read_records(path, 100))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

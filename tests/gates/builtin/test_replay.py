@@ -5,7 +5,7 @@ import pytest
 
 from gates.common.errors import InputError
 from gates.evaluations.requests import read_requests
-from tests.evaluations.scripted import (
+from tests.support.evaluations import (
     calls,
     outcome,
     policy_file,

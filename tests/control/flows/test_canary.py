@@ -95,3 +95,17 @@ def test_gating_stops_in_time_for_the_restore(site):
     run = site.start(max_offline="12s").canary(SLOW)
     assert ending(run) == ("aborted", "restored") and "max_offline (12 s)" in run["reason"]
     assert site.serving() == BASELINE
+
+
+def test_one_gate_twice_has_two_results_and_two_sets_of_samples(shared_site):
+    gate = {"gate": "speculation", "tokens": 16, "samples": 3}
+    gates = [gate | {"name": "lenient", "min_ratio": 0.2}, gate | {"name": "strict"}]
+    candidate = {"name": "poor draft", "args": {"set": {"sim-acceptance": 0.3}}}
+
+    run = shared_site.canary(candidate, policy={"gates": gates})
+
+    statuses = {each["gate"]: each["status"] for each in run["gates"]}
+    assert statuses == {"fit": "passed", "lenient": "passed", "strict": "failed"}
+    assert run["reason"].startswith("The strict gate failed")
+    for name in ("lenient", "strict"):
+        assert shared_site.get(f"/runs/{run['id']}/samples/{name}")["candidate"]

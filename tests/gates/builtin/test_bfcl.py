@@ -9,7 +9,7 @@ from gates.client.reply import Call
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.policy import Policy
-from tests.evaluations.scripted import calls, outcome, policy_file, prompt, write_lines
+from tests.support.evaluations import calls, outcome, policy_file, prompt, write_lines
 
 KILN = {
     "name": "kiln.fire",

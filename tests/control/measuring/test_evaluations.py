@@ -2,8 +2,8 @@ import httpx
 import pytest
 
 from gatekeeper.control.measuring.attempts import loosened
-from tests.evaluations.scripted import external, policy_file, weather_request, write_lines
 from tests.support import until
+from tests.support.evaluations import external, policy_file, weather_request, write_lines
 from tests.support.site import GOOD, Site, ending, faulty
 
 REPLAY = {"gates": [{"gate": "replay", "limit": 8, "max_fault_rise": 0.2, "max_call_change": 0.2}]}

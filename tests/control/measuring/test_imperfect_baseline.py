@@ -7,7 +7,7 @@ import httpx
 from gates.common.prose import prose
 from gates.probes.single import ONE_CALL
 from gates.target import user
-from tests.control.test_packs import POLICY as ONE_SCENARIO
+from tests.control.measuring.test_packs import POLICY as ONE_SCENARIO
 from tests.support import until
 from tests.support.site import BASELINE, GOOD, ending, faulty, scrape, verified
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gates.common.errors import InputError
-from tests.evaluations.scripted import outcome, policy_file, prompt, scripted, write_lines
+from tests.support.evaluations import outcome, policy_file, prompt, scripted, write_lines
 
 KEY = "key-of-the-judge"
 

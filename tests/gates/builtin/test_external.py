@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from gates.common.errors import InputError
-from tests.evaluations.scripted import CASES, TOTAL, external, outcome, policy_file, prompt
 from tests.support import until
+from tests.support.evaluations import CASES, TOTAL, external, outcome, policy_file, prompt
 
 KEY = "key-of-the-engine"
 LINGERING = ["sh", "-c", "sleep 600 & echo $! > child.tmp; mv child.tmp child; wait"]

@@ -1,0 +1,46 @@
+import os
+import socket
+from contextlib import contextmanager
+
+import docker
+import pytest
+
+from gatekeeper.runtimes.base import RuntimeUnreachable
+from gatekeeper.runtimes.docker.client import connect, explained
+from gates.sandbox import SandboxError
+
+
+@contextmanager
+def unprivileged():
+    own = os.geteuid()
+    os.seteuid(own or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(own)
+
+
+def test_a_daemon_that_is_away_is_named_with_the_fix(tmp_path):
+    host = f"unix://{tmp_path}/docker.sock"
+    with (
+        pytest.raises(RuntimeUnreachable, match=r"does not answer\. Start Docker"),
+        explained(host),
+    ):
+        connect(host)
+    with pytest.raises(SandboxError, match=r"^the .* not answer$"), explained(host, SandboxError):
+        connect(host)
+
+
+def test_a_socket_that_may_not_be_opened_is_told_from_one_that_is_away(tmp_path):
+    """A socket's mode means nothing to root, so this asks as another user."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path := f"{tmp_path}/docker.sock")
+        listener.listen()
+        (tmp_path / "docker.sock").chmod(0)
+        api = docker.APIClient(f"unix://{path}", version="1.41")
+        with (
+            pytest.raises(RuntimeUnreachable, match="docker group"),
+            explained(api.base_url),
+            unprivileged(),
+        ):
+            api.ping()
