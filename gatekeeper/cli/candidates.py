@@ -39,6 +39,8 @@ def read_candidates(
     path, folder = Path(source), Path.cwd()
     if source == "-":
         found = [Candidate.model_construct(name="", line=sys.stdin.read(MAX_BYTES))]
+    elif path.suffix.lower() == ".gguf" and os.path.isfile(path):  # a model in one file
+        found = [Candidate.model_construct(name=path.name[-120:], model=str(path.absolute()))]
     elif os.path.isfile(path) or (_FILE_NAME.fullmatch(source) and " " not in source):
         found, folder = _from_file(path, service, env_file), path.absolute().parent
     elif len(source.split()) > 1:

@@ -34,3 +34,9 @@ def test_colour_codes_are_dropped(tmp_path):
 def test_a_refusal_names_its_cause(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name, text)
+
+
+def test_a_gguf_file_is_a_model_and_not_a_candidates_file(tmp_path):
+    (path := tmp_path / "model Q2_K.gguf").write_bytes(b"GGUF\x03\0\0\0\xff")
+    (candidate,) = read_candidates(str(path), None, None, {})
+    assert (candidate.name, candidate.model) == ("model Q2_K.gguf", str(path))
