@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from gates.client.endpoint import EndpointError
 from gates.common.errors import suggest
+from gates.faults.tally import Scope
 from gates.results import PROTOCOL_FAULTS, Judgement, Sample
 from gates.settings import Leniency, Settings
 from gates.target import Target
@@ -70,6 +71,11 @@ class Gate(Settings, Generic[M]):
     def label(self) -> str:
         """Returns what its result and its samples go by."""
         return self.name or self.gate
+
+    @property
+    def scope(self) -> Scope:
+        """Returns what its faults are counted under."""
+        return Scope(self.label, apart=self.name is not None)
 
     @property
     def method(self) -> dict[str, Any]:

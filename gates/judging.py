@@ -8,7 +8,7 @@ from typing import Any
 from gates.common.units import count
 from gates.faults.comparison import FaultComparison
 from gates.faults.rates import Rates
-from gates.faults.tally import Excuses, Tally, spot_of
+from gates.faults.tally import Excuses, Tally
 from gates.gate import Gate
 from gates.policy import Policy
 from gates.results import Finding, GateResult, Judgement, Measurement, Sample
@@ -93,7 +93,7 @@ def weigh_faults(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> Fault
         return faults
     comparison, standings = _compare(policy, run, runs), []
     for finding in counted:
-        spot = spot_of(run.gate.label, finding)
+        spot = run.gate.scope.spot(finding)
         if finding.fatal or policy.tolerates_nothing or comparison.is_repeated(spot):
             faults.blamed = faults.blamed or finding
         elif comparison.is_inherited(spot):
@@ -152,9 +152,9 @@ def _compare(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> FaultComp
     for each in runs or [run]:
         if shares_rate(run, each):
             excuses = excuses_for(policy, each)
-            ours.add(each.gate.label, each.candidate, excuses)
+            ours.add(each.gate.scope, each.candidate, excuses)
             if run.baseline:
-                theirs.add(each.gate.label, each.baseline or [], excuses)
+                theirs.add(each.gate.scope, each.baseline or [], excuses)
     return FaultComparison(ours, theirs, run.gate.repeatable)
 
 

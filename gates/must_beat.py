@@ -25,7 +25,7 @@ def _weigh(named: list[Measurement]) -> tuple[Status, str]:
     if any(_gains(each)[1] > 0 for each in named):
         summary = f"{best.name} is indistinguishable from the baseline's, at {best.ratio:.3f}"
         return "inconclusive", summary
-    return "failed", f"not better on {', '.join(each.name for each in named)}"
+    return "failed", f"not better on {', '.join(dict.fromkeys(each.name for each in named))}"
 
 
 def may_yet_beat(names: Collection[str], result: GateResult) -> bool:

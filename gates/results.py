@@ -137,6 +137,11 @@ class Sample(BaseModel):
         return any(finding.fatal for finding in self.findings)
 
     @property
+    def survived(self) -> bool:
+        """Tells whether the engine surely went on running."""
+        return not self.broke
+
+    @property
     def spoiled(self) -> bool:
         """Tells whether something other than the model disturbed it."""
         return any(finding.code == "disturbed" for finding in self.findings)

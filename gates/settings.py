@@ -62,9 +62,9 @@ class Settings(Strict):
 
     def loosened_since(self, before: Self) -> Iterator[str]:
         """Describes each change that could make a pass easier."""
-        settings = self.model_dump(mode="json", exclude={"gates"})
-        for name, old in before.model_dump(mode="json", exclude={"gates"}).items():
-            new, role = settings.get(name), self.role_of(name)
+        was, now = (each.model_dump(mode="json", exclude={"gates"}) for each in (before, self))
+        for name in was | now:
+            old, new, role = was.get(name), now.get(name), self.role_of(name)
             if old == new:
                 continue
             change = f"went from {old} to {new}"

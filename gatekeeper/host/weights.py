@@ -74,7 +74,7 @@ async def download(request: Request, listing: Listing, tell: Callable[[str], Non
 
     name, pinned = request.repository, request.model_copy(update={"revision": listing.revision})
     home = Path(request.cache or "", repo_folder_name(repo_id=name, repo_type="model"))
-    snapshot = cached_folder(pinned)
+    snapshot = await asyncio.to_thread(cached_folder, pinned)
     missing = {
         file: size
         for file, size in listing.files.items()

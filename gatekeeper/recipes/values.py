@@ -1,11 +1,10 @@
 """Kinds of value in a candidate and a recipe."""
 
 import json
+import shlex
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
-
-from gates.common.shell import split_words
 
 
 def as_text(value: Any) -> Any:
@@ -14,7 +13,7 @@ def as_text(value: Any) -> Any:
 
 
 def _words(value: Any) -> Any:
-    return split_words(value) if isinstance(value, str) else value
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 Text = Annotated[

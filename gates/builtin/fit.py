@@ -37,6 +37,10 @@ class FitSample(Sample):
     longest_prompt: int | None = None  # as the engine counted it, if it survived
     served: int = 0  # the longest prompt that the lane is known to have served
 
+    @property
+    def survived(self) -> bool:
+        return not self.problem
+
 
 def _is_more_context(old: int | None, new: int | None) -> bool:
     """Tells whether it was raised. None is the baseline's, which may be more or less."""

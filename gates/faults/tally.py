@@ -22,9 +22,20 @@ class Spot(NamedTuple):
     kind: Kind
 
 
-def spot_of(gate: str, finding: Finding) -> Spot:
-    kind = Kind(finding.code, bool(finding.streamed))
-    return Spot(finding.question or gate, finding.turn, kind)
+class Scope(NamedTuple):
+    """The gate that faults came in. Gates share a probe's tries, unless one is set apart."""
+
+    gate: str
+    apart: bool = False  # it may ask the same probes with other settings
+
+    def probe(self, question: str) -> str:
+        if not question:
+            return self.gate
+        return f"{self.gate}: {question}" if self.apart else question
+
+    def spot(self, finding: Finding) -> Spot:
+        kind = Kind(finding.code, bool(finding.streamed))
+        return Spot(self.probe(finding.question), finding.turn, kind)
 
 
 class Excuses(NamedTuple):
@@ -53,19 +64,19 @@ class Tally:
         self._shown: dict[Spot, list[int]] = defaultdict(list)  # the tries that showed it
         self._faulty: list[set[Spot]] = []  # for each faulty reply among `replies`
 
-    def add(self, gate: str, samples: Iterable[Sample], excuses: Excuses = NO_EXCUSES) -> None:
+    def add(self, scope: Scope, samples: Iterable[Sample], excuses: Excuses = NO_EXCUSES) -> None:
         for sample in samples:
             for question in sample.questions:
-                self._tries[question or gate] += 1
+                self._tries[scope.probe(question)] += 1
             if not sample.confirming:
                 self.replies += sample.usage.replies
             if not sample.findings:
                 continue
-            spots = [spot_of(gate, fault) for fault in excuses.remaining(sample)]
+            spots = [scope.spot(fault) for fault in excuses.remaining(sample)]
             for spot in set(spots):
                 self._shown[spot].append(self._tries[spot.probe])
             if not sample.confirming:
-                self._faulty += _by_reply(gate, spots)
+                self._faulty += _by_reply(scope.gate, spots)
 
     @property
     def spots(self) -> Collection[Spot]:

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from gates.common.errors import suggest
 from gates.common.units import Tokens, count
 from gates.faults.comparison import MOST_STREAK, longest_streak
-from gates.faults.tally import REGULAR_TRIES, Excuses, Spot, Tally, spot_of
+from gates.faults.tally import REGULAR_TRIES, Excuses, Spot, Tally
 from gates.gate import WAIVABLE, Gate, Span
 from gates.probes.probe import Asker, Probe
 from gates.results import Finding, Judgement, Measurement, Sample, question
@@ -81,7 +81,7 @@ class ProbeGate(Gate[Attempt]):
     async def measure(self, target: Target) -> AsyncGenerator[Attempt, None]:
         chosen = [probe for probe in self.probes() if probe.name not in self.skip]
         baseline = Tally()
-        baseline.add(self.label, target.baseline)
+        baseline.add(self.scope, target.baseline)
         passes = 1 if target.role == "baseline" else self.repeats
         for _, probe, stream in product(range(passes), chosen, self.modes):
             tries: list[Attempt] = []
@@ -121,7 +121,7 @@ class ProbeGate(Gate[Attempt]):
 
     def _counted_faults(self, attempt: Attempt, target: Target) -> set[Spot]:
         excuses = Excuses(self.waive, quirks=not target.baseline)
-        return {spot_of(self.label, fault) for fault in excuses.remaining(attempt)}
+        return {self.scope.spot(fault) for fault in excuses.remaining(attempt)}
 
     async def attempt(self, target: Target, probe: Probe, stream: bool) -> Attempt:
         await probe.ask(ask := Asker(target, stream, self.max_tokens, self.ignored))

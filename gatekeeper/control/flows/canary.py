@@ -73,11 +73,11 @@ class _Canary:
         lane, record = self.context.lane, self.context.record
         record.phase("swapping")
         await arm(lane, record)
-        strained = await self._strain_baseline()
+        survived = await self._strain_baseline()
         if not await vacate(lane, record):
             reason = "The baseline's GPU memory was not freed, so no trial could be fair."
             raise Stop("error", reason)
-        if strained and (parked := await lane.find(self.baseline.id)):
+        if not survived and (parked := await lane.find(self.baseline.id)):
             self.baseline = replace(self.baseline, boot=parked.boot)  # it may have restarted
         trial = await Trial.launch(self.setup, self.candidate.recipe)
         gating = trial.run_gates(self.gates, self.baseline, self.names)
@@ -122,11 +122,11 @@ class _Canary:
         context.files.save_passed(context.record.run.id, candidate)
 
     async def _strain_baseline(self) -> bool:
-        """Asks the baseline what may be too much for it, and tells whether there was anything.
+        """Asks the baseline what may be too much for it, and tells whether it survived.
 
         The run is armed and the baseline about to be stopped, so a crash costs the lane nothing.
         """
-        lane, strained = self.context.lane, False
+        lane, survived = self.context.lane, True
         for each in self.gates:
             if each.baseline and each.gate.wants_to_strain(each.baseline):
                 self.context.record.note("Asking the baseline whether it survives a long prompt.")
@@ -134,8 +134,8 @@ class _Canary:
                     each.baseline += await measure_all(each.gate, replace(target, may_strain=True))
                 longest = each.gate.longest_prompt(each.baseline)
                 remember_longest_prompt(lane, lane.journal.baseline.recipe, longest)
-                strained = True
-        return strained
+                survived &= all(sample.survived for sample in each.baseline)
+        return survived
 
     def _pool(self) -> None:
         for gate in self.gates:

@@ -166,7 +166,7 @@ class Journal:
             pass
 
     def write(self, state: LaneRecord, transition: str) -> None:
-        """Saves a state. The crash tests count each call as a point to die at."""
+        """Saves a transition's result. It is public only for the crash tests to override."""
         write_durably(self._path, state.model_dump_json(indent=1))
 
     @contextmanager

@@ -52,7 +52,7 @@ class Lane:
         return Endpoint(self.router.url, self.key(recipe), self.router.probe_headers)
 
     def claimed_gpus(self) -> list[Gpu]:
-        """Reads the GPUs that it holds, so that another lane's swap is not taken for its own."""
+        """Reads the GPUs that it holds, or else all, so as not to see another lane's swap."""
         gpus, claimed = self.read_gpus(), self.gpu_locks.claimed_by(self.name)
         return [gpu for gpu in gpus if gpu.uuid in claimed] or gpus
 

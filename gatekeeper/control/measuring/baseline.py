@@ -6,7 +6,7 @@ from gatekeeper.control.errors import Stop
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.setup import GateSetup
 from gates.client.endpoint import EndpointError, StillWorking
-from gates.faults.tally import Tally, spot_of
+from gates.faults.tally import Tally
 from gates.judging import GateRun, excuses_for
 from gates.policy import Policy
 from gates.results import Finding, Judgement, Sample, Verdict
@@ -94,11 +94,11 @@ def objection(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
 
 def _failures(run: GateRun) -> list[Finding]:
     """Returns the server errors that leave nothing measured: a hang, or one at every try."""
-    samples, name = run.baseline or [], run.gate.label
+    samples, scope = run.baseline or [], run.gate.scope
     tally = Tally()
-    tally.add(name, samples)
+    tally.add(scope, samples)
     errors = [f for sample in samples for f in sample.faults if f.code == "server_error"]
-    return [each for each in errors if each.fatal or tally.is_regular(spot_of(name, each))]
+    return [each for each in errors if each.fatal or tally.is_regular(scope.spot(each))]
 
 
 def _unwaived(policy: Policy, run: GateRun) -> list[Finding]:

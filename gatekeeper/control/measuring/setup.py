@@ -5,6 +5,7 @@ from typing import Self
 
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import SampleCache
+from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.run.context import RunContext
 from gates.sandbox import NoSandbox, Sandbox
 
@@ -14,11 +15,15 @@ class GateSetup:
     context: RunContext
     sandbox: Sandbox | NoSandbox
     cache: SampleCache
+    capture: PinnedCapture
 
     @classmethod
     async def prepare(cls, context: RunContext) -> Self:
-        sandbox = await _prepare_sandbox(context)
-        return cls(context, sandbox, await SampleCache.open(context.lane, sandbox.image_id))
+        lane, sandbox = context.lane, await _prepare_sandbox(context)
+        cache = await SampleCache.open(lane, sandbox.image_id)
+        return cls(
+            context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age)
+        )
 
 
 async def latest_sandbox_image(lane: Lane) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.measuring.capture import pin_capture
 from gatekeeper.control.measuring.longest_prompt import (
     recall_longest_prompt,
     remember_longest_prompt,
@@ -56,7 +55,7 @@ async def build_target(
         contention=partial(start_meter, instance.pid, instance.boot),
         sandbox=setup.sandbox,
         containers=lane.runtime.containers_beside(instance),
-        captured_requests=lambda limit: asyncio.to_thread(pin_capture, lane, limit),
+        captured_requests=lambda limit: asyncio.to_thread(setup.capture.pin, limit),
         is_lane_at=lane.config.is_at,
         role="trial" if is_trial else "serving",
     )

@@ -57,7 +57,7 @@ def _diagnose(error: Exception, host: str | None) -> tuple[type[RuntimeFailure],
     if isinstance(error, _NotPulled):
         return RuntimeFailure, str(error), "Check its name, or pull it by hand"
     if isinstance(error, APIError):
-        return RuntimeFailure, f"Docker refused: {error.explanation or error}", None
+        return RuntimeFailure, f"Docker refused: {clip(str(error.explanation or error), 500)}", None
     daemon = f"the Docker daemon {f'at {host}' if host else '(DOCKER_HOST or its socket)'}"
     if _was_denied(error):
         return RuntimeUnreachable, f"{daemon} denies access", "Add this user to the docker group"

@@ -88,6 +88,7 @@ def test_other_numbers_of_tries_forget_no_fault(shared_site):
         ("decode", {}, {"max_contention": None}, True),
         ("decode", {}, {"min_ratio": 0.95, "min_rate": 50, "samples": 20}, False),
         ("tool_calls", {"skip": ["emoji"]}, {}, True),
+        ("tool_calls", {}, {"name": "tool_calls"}, True),
         ("fit", {}, {"min_context": "1k"}, True),
         ("fit", {"full_context": True}, {}, True),
         ("fit", {}, {"full_context": True}, False),

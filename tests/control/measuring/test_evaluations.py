@@ -2,6 +2,7 @@ import httpx
 import pytest
 
 from gatekeeper.control.measuring.attempts import loosened
+from gatekeeper.control.measuring.capture import PinnedCapture
 from tests.support import until
 from tests.support.evaluations import external, policy_file, weather_request, write_lines
 from tests.support.site import GOOD, Site, ending, faulty
@@ -82,7 +83,7 @@ def test_both_sides_get_the_same_captured_requests_and_none_is_stored(lane):
     assert "Measuring the baseline" not in lane.http.get(f"/runs/{run['id']}/events").text
     stored = b"".join(path.read_bytes() for path in state.glob("gatekeeper.db*"))
     assert b"duplicate_call rose" in stored and b"Town" not in stored
-    assert (state / "lanes/agents/replay.jsonl").stat().st_mode & 0o077 == 0
+    assert (state / "lanes/agents/replay-8.jsonl").stat().st_mode & 0o077 == 0
 
 
 def test_an_approval_tells_of_looser_settings_without_quoting_data():
@@ -100,3 +101,16 @@ def test_an_advisory_gate_that_cannot_measure_stops_nothing(lane):
     run = lane.canary(GOOD, policy=submitted(lane, external(image="harness:1"), advisory=True))
     assert ending(run) == ("passed", "restored")
     assert run["gates"][1]["status"] == "error" and "Docker lane" in run["gates"][1]["summary"]
+
+
+def test_two_replays_of_the_capture_leave_each_others_requests_alone(tmp_path):
+    (tmp_path / "router" / "capture").mkdir(parents=True)
+    for number in range(20):
+        write_lines(tmp_path / "router" / "capture" / f"{number}.json", [weather_request(number)])
+    (expired := tmp_path / "replay.jsonl").write_text("")
+    capture = PinnedCapture(tmp_path, max_age=0)
+
+    first = capture.pin(5).read_text()
+
+    assert len(capture.pin(10).read_text().splitlines()) == 10
+    assert capture.pin(5).read_text() == first and not expired.exists()

@@ -201,3 +201,11 @@ def test_only_a_fault_that_is_inherited_on_many_probes_is_a_habit():
     cut = tries("cut", "fff", "finish_reason")
     leaks = [attempt for probe in "abc" for attempt in tries(probe, "fff")]
     assert habits(policy, [GateRun(policy.gates[1], cut + leaks, cut + leaks)]) == ["markup_leak"]
+
+
+def test_a_gate_that_is_listed_twice_has_its_own_inherited_faults_each_time():
+    policy = Policy(gates=[{"gate": "tool_calls", "name": name} for name in ("small", "big")])
+    small = GateRun(policy.gates[1], tries("a", "fff"), tries("a", "f"))
+    big = GateRun(policy.gates[2], tries("a", "...") + tries("b", "." * 300), tries("a", "f" * 4))
+    statuses = [judge(policy, run, [small, big]).status for run in (small, big)]
+    assert statuses == ["passed", "failed"]
