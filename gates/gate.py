@@ -1,5 +1,6 @@
 """What every gate is: settings, a way to measure, a pure judge, and what it needs for those."""
 
+import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
@@ -23,6 +24,12 @@ def _waivable(code: str) -> str:
     if code not in WAIVABLE:
         raise ValueError(f"'{code}' cannot be waived. {suggest(code, WAIVABLE)}")
     return code
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
+        raise ValueError("a name is up to 40 letters, digits, dashes and underscores.")
+    return name
 
 
 Waiver = Annotated[str, AfterValidator(_waivable)]
@@ -50,9 +57,8 @@ class Gate(Settings, Generic[M]):
 
     gate: str
     # Left out of the dump when not set, so that a policy keeps its hash.
-    name: str | None = Field(
+    name: Annotated[str, AfterValidator(_plain_name)] | None = Field(
         None,
-        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$",
         description="Tells two gates of one kind apart.",
         exclude_if=lambda name: name is None,
     )

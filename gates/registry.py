@@ -23,8 +23,24 @@ from gates.builtin.soak import Soak
 from gates.builtin.speculation import Speculation
 from gates.builtin.tool_calls import ToolCalls
 
-_Untimed = Fit | ExactText | DuplicateCalls | ToolCalls | Capabilities | LongContext
-_Packs = Safety | Quality
-_Timed = Decode | Prefill | Speculation | RepeatedTurns | Concurrency | Soak
-_YourOwn = Bfcl | External | Judge | Replay
-AnyGate = Annotated[_Untimed | _Packs | _Timed | _YourOwn, Field(discriminator="gate")]
+AnyGate = Annotated[
+    Fit
+    | ExactText
+    | DuplicateCalls
+    | ToolCalls
+    | Capabilities
+    | LongContext
+    | Safety
+    | Quality
+    | Decode
+    | Prefill
+    | Speculation
+    | RepeatedTurns
+    | Concurrency
+    | Soak
+    | Bfcl
+    | External
+    | Judge
+    | Replay,
+    Field(discriminator="gate"),
+]
