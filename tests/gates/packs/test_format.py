@@ -157,4 +157,4 @@ def test_the_manuals_example_is_proved_as_far_as_it_can_be_without_docker(site):
     site.env["DOCKER_HOST"] = f"unix://{site.folder}/none.sock"
     done = site.cli("pack", "verify", "ours.yaml")
     assert done.returncode == 3 and "2 of 3 scenarios proved; 1 not run." in done.stdout
-    assert "Docker does not answer" in done.stderr
+    assert "the Docker daemon (DOCKER_HOST or its socket) does not answer" in done.stderr
