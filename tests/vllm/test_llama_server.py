@@ -17,6 +17,7 @@ def test_a_coarse_quantization_is_rejected(site):
     command = [f"{rig()}/llama/bin/llama-server", "--model", weights("Q8_0"), "--alias", "lane"]
     command += ["--host", "127.0.0.1", "--port", str(site.engine_port), "--offline", "--metrics"]
     command += ["--ctx-size", "4096", "--parallel", "1", "--jinja"]
+    command += ["--threads", "1"]  # several would spin for each other on a small machine
     command += ["--chat-template-file", str(DATA / "recorded" / "smollm2-tools.jinja")]
     (site.folder / "policy.yaml").write_text("gates: [exact_text, duplicate_calls]")
     site.start(
