@@ -23,6 +23,7 @@ from gates.timing.disturbances import (
 from gates.timing.streams import generate, task
 
 RETAKES = 3
+HOPELESS = 6  # spoiled rounds in a row; the lane is not kept offline for more
 STRAY_TOKENS = 8  # an engine's counter and `usage` may differ by a few
 
 RatioLimit = Annotated[Ratio, Field(gt=0)] | None
@@ -69,9 +70,10 @@ class TimedGate(Gate[Reading]):
         warm_up = await generate(target, [task("prose", 0)], 16)
         if warm_up.findings:
             yield Reading(findings=warm_up.findings, boot=target.boot_id)
-        number = retakes = 0
-        while number < self.samples:
+        number = retakes = spoiled_in_a_row = 0
+        while number < self.samples and spoiled_in_a_row < HOPELESS:
             reading = await self._take_watched(target, number)
+            spoiled_in_a_row = spoiled_in_a_row + 1 if reading.spoiled else 0
             if reading.spoiled and retakes < RETAKES:
                 retakes += 1
             else:

@@ -126,7 +126,7 @@ async def test_a_depth_beyond_the_baselines_context_is_left_out_or_refused():
 
 @pytest.mark.parametrize("trouble", ["busy", "overlapped"])
 async def test_a_disturbed_sample_is_taken_again_a_bounded_number_of_times(trouble):
-    gate = Decode(samples=3, tokens=16, kinds=["prose"])
+    gate = Decode(samples=10, tokens=16, kinds=["prose"])
     async with simulated(*PACED) as target:
 
         async def stranger():
