@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.scripted.lane import HERMES, QWEN3_CODER
+from tests.scripted.lane import QWEN3_CODER
 from tests.support.site import ending, verified
 
 pytestmark = [pytest.mark.scripted, pytest.mark.long, pytest.mark.timeout(7200)]
@@ -28,8 +28,8 @@ def cpu_hogs(number):
 
 
 def test_agent_lane_passes_an_equal_model_that_slips(scripted):
-    behaviour = {"call_style": "json", "slip_rate": 0.005}
-    scripted.run_engine(scripted.model("old", **behaviour), HERMES)
+    behaviour = {"slip_rate": 0.005}
+    scripted.run_engine(scripted.model("old", **behaviour), QWEN3_CODER)
     scripted.init_and_serve()
 
     _, run = scripted.run("submit", scripted.model("new", **behaviour), "--policy", "agent-lane")

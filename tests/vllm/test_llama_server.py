@@ -19,7 +19,9 @@ def test_a_coarse_quantization_is_rejected(site):
     command += ["--ctx-size", "4096", "--parallel", "1", "--jinja"]
     command += ["--threads", "1"]  # several would spin for each other on a small machine
     command += ["--chat-template-file", str(DATA / "recorded" / "smollm2-tools.jinja")]
-    (site.folder / "policy.yaml").write_text("gates: [exact_text, duplicate_calls]")
+    # This build makes about one token a second, so the policy is as short as can be.
+    policy = "gates: [{gate: fit, full_context: false}, exact_text]"
+    (site.folder / "policy.yaml").write_text(policy)
     site.start(
         serving=False,
         runtime={"kind": "process", "command": command},
