@@ -19,6 +19,7 @@ from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import Journal
 from gatekeeper.control.lane.lane import Lane, SandboxFinder
 from gatekeeper.control.lane.router_client import RouterClient
+from gatekeeper.control.restart import rescue
 from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.disk import private_folder, read_or_make_token
 from gatekeeper.host.gpus import read_gpus
@@ -131,7 +132,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
         except (InputError, OSError, StoreUnavailable) as error:
             # Whatever keeps the controller from starting must not keep a lane closed.
             revive = not isinstance(error, LaneTaken)
-            await asyncio.gather(*(worker.rescue(revive) for worker in service.workers.values()))
+            await asyncio.gather(*(rescue(lane, revive) for lane in lanes))
             raise InputError(str(error)) from None
         await _run(parts, listener)
 

@@ -15,11 +15,11 @@ from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.monitor.health import HealthMonitor
 from gatekeeper.control.monitor.watch import Trouble, Watch
+from gatekeeper.control.restart import adopt, conclude_interrupted, unfinished_requests
 from gatekeeper.control.run.context import RunContext, WindowClosed
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
 from gatekeeper.runs import Origin, Outcome, Run, now
-from gatekeeper.runtimes.base import RuntimeFailure
 from gates.results import Verdict
 
 log = logging.getLogger(__name__)
@@ -55,12 +55,7 @@ class Worker:
     async def start(self) -> None:
         """Picks up what the last controller left. Raises if the lane has never been adopted."""
         lane, state = self.lane, self.lane.journal.state
-        requests = {request.run.id: request for request in self.files.load()}
-        for run in await lane.store.unfinished(lane.name):
-            if run.id not in requests:
-                run.phase = "preflight" if run.phase == "queued" else run.phase
-                requests[run.id] = RunRequest(run=run)
-        for request in requests.values():
+        for request in await unfinished_requests(lane, self.files):
             record = Recorder(lane, self.files, request)
             if state.intent and state.intent.run == request.run.id:
                 self.active = record
@@ -72,28 +67,7 @@ class Worker:
         if state.intent:
             self._gpus.seize()
         elif not state.baseline:
-            await self._adopt()
-
-    async def rescue(self, revive: bool) -> None:
-        """Settles the lane for a controller that cannot start. The next one closes the record."""
-        if intent := self.lane.journal.state.intent:
-            narrator = Narrator(self.lane)
-            for request in self.files.load():
-                if request.run.id == intent.run:
-                    narrator = Recorder(self.lane, self.files, request)
-            await settle(self.lane, narrator)
-        if revive and self.lane.journal.state.baseline:
-            with suppress(RouterFailure, OSError):  # after a reboot, nothing else may start them
-                await self._adopt()
-
-    async def _adopt(self) -> None:
-        try:
-            self.lane.accept(await self.lane.runtime.adopt())
-        except RuntimeFailure:
-            if not self.lane.journal.state.baseline:
-                raise
-        self.lane.redactor.learn(self.lane.journal.baseline.recipe)
-        await self.lane.router.command()  # brings a running router up to date with the config
+            await adopt(lane)
 
     async def work(self) -> None:
         """Settles what the last controller left, and then performs runs until it is stopped.
@@ -257,7 +231,7 @@ class Worker:
         await self.lane.runtime.remove_harnesses()  # their watchdog may have been killed too
         outcome = await settle(self.lane, narrator)
         try:
-            await self._adopt()  # after a reboot, a process lane's engine has to be started
+            await adopt(self.lane)  # after a reboot, a process lane's engine has to be started
         except (RouterFailure, OSError) as failure:
             narrator.note(str(failure))
         await self.health.look()
@@ -268,16 +242,12 @@ class Worker:
             self._tell(None)
 
     def _close_interrupted(self, record: Recorder, outcome: Outcome) -> None:
-        run = record.run
-        if run.phase == "done":
+        if record.run.phase == "done":
             record.save()
             self._let_go(record)
-            return
-        if run.verdict is None and outcome == "promoted":
-            record.conclude("passed", f"{run.title} passed all six steps and now serves the lane.")
-        elif run.verdict is None:
-            record.conclude("aborted", "The controller stopped during the run.")
-        self._finish(record, outcome)
+        else:
+            conclude_interrupted(record, outcome)
+            self._finish(record, outcome)
 
     def _finish(self, record: Recorder, outcome: Outcome) -> None:
         record.finish(outcome)

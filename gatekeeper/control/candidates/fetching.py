@@ -49,7 +49,7 @@ async def prepare_candidate(
     _reject(hopeless_arguments(recipe, baseline, gpus, context))
     if not lane.runtime.capabilities.local:
         record.plan(
-            "On a cluster no GPU is read and no weights are fetched or pinned; "
+            "The engine runs elsewhere, so no GPU is read and no weights are fetched or pinned; "
             "any that its volumes lack will download while the lane is offline."
         )
         return Served(name=candidate.name, recipe=recipe)

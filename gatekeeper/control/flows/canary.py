@@ -52,12 +52,15 @@ async def canary(context: RunContext) -> None:
 
 @dataclass
 class _Canary:
-    context: RunContext
     setup: GateSetup
     baseline: Instance
     candidate: Served
     names: list[str]  # that the lane's clients know its model by
     gates: list[GateRun]
+
+    @property
+    def context(self) -> RunContext:
+        return self.setup.context
 
     async def measure_baseline(self, gates: list[GateRun], again: bool = False) -> None:
         async def measure(target: Target) -> None:
@@ -91,8 +94,7 @@ class _Canary:
     def decide(self) -> Decision:
         """Judges the samples so far, and records each result."""
         decision = decide(self.context.policy, self.gates)
-        for result in decision.results:
-            self.context.record.result(result)
+        self.context.record.decided(decision)
         return decision
 
     async def remeasure_narrow_passes(self) -> bool:
@@ -129,7 +131,8 @@ class _Canary:
         lane, survived = self.context.lane, True
         for each in self.gates:
             if each.baseline and each.gate.wants_to_strain(each.baseline):
-                self.context.record.note("Asking the baseline whether it survives a long prompt.")
+                note = f"Asking the baseline whether it survives what {each.gate.label} asks."
+                self.context.record.note(note)
                 async with baseline_target(self.setup, self.baseline) as target:
                     each.baseline += await measure_all(each.gate, replace(target, may_strain=True))
                 longest = each.gate.longest_prompt(each.baseline)
@@ -154,14 +157,15 @@ async def _preflight(context: RunContext) -> _Canary:
         record.run.system_prompt = lane.redactor.text(prompt)
         record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")
     setup = await GateSetup.prepare(context)
-    gates = [
-        GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, prompt))
-        for gate in await prepare_gates(setup, serving)
-    ]
+    async with baseline_target(setup, serving) as target:
+        gates = [
+            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, prompt))
+            for gate in await prepare_gates(context, target)
+        ]
     record.run.attempts = await other_attempts(lane.store, record.run)
     if pooled := sum(len(gate.candidate) for gate in gates):
         record.plan(f"It is judged together with {count(pooled, 'sample')} from earlier attempts.")
     await baseline.recall(setup.cache, gates, lane.config.baseline_max_age)
-    run = _Canary(context, setup, serving, candidate, names, gates)
+    run = _Canary(setup, serving, candidate, names, gates)
     await run.measure_baseline([each for each in gates if not each.gate.needs_idle_baseline])
     return run

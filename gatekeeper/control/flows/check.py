@@ -24,16 +24,15 @@ async def check(context: RunContext) -> None:
     lane, record = context.lane, context.record
     instance = await running_baseline(context)
     setup = await GateSetup.prepare(context)
-    gates = await prepare_gates(setup, instance)
-    # Timed gates go last, so that the lane is closed for them alone.
-    runs = [GateRun(gate) for gate in sorted(gates, key=lambda gate: gate.timed)]
-    await baseline.recall(setup.cache, runs, max_age=None)
     async with baseline_target(setup, instance) as target:
+        gates = await prepare_gates(context, target)
+        # Timed gates go last, so that the lane is closed for them alone.
+        runs = [GateRun(gate) for gate in sorted(gates, key=lambda gate: gate.timed)]
+        await baseline.recall(setup.cache, runs, max_age=None)
         before = await target.endpoint.metrics()
         await undisturbed(lane, instance, None, _run_gates(setup, runs, target))
         decision = decide(context.policy, runs)
-        for result in decision.results:
-            record.result(result)
+        record.decided(decision)
         await _trend(lane, record, instance, before, await target.endpoint.metrics())
     record.conclude(decision.verdict, decision.reason)
 

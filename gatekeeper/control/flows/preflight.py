@@ -65,5 +65,5 @@ def _require_no_gpu_limits(gates: Sequence[Gate[Any]]) -> None:
     for gate in gates:
         if gate.gpu_limits:
             limit = gate.gpu_limits[0]
-            cause = f"{gate.label}'s {limit} needs a GPU reading, which a cluster does not give"
+            cause = f"{gate.label}'s {limit} needs a GPU reading, and the engine runs elsewhere"
             raise Stop("error", f"The policy cannot be met: {cause}; set it to null.")

@@ -14,6 +14,7 @@ from gatekeeper.control.measuring.longest_prompt import (
     remember_longest_prompt,
 )
 from gatekeeper.control.measuring.setup import GateSetup
+from gatekeeper.control.run.context import RunContext
 from gatekeeper.host.contention import start_meter
 from gatekeeper.host.gpus import visible_gpus
 from gatekeeper.recipes.formats.export import as_command
@@ -76,18 +77,17 @@ async def baseline_target(setup: GateSetup, instance: Instance) -> AsyncIterator
         yield await build_target(setup, instance, endpoint, served, boot)
 
 
-async def prepare_gates(setup: GateSetup, baseline: Instance) -> list[Gate[Any]]:
+async def prepare_gates(context: RunContext, baseline: Target) -> list[Gate[Any]]:
     """Returns the policy's gates as this run uses them, or says now what cannot work."""
     gates: list[Gate[Any]] = []
-    async with baseline_target(setup, baseline) as target:
-        as_tried = replace(target, system_prompt=setup.context.system_prompt)
-        for gate in setup.context.policy.gates:
-            try:
-                gates.append(await gate.prepare(as_tried))
-            except CannotMeasure as error:
-                if not gate.advisory or isinstance(error, MustNotRun):
-                    raise Stop("error", f"The {gate.label} gate cannot run: {error}.") from None
-                gates.append(gate)  # it decides nothing, and will say for itself what is wrong
+    as_tried = replace(baseline, system_prompt=context.system_prompt)
+    for gate in context.policy.gates:
+        try:
+            gates.append(await gate.prepare(as_tried))
+        except CannotMeasure as error:
+            if not gate.advisory or isinstance(error, MustNotRun):
+                raise Stop("error", f"The {gate.label} gate cannot run: {error}.") from None
+            gates.append(gate)  # it decides nothing, and will say for itself what is wrong
     return gates
 
 

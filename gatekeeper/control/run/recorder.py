@@ -14,6 +14,7 @@ from gatekeeper.runs import Outcome, Phase, PhaseChange, VerificationStep, now
 from gates.engine.settings import engine_settings
 from gates.judging import GateRun, skipped
 from gates.results import Evidence, GateResult, Verdict
+from gates.verdict import Decision
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,10 @@ class Recorder(Narrator):
         self.run.gates = list(by_name.values())
         self._event("gate", **document)
         self.save()
+
+    def decided(self, decision: Decision) -> None:
+        for result in decision.results:
+            self.result(result)
 
     def verified(self, steps: list[VerificationStep]) -> None:
         super().verified(steps)
