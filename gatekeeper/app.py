@@ -5,40 +5,49 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
-import uvicorn
-
-from gatekeeper.config.file import Config
+from gatekeeper.config.file import Config, choose_lane
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.gpu_locks import GpuLocks
-from gatekeeper.control.lane.journal import Journal
+from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal
 from gatekeeper.control.lane.lane import Lane, SandboxFinder
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.control.restart import rescue
 from gatekeeper.control.service import NamedPolicy, Service
-from gatekeeper.disk import private_folder, read_or_make_token
+from gatekeeper.disk import allow_many_files, private_folder, read_or_make_token
 from gatekeeper.host.gpus import read_gpus
+from gatekeeper.leftovers import (
+    STOP_SECONDS,
+    follow_renames,
+    leftovers,
+    stop_leftover,
+    stop_processes,
+)
 from gatekeeper.locks import sole_controller
 from gatekeeper.notify import Notifier
+from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gatekeeper.runtimes.docker.runtime import DockerRuntime
 from gatekeeper.runtimes.docker.sandbox import find_sandbox
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
-from gatekeeper.runtimes.process import ProcessRuntime
+from gatekeeper.runtimes.process.runtime import ProcessRuntime
 from gatekeeper.schedules import Schedules
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.claims import LaneTaken
 from gatekeeper.store.database import Database, StoreUnavailable
+from gatekeeper.store.masked import MaskedStore
 from gatekeeper.store.store import Store
 from gatekeeper.tokens import Tokens
 from gatekeeper.web.context import Parts
 from gatekeeper.web.server import create_app
+from gatekeeper.web.serving import Server, listen
 from gates.common.errors import InputError
 from gates.policy import load_policy
 
@@ -56,8 +65,16 @@ def build_runtime(config: Config, name: str) -> Runtime:
     if lane.runtime.kind == "kubernetes":
         api, folder = Api(lane.runtime, config.folder), config.lane_folder(name)
         return KubernetesRuntime(api, lane.runtime, lane.engine_url, lane.startup_timeout, folder)
-    engines = config.lane_folder(name) / "engines"
-    return ProcessRuntime(lane.runtime, lane.engine_url, engines, config.folder)
+    folder = config.lane_folder(name)
+    baselines = partial(_baselines, folder / JOURNAL_FILE)
+    return ProcessRuntime(
+        lane.runtime, lane.engine_url, folder / "engines", config.folder, baselines
+    )
+
+
+def _baselines(journal: Path) -> dict[str, Recipe]:
+    state = Journal(journal).state
+    return {each.id: each.recipe for each in (*state.history, state.baseline) if each and each.id}
 
 
 def build_router(config: Config, name: str) -> RouterClient:
@@ -87,7 +104,7 @@ def build_lane(
         folder=folder,
         runtime=runtime,
         router=build_router(config, name),
-        journal=Journal(folder / "journal.json"),
+        journal=Journal(folder / JOURNAL_FILE),
         store=store,
         redactor=redactor,
         read_gpus=read_gpus if runtime.capabilities.local else list,
@@ -100,19 +117,21 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
     def policy(name: str) -> NamedPolicy:
         return name, load_policy(name, config.folder)
 
+    allow_many_files()
     threads = ThreadPoolExecutor(THREADS_A_LANE * (len(config.lanes) + 1))
     asyncio.get_running_loop().set_default_executor(threads)
     with sole_controller(config), closing(Database(config.database_url, config.lanes)) as database:
         store, redactor, gpu_locks = Store(database), Redactor(), GpuLocks()
         redactor.add(*config.secrets)
+        renamed = await follow_renames(config)
         lanes, damage = [], None
         for name in config.lanes:
             try:
                 lanes.append(make_lane(config, name, store, redactor, gpu_locks))
             except (InputError, OSError) as error:
                 damage = error
-        notifier = Notifier(config.webhooks, config.dashboard_url)
-        service = Service(lanes, store, notifier.announce)
+        notifier = Notifier(config.webhooks, config.dashboard_url, config.state / "outbox")
+        service = Service(lanes, MaskedStore(database), notifier.announce)
         try:
             if damage:
                 raise damage
@@ -121,14 +140,17 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
                     None, [lane.policy, *(s.policy for s in lane.schedules.values())]
                 ):
                     policy(name)
-            listener = _listen(config)
+            listener = listen(config)
             database.open()
             token = os.environ.get("GATEKEEPER_TOKEN") or read_or_make_token(config.token_file)
             redactor.add(token)
             schedules = Schedules(service, config.state / "schedules.json", policy)
             parts = Parts(config, service, schedules, Tokens(config.state, token), notifier)
             await _start_lanes(config, service)
-            schedules.start()
+            for old, new in renamed.items():
+                schedules.follow_rename(old, new)
+            schedules.declare(config.lanes)
+            notifier.resume()
         except (InputError, OSError, StoreUnavailable) as error:
             # Whatever keeps the controller from starting must not keep a lane closed.
             revive = not isinstance(error, LaneTaken)
@@ -137,35 +159,39 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
         await _run(parts, listener)
 
 
-async def shut_down(config: Config) -> None:
-    """Stops what `serve` leaves running: the routers, and the engines of process lanes."""
+async def shut_down(config: Config, only: str | None = None) -> dict[str, list[str]]:
+    """Stops what `serve` leaves running, and returns what that was on each lane."""
+    gone = {folder.name: folder for folder in leftovers(config)}
+    if only in gone:  # no controller has it
+        return {only: await stop_leftover(gone[only])}
     with sole_controller(config):
-        for name, lane in config.lanes.items():
-            router = build_router(config, name)
-            if not lane.router.control and (state := await router.state()):  # a pid of this machine
-                os.kill(state.pid, signal.SIGTERM)
-                while await router.state():
-                    await asyncio.sleep(0.02)
-            await router.close()
-            if lane.runtime.kind == "process":
-                runtime = build_runtime(config, name)
-                for instance in await runtime.observe():
-                    await runtime.park(instance.id)
+        names = [choose_lane(only, list(config.lanes))] if only else config.lanes
+        stopped = {name: await _stop_lane(config, name) for name in names}
+        if not only:
+            stopped |= {name: await stop_leftover(folder) for name, folder in gone.items()}
+        return stopped
+
+
+async def _stop_lane(config: Config, name: str) -> list[str]:
+    runtime = config.lanes[name].runtime
+    grace = runtime.stop_timeout if runtime.kind == "process" else STOP_SECONDS
+    async with build_router(config, name) as router:
+        return await stop_processes(router, config.lane_folder(name), grace)
 
 
 async def _start_lanes(config: Config, service: Service) -> None:
-    starts = (worker.start() for worker in service.workers.values())
+    starts = (worker.start(alone=len(config.lanes) == 1) for worker in service.all_workers)
     endings = await asyncio.gather(*starts, return_exceptions=True)
-    for name, failure in zip(service.workers, endings, strict=True):
+    for worker, failure in zip(service.all_workers, endings, strict=True):
         if isinstance(failure, RuntimeFailure | RouterFailure):
             part = "runtime" if isinstance(failure, RuntimeFailure) else "router"
-            raise InputError(f"{config.path}: lanes.{name}.{part}: {failure}")
+            raise InputError(f"{config.path}: lanes.{worker.lane.name}.{part}: {failure}")
         if failure:
             raise failure
 
 
 async def _run(parts: Parts, listener: socket.socket) -> None:
-    workers = parts.service.workers.values()
+    workers = parts.service.all_workers
 
     def stop() -> None:
         log.info("stopping, once every lane is settled; engines and routers keep running")
@@ -175,14 +201,14 @@ async def _run(parts: Parts, listener: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
             asyncio.get_running_loop().add_signal_handler(number, stop)
-    settings = uvicorn.Config(create_app(parts), log_level="warning", timeout_graceful_shutdown=2)
-    server = _Server(settings)
+    server = Server(create_app(parts))
     web = asyncio.create_task(server.serve([listener]))
     log.info("the dashboard and the API are at %s", parts.config.dashboard_url)
     claims = asyncio.create_task(_keep_claims(parts.service.store.database, stop))
     pruning = asyncio.create_task(_prune(parts.service.store, parts.config.keep_evidence))
+    schedules = asyncio.create_task(parts.schedules.run())
     await asyncio.gather(*(worker.work() for worker in workers))
-    parts.schedules.stop()
+    schedules.cancel()
     pruning.cancel()
     server.should_exit = True
     await asyncio.gather(web, parts.notifier.close())
@@ -205,24 +231,3 @@ async def _prune(store: Store, age: float | None) -> None:
         with suppress(StoreUnavailable):
             await store.prune_evidence(age)
         await asyncio.sleep(PRUNE_SECONDS)
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the API stays up while a stop restores the lanes
-
-
-def _listen(config: Config) -> socket.socket:
-    host, _, port = config.listen.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    try:
-        listener = socket.create_server((host.strip("[]"), int(port)), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise InputError(
-            f"{config.path}: listen: {config.listen}: {cause}. Choose another."
-        ) from None
-    # asyncio does this only for sockets of its own making. Without it, replies wait 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -1,10 +1,19 @@
 """Small private files that must survive a crash or a power cut."""
 
 import fcntl
+import logging
 import os
+import re
+import resource
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+log = logging.getLogger(__name__)
+
+# A token that ends its line is whole, however short. Any other may have been cut to a few letters.
+_TOKEN = re.compile(rb"\s*([!-~][ -~]*?[ \t\r]*\n|[!-~][ -~]{15,})\s*")
 
 
 def shipped(folder: str) -> Path:
@@ -33,12 +42,38 @@ def write_durably(path: Path, text: str) -> None:
         os.close(folder)
 
 
+def mend(path: Path, text: str) -> None:
+    """Writes a file again unless it holds that text, if the disk allows."""
+    with suppress(OSError):
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_durably(path, text)
+
+
+def read_token(path: Path) -> str | None:
+    """Returns a file's token, or None if it is missing, empty or damaged."""
+    with suppress(FileNotFoundError):
+        if found := _TOKEN.fullmatch(path.read_bytes()):
+            return found[1].decode().strip()
+    return None
+
+
 def read_or_make_token(path: Path) -> str:
     with path.with_name(f".{path.name}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a router and a controller may start together
-        if not path.exists():
-            write_durably(path, secrets.token_urlsafe(32) + "\n")
-    return path.read_text().strip()
+        if token := read_token(path):
+            return token
+        if path.exists():
+            log.warning("%s is empty, cut or damaged, so it gets a new token", path)
+            path.replace(path.with_name(f"{path.name}.damaged"))
+        write_durably(path, f"{(token := secrets.token_urlsafe(32))}\n")
+    return token
+
+
+def allow_many_files() -> None:
+    """Raises this process's limit on open files as far as it may."""
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def try_lock(path: Path) -> IO[str] | None:

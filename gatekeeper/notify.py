@@ -1,4 +1,4 @@
-"""Webhooks. Each delivery is a task of its own, so none can hold up a lane."""
+"""Webhooks. Each delivery is a task of its own, and a file until it is done or given up."""
 
 import asyncio
 import hmac
@@ -8,12 +8,17 @@ import logging
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
+from pydantic import BaseModel
 
 from gatekeeper.config.file import Webhook
+from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.runs import Run
+from gates.common.digests import digest
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +26,31 @@ PAUSES = (1, 2, 5, 15, 60, 300, 900)  # seconds between tries
 FAREWELL_SECONDS = 5
 
 
+class _Delivery(BaseModel):
+    format: int = 1
+    id: str
+    hook: str  # a hash, since its URL is a secret
+    body: str
+
+
 class Notifier:
-    def __init__(self, hooks: Sequence[Webhook], dashboard_url: str) -> None:
+    def __init__(self, hooks: Sequence[Webhook], dashboard_url: str, outbox: Path) -> None:
+        self._outbox = outbox
         self._hooks = hooks
         self._dashboard_url = dashboard_url
-        self._deliveries: set[asyncio.Task[None]] = set()
+        self._deliveries: dict[str, asyncio.Task[None]] = {}
         self.failures = 0
+
+    def resume(self) -> None:
+        """Starts again on what the last controller had not delivered."""
+        numbers = {_identity(hook): number for number, hook in enumerate(self._hooks)}
+        for path in sorted(self._outbox.glob("*.json"), key=lambda each: each.stat().st_mtime):
+            try:
+                delivery = _Delivery.model_validate_json(path.read_bytes())
+                self._start(numbers[delivery.hook], delivery)
+            except (ValueError, LookupError):
+                log.warning("%s is damaged, or its webhook has left the config; dropped", path)
+                path.unlink()
 
     def announce(self, lane: str, run: Run | None, degraded: str | None) -> None:
         """Tells of a run's end, or of a recovery's, which has no run. `degraded` says why it is."""
@@ -41,21 +65,40 @@ class Notifier:
 
     async def close(self) -> None:
         if self._deliveries:
-            await asyncio.wait(self._deliveries, timeout=FAREWELL_SECONDS)
+            await asyncio.wait(self._deliveries.values(), timeout=FAREWELL_SECONDS)
 
     def _send(self, message: dict[str, Any]) -> None:
+        # A run's end may be told again after a crash, and then has the same id.
+        subject = message["run"]["id"] if message["run"] else secrets.token_hex(8)
         for number, hook in enumerate(self._hooks):
             if message["event"] in hook.events:
-                task = asyncio.create_task(self._deliver(number, hook, message))
-                self._deliveries.add(task)
-                task.add_done_callback(self._deliveries.discard)
+                delivery = _Delivery(
+                    id=digest([subject, message["event"], _identity(hook)])[:16],
+                    hook=_identity(hook),
+                    body=json.dumps(_slack(message) if hook.format == "slack" else message),
+                )
+                with suppress(OSError):  # it is sent all the same
+                    private_folder(self._outbox)
+                    write_durably(self._file(delivery), delivery.model_dump_json())
+                self._start(number, delivery)
 
-    async def _deliver(self, number: int, hook: Webhook, message: dict[str, Any]) -> None:
-        body = json.dumps(_slack(message) if hook.format == "slack" else message).encode()
-        headers = {
-            "Content-Type": "application/json",
-            "X-Gatekeeper-Delivery": secrets.token_hex(8),
-        }
+    def _start(self, number: int, delivery: _Delivery) -> None:
+        if delivery.id not in self._deliveries:
+            self._deliveries[delivery.id] = asyncio.create_task(self._see_through(number, delivery))
+
+    async def _see_through(self, number: int, delivery: _Delivery) -> None:
+        if not await self._deliver(number, delivery):
+            self.failures += 1
+        del self._deliveries[delivery.id]
+        with suppress(OSError):
+            self._file(delivery).unlink()
+
+    def _file(self, delivery: _Delivery) -> Path:
+        return self._outbox / f"{delivery.id}.json"
+
+    async def _deliver(self, number: int, delivery: _Delivery) -> bool:
+        hook, body = self._hooks[number], delivery.body.encode()
+        headers = {"Content-Type": "application/json", "X-Gatekeeper-Delivery": delivery.id}
         # Loading the certificates takes long enough to disturb a gate that is timing tokens.
         async with await asyncio.to_thread(httpx.AsyncClient, timeout=10) as http:
             for pause in (0, *PAUSES):
@@ -64,12 +107,16 @@ class Notifier:
                     signed = headers | _signature(hook.secret, body)
                     response = await http.post(hook.url, content=body, headers=signed)
                     if response.is_success:
-                        return
+                        return True
                     cause = f"HTTP {response.status_code}"
                 except httpx.HTTPError as error:
                     cause = type(error).__name__  # its text may quote the URL, which is a secret
                 log.warning("webhooks[%d] was not delivered: %s", number, cause)
-        self.failures += 1
+        return False
+
+
+def _identity(hook: Webhook) -> str:
+    return digest([hook.url, hook.format])
 
 
 def _signature(secret: str | None, body: bytes) -> dict[str, str]:

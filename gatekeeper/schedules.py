@@ -3,15 +3,14 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
-from apscheduler.triggers.base import BaseTrigger
 from pydantic import BaseModel, Field
 
+from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import EXPECTED, Conflict, NotFound
 from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.cron import Schedule
@@ -23,6 +22,8 @@ log = logging.getLogger(__name__)
 
 MAX_SCHEDULES = 100
 RECENT_RUNS = 10
+TICK_SECONDS = 1.0  # it looks at the clock instead of sleeping until a time, which a clock can miss
+SMALL_STEP_BACK = timedelta(minutes=5)  # after which no firing is repeated
 
 
 class Entry(BaseModel):
@@ -38,44 +39,64 @@ class Entry(BaseModel):
         return f"{self.lane}/{self.name}"
 
 
-class _Trigger(BaseTrigger):  # type: ignore[misc]
-    """Fires as crontab(5) does. APScheduler's own differs in weekdays and in the day rule."""
-
-    def __init__(self, settings: Schedule) -> None:
-        self._settings = settings
-
-    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
-        return self._settings.after(now)
-
-
 class Schedules:
     """All schedules, in a private file, since a candidate's environment may hold secrets."""
 
-    def __init__(self, service: Service, path: Path, policy: Callable[[str], NamedPolicy]) -> None:
+    def __init__(
+        self,
+        service: Service,
+        path: Path,
+        policy: Callable[[str], NamedPolicy],
+        clock: Callable[[], datetime] = now,
+    ) -> None:
         self._service = service
         self._path = path
         self._policy = policy
         self._entries = {entry.key: entry for entry in _read(path)}
-        # Lateness is judged in `fire`, so that a missed firing is recorded instead of dropped.
-        self._clock = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        self._clock = clock
+        self._firing: dict[str, asyncio.Task[None]] = {}
 
-    def start(self) -> None:
+    def declare(self, lanes: Mapping[str, LaneConfig]) -> None:
+        """Takes the config's schedules, and keeps what is known of those that have not changed."""
         declared = [
-            Entry(lane=lane, name=name, source="config", settings=settings)
-            for lane in self._service.lane_names
-            for name, settings in self._service.lane_config(lane).schedules.items()
+            Entry(lane=lane, name=name, source="config", settings=settings, handled=self._clock())
+            for lane, config in lanes.items()
+            for name, settings in config.schedules.items()
         ]
         stored, self._entries = self._entries, {}
         for entry in (*(each for each in stored.values() if each.source == "api"), *declared):
             known = stored.get(entry.key)
             if known and known.settings == entry.settings:
                 entry.handled, entry.last = known.handled, known.last
-            self._arm(entry)
+            self._entries[entry.key] = entry
         self._save()
-        self._clock.start()
 
-    def stop(self) -> None:
-        self._clock.shutdown(wait=False)
+    def follow_rename(self, old: str, new: str) -> None:
+        for entry in self._entries.values():
+            if entry.lane == old:
+                entry.lane = new
+        self._entries = {entry.key: entry for entry in self._entries.values()}
+
+    async def run(self) -> None:
+        """Fires what is due, until it is cancelled. One whose lane is not served is only kept."""
+        try:
+            while True:
+                for entry in self._entries.values():
+                    if entry.lane in self._service.lane_names and self._is_due(entry):
+                        self._firing[entry.key] = asyncio.create_task(self._fire(entry))
+                await asyncio.sleep(TICK_SECONDS)
+        finally:
+            for task in self._firing.values():
+                task.cancel()  # the firing is still due in the file
+
+    def _is_due(self, entry: Entry) -> bool:
+        moment = self._clock()
+        if entry.handled > moment + SMALL_STEP_BACK:
+            log.warning("schedule %s: the clock has gone back from %s", entry.key, entry.handled)
+            entry.handled = moment
+        if entry.key in self._firing and not self._firing[entry.key].done():
+            return False
+        return entry.settings.after(entry.handled) <= moment
 
     async def views(self, lane: str | None = None) -> list[ScheduleView]:
         if lane:
@@ -86,7 +107,7 @@ class Schedules:
         ]
 
     async def put(self, lane: str, name: str, settings: Schedule) -> ScheduleView:
-        entry = Entry(lane=lane, name=name, source="api", settings=settings)
+        entry = Entry(lane=lane, name=name, source="api", settings=settings, handled=self._clock())
         self._service.require_lane(lane)
         self._refuse_if_declared(entry.key)
         if len(self._entries) >= MAX_SCHEDULES and entry.key not in self._entries:
@@ -96,7 +117,7 @@ class Schedules:
         if settings.policy:
             self._policy(settings.policy)
         self._save(entry)
-        self._arm(entry)
+        self._entries[entry.key] = entry
         return await self._view(entry)
 
     def remove(self, lane: str, name: str) -> None:
@@ -106,24 +127,25 @@ class Schedules:
             raise NotFound(f"There is no schedule '{name}'. {suggest(name, names)}")
         self._refuse_if_declared(key)
         del self._entries[key]
-        self._clock.remove_job(key)
         self._save()
 
-    async def fire(self, entry: Entry) -> None:
-        due, entry.handled = entry.settings.latest(now()), now()
+    async def _fire(self, entry: Entry) -> None:
+        entry.handled = self._clock()
+        due = entry.settings.latest(entry.handled)
         try:
             entry.last = await self._start_run(entry, due)
-        except asyncio.CancelledError:
-            return  # the controller is stopping, and the firing is still due in the file
         except EXPECTED as error:
             cause = self._service.mask(entry.lane, str(error))
             entry.last = Firing(at=due, result="missed", detail=cause)
         log.info("schedule %s: %s: %s", entry.key, entry.last.result, entry.last.detail)
-        self._save()
+        try:
+            self._save()
+        except OSError as error:
+            log.error("%s cannot be written: %s", self._path, error)
 
     async def _start_run(self, entry: Entry, due: datetime) -> Firing:
         service, settings = self._service, entry.settings
-        if (now() - due).total_seconds() > settings.patience:
+        if (self._clock() - due).total_seconds() > settings.patience:
             raise Conflict("The controller was down, and it is too late to catch up.")
         for run in service.live_runs(entry.lane):
             if run.schedule == entry.name:
@@ -162,7 +184,7 @@ class Schedules:
             **entry.model_dump(include={"lane", "name", "source", "last"}),
             **settings.model_dump(include={"cron", "timezone", "policy", "drain"}),
             candidate=settings.candidate.name if settings.candidate else None,
-            next=settings.upcoming(now(), 3),
+            next=settings.upcoming(self._clock(), 3),
             verdicts=[run.verdict for run in await self._runs(entry, RECENT_RUNS) if run.verdict],
             last_success=passed[0].finished_at if passed else None,
         )
@@ -172,13 +194,6 @@ class Schedules:
             limit, None, lane=entry.lane, schedule=entry.name, **where
         )
         return page.items
-
-    def _arm(self, entry: Entry) -> None:
-        self._entries[entry.key] = entry
-        if entry.lane in self._service.lane_names:  # one whose lane has left the config is kept
-            first = entry.settings.after(entry.handled)
-            job = {"id": entry.key, "next_run_time": first, "replace_existing": True}
-            self._clock.add_job(self.fire, _Trigger(entry.settings), [entry], **job)
 
     def _refuse_if_declared(self, key: str) -> None:
         if key in self._entries and self._entries[key].source == "config":

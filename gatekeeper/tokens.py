@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import json
 import secrets
-import time
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -13,10 +12,10 @@ from pydantic import BaseModel, Field
 
 from gatekeeper.disk import read_or_make_token, write_durably
 from gatekeeper.runs import now
+from gatekeeper.sessions import Sessions
 from gates.common.errors import InputError, suggest
 
 FIRST = "operator"
-SESSION_SECONDS = 12 * 3600
 
 Role = Literal["viewer", "operator"]
 
@@ -32,6 +31,7 @@ class Tokens:
     def __init__(self, folder: Path, first: str) -> None:
         self._path = folder / "tokens.json"
         self._key = read_or_make_token(folder / "session-key").encode()
+        self.sessions = Sessions(folder / "sessions.json")
         self._first = Caller(name=FIRST, role="operator", sha256=_hash(first))
         try:
             self._others = [Caller(**each) for each in json.loads(self._path.read_text())["tokens"]]
@@ -47,6 +47,8 @@ class Tokens:
         return [self._first, *self._others]
 
     def identify(self, token: str) -> Caller | None:
+        if not token.strip():
+            return None
         hashed = _hash(token)
         return next(
             (each for each in self.callers if hmac.compare_digest(each.sha256, hashed)), None
@@ -72,19 +74,11 @@ class Tokens:
 
     def open_session(self, caller: Caller) -> str:
         """Returns a session that outlasts a restart of the controller, but not its token."""
-        ends = str(int(time.time()) + SESSION_SECONDS)
-        return f"{ends}.{self.sign(caller.sha256 + ends)}"
+        return self.sessions.open(caller.sha256)
 
     def in_session(self, session: str) -> Caller | None:
-        ends, _, signature = session.partition(".")
-        if not (
-            session.isascii() and ends.isdigit() and len(ends) < 12 and int(ends) > time.time()
-        ):
-            return None
-        signed = (
-            c for c in self.callers if hmac.compare_digest(self.sign(c.sha256 + ends), signature)
-        )
-        return next(signed, None)
+        owner = self.sessions.owner(session)
+        return next((each for each in self.callers if each.sha256 == owner), None)
 
     def sign(self, text: str) -> str:
         return hmac.new(self._key, text.encode(), "sha256").hexdigest()

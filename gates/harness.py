@@ -1,22 +1,19 @@
 """Runs someone else's evaluation program, and leaves nothing of it behind."""
 
 import asyncio
+import fcntl
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from gates.common.supervisor import supervised
+
 LOG_TAIL_BYTES = 4096
 CONTAINER_OUT = "/gatekeeper-out"
-
-# The words after it are arguments, which the shell never interprets. Its stdin is a pipe from
-# us, which ends even if we are killed, and then takes the whole process group with it.
-_WRAPPER = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,11 @@ class Containers(Protocol):
 
 
 async def run_command(command: Sequence[str], env: Mapping[str, str], folder: Path) -> Ended:
-    """Runs a command. However that ends, its process group is killed."""
+    """Runs a command. However that ends, even by our own death, all its processes are killed."""
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            ["/bin/sh", "-c", _WRAPPER, "harness", *command],
+            supervised(list(command)),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -61,11 +58,8 @@ async def run_command(command: Sequence[str], env: Mapping[str, str], folder: Pa
             start_new_session=True,
         ) as process,
     ):
-        try:
-            while (code := process.poll()) is None:
-                await asyncio.sleep(0.05)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
+        while (code := process.poll()) is None:
+            await asyncio.sleep(0.05)
         log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
         return Ended(code, log.read().decode(errors="replace"))

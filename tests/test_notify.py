@@ -1,5 +1,7 @@
 import hmac
 
+import pytest
+
 from tests.support import until
 from tests.support.ports import spare_port
 from tests.support.receiver import receiver
@@ -28,3 +30,18 @@ def test_webhooks_are_signed_retried_and_never_in_the_way(site):
         fail_a_rollback(site)
         until(lambda: "degraded" in [post.json["event"] for post in posts])
     assert "webhooks[0] was not delivered" in site.log and "dead-secret-path" not in site.log
+
+
+@pytest.mark.fault("The controller is killed while a webhook waits")
+def test_a_waiting_webhook_outlasts_the_controller(site):
+    with receiver(refuse_first=2) as (url, posts):
+        site.config["webhooks"] = [{"url": url}]
+        run = site.finish(site.start().post("/lanes/agents/checks"))
+        until(lambda: posts)
+        site.kill()
+
+        site.start()
+
+        until(lambda: len(posts) == 3 and not list(site.folder.glob(".gatekeeper/outbox/*.json")))
+    assert {post.json["run"]["id"] for post in posts} == {run["id"]}
+    assert len({post.headers["X-Gatekeeper-Delivery"] for post in posts}) == 1

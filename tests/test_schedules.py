@@ -1,7 +1,13 @@
+import asyncio
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 
+import pytest
+
+from gatekeeper.cron import Schedule
 from gatekeeper.runs import now
+from gatekeeper.schedules import Schedules
 from tests.support import until
 from tests.support.site import GOOD, ending, faulty, scrape
 
@@ -68,3 +74,32 @@ def test_a_canary_waits_for_its_window_and_its_schedule_does_not_stack_up(site):
     site.kill()
     site.start(windows=[{"cron": daily(0.1), "duration": "1h"}])
     assert ending(site.finish(waiting)) == ("passed", "restored")
+
+
+@pytest.mark.fault("The clock runs ahead, and is put back")
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_schedule_goes_on_after_the_clock_has_run_ahead(tmp_path, restart):
+    clock, checks = [now()], asyncio.Queue()
+    service = SimpleNamespace(
+        lane_names=["agents"],
+        live_runs=lambda lane: [],
+        check=lambda *_: checks.put_nowait(clock[0]) or SimpleNamespace(id="1"),
+    )
+
+    def start():
+        schedules = Schedules(service, tmp_path / "schedules.json", None, lambda: clock[0])
+        schedules.declare({"agents": SimpleNamespace(schedules={"a": Schedule(cron="@hourly")})})
+        return asyncio.create_task(schedules.run())
+
+    running = start()
+    clock[0] += timedelta(days=400)
+    await asyncio.wait_for(checks.get(), 30)
+    clock[0] = now()
+    if restart:
+        running.cancel()
+        running = start()
+    while checks.empty():
+        clock[0] += timedelta(hours=1)
+        await asyncio.sleep(0.1)
+    running.cancel()
+    assert checks.get_nowait() < now() + timedelta(days=10)

@@ -1,10 +1,35 @@
+import json
+import shlex
+from contextlib import closing
+
 import pytest
 
 from gatekeeper.recipes.recipe import Placement, Recipe
+from gatekeeper.runs import Contender, Run, now
 from gatekeeper.secrets import Redactor
+from gatekeeper.store.database import Database
+from gatekeeper.store.masked import MaskedStore
 
 SECRET = "planted-value-123"
 NAMES = "HF_TOKEN OPENAI_APIKEY PGPASSWORD DB_PASS GITHUB_PAT AWS_SECRET_ACCESS_KEY".split()
+
+NESTED = [
+    *(json.dumps({"store": {name: SECRET}}) for name in ("api_key", "password", "accessToken")),
+    json.dumps({"s3_secret_access_key": SECRET}, separators=(",", ":")),
+    json.dumps({"token": [SECRET, "another"]}),
+    json.dumps({"inner": json.dumps({"client_secret": SECRET})}),
+    json.dumps({"headers": [{"name": "X-Api-Key", "value": SECRET}]}),
+    json.dumps({"url": f"redis://:{SECRET}@cache:6379"}),
+    str({"password": SECRET}),
+    f"x=1,Authorization=Basic {SECRET}",
+    f"Authorization: Basic {SECRET}",
+    f"host=db password={SECRET} user=me",
+    f"https://{SECRET}@host/repo",
+    f"https://{SECRET}:x-oauth-basic@host/repo",
+    f"s3://id:{SECRET}@bucket/model",
+    f"s3://id:a/b+{SECRET}@bucket",
+    f"https://host/weights?sv=1&sig={SECRET}",
+]
 
 
 @pytest.mark.parametrize(
@@ -17,15 +42,48 @@ NAMES = "HF_TOKEN OPENAI_APIKEY PGPASSWORD DB_PASS GITHUB_PAT AWS_SECRET_ACCESS_
         {"command": ["bash", "-c", f"export VLLM_API_KEY='{SECRET}'; exec vllm serve m"]},
         {"options": {"host": {"LogConfig": {"Config": {"splunk-token": SECRET}}}}},
         {"placement": Placement(labels={"proxy.headers.Authorization": SECRET})},
+        *({"command": ["vllm", "serve", "m", "--extra", value]} for value in NESTED),
+        *({"env": {"SETTINGS": value}} for value in NESTED),
+        {"command": ["sh", "-c", f"vllm serve m --extra {shlex.quote(NESTED[0])}"]},
+        {"command": ["vllm", "serve", "m", "--loader-config.s3_secret_access_key", SECRET]},
     ],
     ids=str,
 )
 def test_a_secret_is_masked_wherever_a_recipe_has_it(parts):
-    shown = Redactor().recipe(Recipe(**{"command": ["vllm", "serve", "m"]} | parts))
+    redactor = Redactor()
+    shown = redactor.recipe(Recipe(**{"command": ["vllm", "serve", "m"]} | parts))
+    assert SECRET not in redactor.text(f"the engine logs {parts}")
+    assert Redactor().recipe(shown) == shown
     assert SECRET not in shown.model_dump_json() and "[redacted]" in shown.model_dump_json()
 
 
 def test_what_only_looks_like_a_secret_stays():
     command = "vllm serve m --max-num-batched-tokens 131072 --tokenizer-mode mistral".split()
+    command += ["--hf-overrides", '{"eos_token": "<|im_end|>", "pad_token_id": 151643}']
+    command += ["-cc", '{"pass_config": {"fuse_norm_quant": true}}', "--x", "ssh://ubuntu@box"]
+    command += ["--media", "http://host:8000/a?mail=me@example.org"]
     recipe = Recipe(command=command, env={"KEY_FILE": "/run/engine.pem", "CUDA_COMPAT": "enabled"})
     assert Redactor().recipe(recipe) == recipe
+
+
+def test_a_secret_too_short_to_search_for_is_masked_in_its_place():
+    recipe = Recipe(
+        command=["vllm", "serve", "m", "--x", '{"password": "ab", "to": "s3://a:cd@e"}']
+    )
+    masked = '{"password": "[redacted]", "to": "s3://a:[redacted]@e"}'
+    assert Redactor().recipe(recipe).command[-1] == masked
+
+
+async def test_what_an_earlier_release_stored_is_masked_when_it_is_shown(tmp_path):
+    recipe = Recipe(command=["vllm", "serve", "m", "--extra", NESTED[0]])
+    side = Contender(name="old", recipe=recipe)
+    run = Run(lane="a", kind="canary", actor="me", candidate=side, reason=f"It said {SECRET}.")
+    with closing(Database(f"sqlite:///{tmp_path}/runs.db").open()) as database:
+        store = MaskedStore(database)
+        store.save_run(run)
+        store.add_event(run.id, {"at": now().isoformat(), "type": "note", "data": {"text": SECRET}})
+        store.save_evidence("1", run.id, {"log": f"connecting with {SECRET}"})
+        store.save_samples(run.id, "fit", {"candidate": [{"log": SECRET}]})
+        asked = [store.runs(), store.find_runs(run.id), store.events(run.id)]
+        shown = [await each for each in (*asked, store.evidence("1"), store.samples(run.id, "fit"))]
+    assert all(SECRET not in str(each) and "[redacted]" in str(each) for each in shown)

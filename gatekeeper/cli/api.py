@@ -13,6 +13,7 @@ import httpx
 from gatekeeper.cli.options import BAD_INPUT, DEGRADED, NO_VERDICT, Failure, read_config
 from gatekeeper.config.file import choose_lane
 from gatekeeper.config.values import local_url
+from gatekeeper.disk import read_token
 from gatekeeper.runs import Event, LaneView, Page, Run
 from gates.common.errors import InputError
 from gates.common.units import clip
@@ -40,9 +41,7 @@ class Api:
             return cls(url, token)
         config = read_config(config_file)
         try:
-            return cls(local_url(config.listen), token or config.token_file.read_text().strip())
-        except FileNotFoundError:
-            return cls(local_url(config.listen), "")
+            return cls(local_url(config.listen), token or _first_token(config.token_file))
         except OSError as error:
             fix = "Run this as the controller's user, or set GATEKEEPER_TOKEN"
             raise InputError(f"{config.token_file}: {error.strerror}. {fix}.") from None
@@ -100,6 +99,12 @@ class Api:
                     return
             time.sleep(0.5)
         raise Failure(f"The gatekeeper at {self.url} went away during run {run_id}.", NO_VERDICT)
+
+
+def _first_token(path: Path) -> str:
+    if not (token := read_token(path)) and path.exists():
+        raise InputError(f"{path} is empty or damaged. Restart the controller to get a new token.")
+    return token or ""
 
 
 def _join(path: tuple[str, ...]) -> str:

@@ -7,10 +7,23 @@ from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.options import DEFAULT_CONFIG, ConfigFile, LaneName, out, read_config
+from gatekeeper.cli.options import (
+    DEFAULT_CONFIG,
+    NO_VERDICT,
+    ConfigFile,
+    Failure,
+    LaneName,
+    out,
+    read_config,
+)
 from gatekeeper.config.file import choose_lane
-from gatekeeper.control.lane.router_client import router_command
+from gatekeeper.control.errors import RouterFailure
+from gatekeeper.control.lane.router_client import RouterClient, router_command
 from gatekeeper.disk import private_folder
+from gatekeeper.reports.terminal import text
+from gatekeeper.router.systemd import NOTIFY_VARIABLE
+from gatekeeper.runtimes.base import RuntimeFailure
+from gates.common.errors import InputError
 
 
 def serve(
@@ -28,21 +41,52 @@ def serve(
     asyncio.run(app.serve(settings))
 
 
-def router(lane: LaneName = None, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def router(
+    lane: LaneName = None,
+    replace: Annotated[
+        bool,
+        typer.Option(
+            "--replace", help="Start one in the background that takes over from the running one."
+        ),
+    ] = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
     """Run a lane's router, for a service manager that keeps it apart from the controller."""
     settings = read_config(config)
     name = choose_lane(lane, list(settings.lanes))
     private_folder(settings.state)
-    command = router_command(name, settings.lanes[name], settings.lane_folder(name) / "router")
+    folder, by_systemd = settings.lane_folder(name) / "router", NOTIFY_VARIABLE in os.environ
+    if replace:
+        client = RouterClient(name, settings.lanes[name], folder)
+        try:
+            state = asyncio.run(client.replace("any", "systemd" if by_systemd else "background"))
+        except RouterFailure as failure:
+            raise InputError(f"{failure} Nothing has changed.") from None
+        out.print(f"The router of {name} is now process {state.pid}, on {state.listen}.")
+        return
+    command = router_command(name, settings.lanes[name], folder)
+    command += ["--owner", "systemd" if by_systemd else "foreground"]
     os.execv(command[0], command)  # sheds the memory of everything imported here
 
 
-def stop(config: ConfigFile = DEFAULT_CONFIG) -> None:
+def stop(
+    lane: Annotated[
+        str | None, typer.Option("--lane", "-l", help="Only this one, even if it left the config.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
     """Stop what outlives the controller: the routers, and the engines of process lanes."""
     from gatekeeper import app
 
-    asyncio.run(app.shut_down(settings := read_config(config)))
-    away = ", ".join(name for name, lane in settings.lanes.items() if lane.router.control)
-    out.print(
-        f"Stopped what runs here. The router of {away} runs elsewhere." if away else "Stopped."
-    )
+    settings = read_config(config)
+    try:
+        stopped = asyncio.run(app.shut_down(settings, lane))
+    except RuntimeFailure as failure:
+        raise Failure(str(failure), NO_VERDICT) from None
+    for name, parts in stopped.items():
+        if name in settings.lanes and settings.lanes[name].router.control:
+            out.print(f"The router of {name} runs elsewhere.")
+        if parts:
+            out.print(text(f"Stopped the {' and the '.join(parts)} of {name}."))
+    if not any(stopped.values()):
+        out.print("Nothing was running here.")

@@ -65,6 +65,7 @@ class KubernetesConfig(Strict):
 class RouterConfig(Strict):
     listen: Address = "127.0.0.1:8000"
     hold: Seconds = 60.0
+    idle_timeout: Timeout = 60.0
     autostart: bool = True
     control: Address | None = None  # where a router on another machine takes commands
     sample: Share = 0.1

@@ -24,7 +24,7 @@ def refusal(worker: Worker, run: Run) -> str | None:
         if pending.run.parent == run.id:
             return f"Run {run.id} is already approved; its promotion is {pending.run.id}."
     if not worker.files.passed(run.id):
-        return "The state folder no longer has this run's recipe. Submit the candidate again."
+        return "This run's recipe is lost from the state folder, or damaged. Submit it again."
     return None
 
 

@@ -1,20 +1,27 @@
 """Picks up what the last controller left of a lane."""
 
+import asyncio
 from contextlib import suppress
 
 from gatekeeper.control.errors import RouterFailure
+from gatekeeper.control.lane.engine_url import follow_engine_url, move_to_engine_url
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
+from gatekeeper.control.monitor.router import renew_router
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.runs import Outcome
 from gatekeeper.runtimes.base import RuntimeFailure
 
+ANSWER_SECONDS = 3
+
 
 async def unfinished_requests(lane: Lane, files: RequestFiles) -> list[RunRequest]:
     """Returns the runs that were queued or under way. One whose file is lost cannot start."""
     requests = {request.run.id: request for request in files.load()}
+    for request in requests.values():
+        request.run.lane = lane.name  # it may have been renamed
     for run in await lane.store.unfinished(lane.name):
         if run.id not in requests:
             if run.phase == "queued":
@@ -34,14 +41,25 @@ def conclude_interrupted(record: Recorder, outcome: Outcome) -> None:
         record.conclude("aborted", "The controller stopped during the run.")
 
 
+async def runtime_answers(lane: Lane) -> bool:
+    """Tells whether it answers soon, if only with an error."""
+    asking = asyncio.create_task(lane.runtime.observe())
+    asking.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.wait([asking], timeout=ANSWER_SECONDS)
+    return asking.done()
+
+
 async def adopt(lane: Lane) -> None:
     """Takes what runs as the baseline, and brings the router up to date with the config."""
     try:
-        lane.accept(await lane.runtime.adopt())
+        if lane.accept(await lane.runtime.adopt()):
+            await move_to_engine_url(lane)  # it is a new engine, and may still be starting
     except RuntimeFailure:
         if not lane.journal.state.baseline:
             raise
     lane.redactor.learn(lane.journal.baseline.recipe)
+    await follow_engine_url(lane)
+    await renew_router(lane)
     await lane.router.command()
 
 

@@ -45,13 +45,23 @@ NamedPolicy = tuple[str, Policy]
 class Service:
     def __init__(self, lanes: Sequence[Lane], store: Store, announce: Announce) -> None:
         self.store = store
-        self.workers = {lane.name: Worker(lane, announce) for lane in lanes}
+        self.all_workers = [Worker(lane, announce) for lane in lanes]
+
+    @property
+    def workers(self) -> dict[str, Worker]:
+        """Returns those whose lanes have been adopted, by name."""
+        return {each.lane.name: each for each in self.all_workers if each.is_adopted}
 
     # Looking at lanes.
 
     @property
     def lane_names(self) -> list[str]:
         return list(self.workers)
+
+    @property
+    def waiting_lanes(self) -> dict[str, str]:
+        """Returns the new lanes that could not be adopted yet, each with the cause."""
+        return {each.lane.name: each.waits_for for each in self.all_workers if not each.is_adopted}
 
     async def lanes(self) -> list[LaneView]:
         return list(await asyncio.gather(*map(view_lane, self.workers.values())))
@@ -60,6 +70,8 @@ class Service:
         return await view_lane(self._worker(name))
 
     def require_lane(self, name: str) -> None:
+        if cause := self.waiting_lanes.get(name):
+            raise Conflict(f"The lane {name} has not been adopted yet. {cause}")
         if name not in self.workers:
             raise NotFound(f"There is no lane '{name}'. {suggest(name, self.workers)}")
 

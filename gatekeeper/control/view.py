@@ -1,5 +1,9 @@
 """A lane as it is now, put together from its journal, its router and its worker."""
 
+from collections.abc import Iterator
+
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.worker import Worker
 from gatekeeper.runs import LaneState, LaneView, RouterView
 
@@ -19,16 +23,6 @@ async def view_lane(worker: Worker) -> LaneView:
         state = "down"
     elif router and router.paused:
         state = "paused"
-    warnings = list(worker.health.warnings)
-    if router and router.listen != lane.config.router.listen:
-        warnings.append(
-            f"The router still listens on {router.listen}. To move it to "
-            f"{lane.config.router.listen}, stop it (process {router.pid}) and let it start again."
-        )
-    if lane.journal.watched and not lane.config.router.sample:
-        warnings.append("With router.sample at 0, the watch sees only crashes and hangs.")
-    if lane.journal.unsaved:
-        warnings.append("The journal cannot be written. Free some disk space.")
     return LaneView(
         name=lane.name,
         state=state,
@@ -47,5 +41,33 @@ async def view_lane(worker: Worker) -> LaneView:
         watched_until=watched.until if (watched := lane.journal.watched) else None,
         rolled_back_at=record.rolled_back_at,
         pulse=worker.health.pulse,
-        warnings=warnings,
+        warnings=[*worker.health.warnings, *_warnings(lane, router)],
     )
+
+
+def _warnings(lane: Lane, router: RouterState | None) -> Iterator[str]:
+    if router and lane.router.is_outdated(router):
+        yield _outdated(lane, router)
+    if lane.engine_url != lane.config.engine_url:
+        fix = lane.runtime.capabilities.how_to_move
+        yield (
+            f"Nothing answers at the engine_url {lane.config.engine_url}, "
+            f"so the lane keeps its engine at {lane.engine_url}. {fix}."
+        )
+    if lane.journal.watched and not lane.config.router.sample:
+        yield "With router.sample at 0, the watch sees only crashes and hangs."
+    if lane.journal.unsaved:
+        yield "The journal cannot be written. Free some disk space."
+
+
+def _outdated(lane: Lane, router: RouterState) -> str:
+    fact = "The router is not from this installation and config"
+    if router.listen != lane.config.router.listen:
+        fact = f"The router still listens on {router.listen}"
+    if router.owner is None:
+        return f"{fact}. It is from 0.1.0, so stop it (process {router.pid}) at a quiet moment."
+    if router.owner == "systemd":
+        return f"{fact}. Replace it: systemctl reload gatekeeper-router@{lane.name}"
+    if router.owner == "foreground":
+        return f"{fact}. Restart it, or run: gatekeeper router --replace -l {lane.name}"
+    return f"{fact}. Replace it: gatekeeper router --replace -l {lane.name}"

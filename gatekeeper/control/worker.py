@@ -14,8 +14,14 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.monitor.health import HealthMonitor
+from gatekeeper.control.monitor.router import keep_router, renew_router
 from gatekeeper.control.monitor.watch import Trouble, Watch
-from gatekeeper.control.restart import adopt, conclude_interrupted, unfinished_requests
+from gatekeeper.control.restart import (
+    adopt,
+    conclude_interrupted,
+    runtime_answers,
+    unfinished_requests,
+)
 from gatekeeper.control.run.context import RunContext, WindowClosed
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
@@ -37,6 +43,7 @@ class Worker:
         self.health = HealthMonitor(lane)
         self.queue: list[Recorder] = []
         self.active: Recorder | None = None
+        self.waits_for = "Its runtime does not answer."  # while it is not adopted
         self._announce = announce
         self._gpus = GpuClaim(lane)
         self._watch = Watch(lane, self.health)
@@ -52,8 +59,15 @@ class Worker:
     def live(self) -> list[Recorder]:
         return [self.active, *self.queue] if self.active else list(self.queue)
 
-    async def start(self) -> None:
-        """Picks up what the last controller left. Raises if the lane has never been adopted."""
+    @property
+    def is_adopted(self) -> bool:
+        return self.lane.journal.state.baseline is not None
+
+    async def start(self, alone: bool = True) -> None:
+        """Picks up what the last controller left. Raises if a new lane cannot be adopted.
+
+        Unless it is `alone`, a new lane whose runtime hangs is left for `work` to adopt.
+        """
         lane, state = self.lane, self.lane.journal.state
         for request in await unfinished_requests(lane, self.files):
             record = Recorder(lane, self.files, request)
@@ -66,7 +80,7 @@ class Worker:
         await self._gpus.look_for_gpus()
         if state.intent:
             self._gpus.seize()
-        elif not state.baseline:
+        elif not state.baseline and (alone or await runtime_answers(lane)):
             await adopt(lane)
 
     async def work(self) -> None:
@@ -74,6 +88,10 @@ class Worker:
 
         That is not done in `start`, where a runtime that hangs would hold up the other lanes.
         """
+        await self._await_adoption()
+        if not self.is_adopted:
+            return
+        router = asyncio.create_task(keep_router(self.lane))
         async with self.lane.lock:
             await self._resume()
         monitor = asyncio.create_task(self._monitor())
@@ -90,6 +108,7 @@ class Worker:
                 await asyncio.wait_for(self._wake.wait(), timeout=1)
         async with self.lane.lock:  # lets a `recover` finish
             monitor.cancel()
+            router.cancel()
 
     def stop(self) -> None:
         """Makes `work` return once the lane is settled. Queued runs wait for the next start."""
@@ -144,6 +163,20 @@ class Worker:
             self._gpus.release()
             self._tell(None)
         self._wake.set()
+
+    async def _await_adoption(self) -> None:
+        while not (self.is_adopted or self._stopping):
+            log.error("%s is not served yet. %s", self.lane.name, self.waits_for)
+            self._flow = asyncio.create_task(adopt(self.lane))
+            try:
+                await self._flow
+            except asyncio.CancelledError:
+                if not self._stopping:
+                    raise
+            except EXPECTED as failure:
+                self.waits_for = str(failure)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), self.lane.config.heartbeat)
 
     async def _monitor(self) -> None:
         while True:
@@ -228,6 +261,8 @@ class Worker:
         narrator, interrupted = self.active or Narrator(self.lane), self.lane.journal.state.intent
         if interrupted:
             narrator.note("The controller stopped while the lane was closed; settling it.")
+        with suppress(RouterFailure):  # verification goes through it, at the config's address
+            await renew_router(self.lane)
         await self.lane.runtime.remove_harnesses()  # their watchdog may have been killed too
         outcome = await settle(self.lane, narrator)
         try:
@@ -245,6 +280,7 @@ class Worker:
         if record.run.phase == "done":
             record.save()
             self._let_go(record)
+            self._tell(record.run)  # the last controller may not have come to that
         else:
             conclude_interrupted(record, outcome)
             self._finish(record, outcome)

@@ -9,4 +9,10 @@ ADDRESS_FILE = "control-address"
 STATE_FILE = "state.json"
 MEMORY_FILE = "memory.json"
 CAPTURE_FOLDER = "capture"
+LOG_FILE = "log"
 TOKEN_VARIABLE = "GATEKEEPER_ROUTER_TOKEN"  # in place of the file, where no folder is shared
+
+
+# Exit codes. The second is only for one that was started in the background.
+CANNOT_START = 2
+ALREADY_RUNNING = 3

@@ -1,60 +1,21 @@
 """The router's process. `gatekeeper router` and `gatekeeper serve` fill in its arguments."""
 
 import argparse
-import asyncio
 import os
-import resource
-import signal
 import sys
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import uvloop
 
-from gatekeeper.disk import private_folder, read_or_make_token, try_lock, write_durably
-from gatekeeper.router import (
-    ADDRESS_FILE,
-    CAPTURE_FOLDER,
-    MEMORY_FILE,
-    STATE_FILE,
-    TOKEN_FILE,
-    TOKEN_VARIABLE,
-)
-from gatekeeper.router.admission import Admission
-from gatekeeper.router.control import Control
-from gatekeeper.router.fallback.memory import Memory
-from gatekeeper.router.fallback.stand_in import StandIn
-from gatekeeper.router.http.client import ClientConnection
-from gatekeeper.router.sampling import Sampler
-from gatekeeper.router.status import own_page
-
-GRACE_SECONDS = 60
+from gatekeeper.disk import allow_many_files, private_folder
+from gatekeeper.router import ALREADY_RUNNING, CANNOT_START
+from gatekeeper.router.listeners import CannotListen
+from gatekeeper.router.place import Occupied, Options
+from gatekeeper.router.process import Router
 
 
-async def serve(
-    lane: str, listen: str, engine_url: str, hold: float, folder: Path, control_port: int
-) -> None:
-    loop = asyncio.get_running_loop()
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop.set)
-    token = (os.environ.get(TOKEN_VARIABLE) or read_or_make_token(folder / TOKEN_FILE)).encode()
-    stand_in = StandIn(Memory(folder / MEMORY_FILE, token))
-    admission = Admission(lane, engine_url, hold, Sampler(folder / CAPTURE_FOLDER), stand_in)
-    control = Control(admission, folder / STATE_FILE, token, listen)
-    host, _, port = listen.rpartition(":")
-    new_connection = partial(ClientConnection, admission, token, partial(own_page, admission))
-    traffic = await loop.create_server(new_connection, host.strip("[]"), int(port), backlog=4096)
-    control_host = host.strip("[]") if control_port else "127.0.0.1"
-    commands = await asyncio.start_server(control.serve, control_host, control_port)
-    write_durably(folder / ADDRESS_FILE, f"127.0.0.1:{commands.sockets[0].getsockname()[1]}")
-    print(f"router: {listen} -> {engine_url}", flush=True)
-    await stop.wait()
-    traffic.close()
-    deadline = loop.time() + GRACE_SECONDS
-    while (admission.in_flight or stand_in.busy) and loop.time() < deadline:
-        await asyncio.sleep(0.05)
+async def serve(options: Options) -> None:
+    await Router(options).run()
 
 
 def main() -> None:
@@ -63,22 +24,28 @@ def main() -> None:
     parser.add_argument("--listen", required=True)
     parser.add_argument("--engine-url", required=True)
     parser.add_argument("--hold", type=float, required=True)
+    parser.add_argument("--idle-timeout", type=float, default=60)
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--control-port", type=int, default=0)
-    options = parser.parse_args()
-    if not (lock := try_lock(private_folder(options.folder) / "lock")):
-        print("This lane's router is already running.", file=sys.stderr)
-        sys.exit(2)
-    with suppress(ValueError, OSError):  # each held request keeps a socket open
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    parser.add_argument(
+        "--owner", choices=["background", "systemd", "foreground"], default="foreground"
+    )
+    parser.add_argument("--replace", choices=["background", "any"])
+    arguments = vars(parser.parse_args())
+    folder, options = arguments.pop("folder"), Options(**arguments)
+    allow_many_files()  # each held request keeps a socket open
     try:
-        with lock:
-            uvloop.run(serve(**vars(options)))
+        os.chdir(private_folder(folder))
+        uvloop.run(serve(options))
+    except Occupied as error:
+        print(error, file=sys.stderr)
+        sys.exit(ALREADY_RUNNING if options.owner == "background" else CANNOT_START)
+    except CannotListen as error:
+        print(f"{error} Free that address, or change router.listen.", file=sys.stderr)
+        sys.exit(CANNOT_START)
     except OSError as error:
-        cause = error.strerror or error
-        print(f"The router cannot listen on {options.listen}: {cause}.", file=sys.stderr)
-        sys.exit(2)
+        print(f"The router cannot start: {error}.", file=sys.stderr)
+        sys.exit(CANNOT_START)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,9 @@ from gatekeeper.router import routes
 from gatekeeper.router.fallback.memory import Listing
 from gatekeeper.router.fallback.stand_in import StandIn
 from gatekeeper.router.http import responses
+from gatekeeper.router.http.clients import connection_limit
 from gatekeeper.router.http.engine import Pool
-from gatekeeper.router.http.exchange import Exchange
+from gatekeeper.router.http.exchange import MAX_KEPT_BYTES, Exchange
 from gatekeeper.router.sampling import Sampler
 
 MAX_HELD = 4096
@@ -32,7 +33,9 @@ class Admission:
         self.stand_in = stand_in
         self.closed = False  # by a run
         self.paused = False  # by an operator
+        self.stopping = False
         self.reachable = True
+        self.kept_bytes = 0
         self.in_flight = 0
         self.held: dict[int, Exchange] = {}  # by order of arrival
         self.held_total = 0
@@ -40,13 +43,15 @@ class Admission:
         self.statuses: Counter[int] = Counter()
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._releasing = False
+        self._releasing = self._checking = False
+        self._successor: Pool | None = None
+        self._max_held = min(MAX_HELD, connection_limit() * 9 // 10)  # probes need some room too
         self._loop = asyncio.get_running_loop()
         self._spawn(sampler.run())
 
     @property
     def is_open(self) -> bool:
-        return not (self.closed or self.paused)
+        return not (self.closed or self.paused or self.stopping)
 
     @property
     def engine_authority(self) -> bytes:
@@ -59,19 +64,34 @@ class Admission:
         else:
             self._divert(exchange)
 
-    def bounce(self, exchange: Exchange) -> None:
-        """Takes back a request that the engine never accepted, as if it had not been sent."""
-        self._count_out(exchange)
-        if exchange.probe:
-            exchange.answer(responses.UNREACHABLE)
-            return
-        if self.reachable:
-            self.reachable = False
-            self._spawn(self._await_engine())
-        self._divert(exchange)
+    def resend(self, exchange: Exchange) -> None:
+        """Sends it again on a new connection, so that it cannot happen twice."""
+        self._spawn(self._connect(exchange, self._pool_for(exchange)))
+
+    def note_dropped(self) -> None:
+        """Looks whether the engine has gone, or has only dropped one request."""
+        if self.reachable and not self._checking:
+            self._checking = True
+            self._spawn(self._check_engine())
+
+    def refuse_for_size(self, exchange: Exchange) -> None:
+        self._refuse(exchange, responses.QUEUE_FULL)
+
+    def refuse_held(self) -> None:
+        for exchange in list(self.held.values()):
+            self._refuse(exchange, responses.STOPPING)
+
+    def pass_on_to(self, url: str) -> None:
+        """Relays all that is held or still arrives to the next router, which decides and counts."""
+        self._successor = Pool(url)
+        self.closed = self.paused = self.stopping = False
+        self.reachable, self.stand_in.fallback = True, None
+        self.release()
 
     def begin_reply(self, exchange: Exchange) -> None:
         """Decides whether to copy a reply, as the engine begins to send it."""
+        if self._successor:
+            return
         if exchange.route == routes.CHAT and not exchange.probe:
             self.sampler.consider(exchange)
         elif exchange.route == routes.MODELS:
@@ -79,7 +99,7 @@ class Admission:
 
     def note_status(self, exchange: Exchange) -> None:
         """Learns from the engine's status which keys it accepts."""
-        if exchange.route in routes.KNOWN:
+        if exchange.route in routes.KNOWN and not self._successor:
             self.stand_in.memory.learn(exchange, new_engine=self.closed)
 
     def leave(self, exchange: Exchange) -> None:
@@ -100,7 +120,7 @@ class Admission:
                 exchange = next(iter(self.held.values()))
                 self._unhold(exchange)
                 self._count_in(exchange)
-                await self._connect(exchange)
+                await self._connect(exchange, self._pool_for(exchange))
                 released += 1
                 if self.held:
                     due = start + math.log2(1 + released / FIRST_RELEASE)
@@ -110,10 +130,17 @@ class Admission:
 
     def _send(self, exchange: Exchange) -> None:
         self._count_in(exchange)
-        if engine := self.pool.take():
+        pool = self._pool_for(exchange)
+        if engine := pool.take():
             exchange.attach(engine)
         else:
-            self._spawn(self._connect(exchange))
+            self._spawn(self._connect(exchange, pool))
+
+    def _pool_for(self, exchange: Exchange) -> Pool:
+        """Returns the engine's, unless this router was replaced before it counted the request."""
+        if self._successor and not (exchange.probe or exchange.in_flight):
+            return self._successor
+        return self.pool
 
     def _divert(self, exchange: Exchange) -> None:
         stand_in = self.stand_in
@@ -121,7 +148,7 @@ class Admission:
         away = not self.is_open or (stand_in.fallback and not self.reachable)
         if away and (models := stand_in.model_list(exchange)):
             exchange.answer(models)
-        elif away and stand_in.takes(exchange):
+        elif away and stand_in.takes(exchange) and not self.stopping:
             exchange.diverted = True
             exchange.detour = self._spawn(self._fall_back(exchange))
         else:
@@ -136,28 +163,49 @@ class Admission:
             self._hold(exchange)
             self.release()
 
-    async def _connect(self, exchange: Exchange) -> None:
+    async def _connect(self, exchange: Exchange, pool: Pool) -> None:
         try:
-            engine = await self.pool.connect()
+            engine = await pool.connect()
         except OSError:
             engine = None
         if exchange.done:
             if engine:
                 engine.close()
         elif engine is None or engine.transport.is_closing():
-            self.bounce(exchange)
+            self._bounce(exchange)
         else:
             exchange.attach(engine)
+
+    def _bounce(self, exchange: Exchange) -> None:
+        """Takes back a request for which there was no connection, so the engine never saw it."""
+        self._count_out(exchange)
+        if exchange.probe:
+            exchange.answer(responses.UNREACHABLE)
+        else:
+            self._lose_engine()
+            self._divert(exchange)
+
+    async def _check_engine(self) -> None:
+        if await (self._successor or self.pool).answers() is False:
+            self._lose_engine()
+        self._checking = False
+
+    def _lose_engine(self) -> None:
+        if self.reachable:
+            self.reachable = False
+            self._spawn(self._await_engine())
 
     async def _await_engine(self) -> None:
         while not self.reachable:
             await asyncio.sleep(RECHECK_SECONDS)
-            self.reachable = await self.pool.answers()
-        self.stand_in.memory.forget_keys()  # it may have been restarted with others
+            if await (self._successor or self.pool).answers():
+                self.reachable = True
+        if not self._successor:
+            self.stand_in.memory.forget_keys()  # it may have been restarted with others
         self.release()
 
     def _hold(self, exchange: Exchange) -> None:
-        if len(self.held) >= MAX_HELD:
+        if len(self.held) >= self._max_held or self.kept_bytes > MAX_KEPT_BYTES:
             self._refuse(exchange, responses.QUEUE_FULL)
             return
         if not exchange.deadline:
@@ -168,6 +216,7 @@ class Admission:
         if overtaken:  # it gets its old place back
             self.held = dict(sorted(self.held.items()))
         exchange.timer = self._loop.call_at(exchange.deadline, self._expire, exchange)
+        exchange.client.regulate()
 
     def _expire(self, exchange: Exchange) -> None:
         if self.is_open and self.reachable:  # only the pace of release was holding it
@@ -187,7 +236,7 @@ class Admission:
         exchange.answer(response)
 
     def _count_in(self, exchange: Exchange) -> None:
-        if not exchange.probe:
+        if not (exchange.probe or self._successor):
             exchange.in_flight = True
             self.in_flight += 1
 

@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from gatekeeper.disk import write_durably
+from gatekeeper.router import STATE_FILE
 from gatekeeper.router.admission import Admission
 from gatekeeper.router.fallback.server import Fallback
+from gatekeeper.router.finishing import still_in_flight
 from gatekeeper.router.http import responses
+from gatekeeper.router.http.clients import Clients
 from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.messages import Request
 
@@ -27,19 +30,38 @@ SAVED = {
     "fallback": dict,
 }
 
+Json = dict[str, Any]
+
 
 class Control:
-    def __init__(self, admission: Admission, state_file: Path, token: bytes, listen: str) -> None:
+    def __init__(self, admission: Admission, clients: Clients, folder: Path, facts: Json) -> None:
+        self.replaced = False
         self._admission = admission
-        self._state_file = state_file
-        self._authorization = b"Bearer " + token
-        self._listen = listen
-        self._saved: dict[str, Any] = {key: kind() for key, kind in SAVED.items()}
-        if state_file.exists():
+        self._clients = clients
+        self._folder = folder
+        self._facts = facts  # about this process, which no command changes
+        self._authorization = b"Bearer " + clients.token
+        self._saved: Json = {key: kind() for key, kind in SAVED.items()}
+        if (folder / STATE_FILE).exists():
             try:
-                self._take(self._merged(json.loads(state_file.read_text())))
+                self._take(self._merged(json.loads((folder / STATE_FILE).read_text())))
             except (ValueError, LookupError, TypeError):
                 admission.closed = True  # only the controller can tell whether opening is safe
+
+    @property
+    def state_text(self) -> str | None:
+        """Returns what the state file should hold, once there has been a command."""
+        return _state_text(self._saved) if self._saved["number"] else None
+
+    def live_state(self) -> Json:
+        """Returns what a successor needs, including what could not be saved."""
+        admission = self._admission
+        return {**self._saved, "closed": admission.closed, "engine_url": admission.pool.url}
+
+    def inherit(self, state: Json) -> None:
+        """Goes on from the router before. Only the controller moves a lane to another engine."""
+        self._admission.pool = Pool(state["engine_url"])
+        self._take(self._merged(state))
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         request, size = Request(), 0
@@ -56,6 +78,8 @@ class Control:
         writer.close()
 
     def _handle(self, request: Request) -> bytes:
+        if self.replaced:  # the same address now leads to the successor
+            return responses.respond(307, "", extra="location: /\r\nconnection: close\r\n")
         if not hmac.compare_digest(request.headers.get(b"authorization", b""), self._authorization):
             return responses.error(401, "bad_token", "The router's control token is needed.")
         if request.parser.get_method() == b"PUT" and (refusal := self._command(request.body)):
@@ -65,17 +89,18 @@ class Control:
             "number": self._saved["number"],
             "closed": admission.closed,
             "paused": admission.paused,
-            "in_flight": admission.in_flight,
+            "stopping": admission.stopping,
+            "in_flight": admission.in_flight + still_in_flight(self._folder),
             "held": len(admission.held),
             "answered": admission.statuses.total(),
             "refused": admission.refused_total,
             "checked": admission.sampler.checked,
             "faults": admission.sampler.faults,
             "known_keys": len(admission.stand_in.memory.accepted),
-            "listen": self._listen,
             "engine_url": admission.pool.url,
             "hold": admission.hold,
             "pid": os.getpid(),
+            **self._facts,
         }
         return responses.respond(200, json.dumps(state), extra="connection: close\r\n")
 
@@ -85,6 +110,7 @@ class Control:
             command = {"closed": admission.closed, "paused": admission.paused, **json.loads(body)}
             switches = self._merged(command)
             hold = float(command.get("hold", admission.hold))
+            idle_timeout = float(command.get("idle_timeout", self._clients.idle_timeout))
             url = command.get("engine_url", admission.pool.url)
             pool = admission.pool if url == admission.pool.url else Pool(url)
         except (ValueError, LookupError, TypeError) as error:
@@ -92,17 +118,17 @@ class Control:
         if switches["number"] <= (latest := self._saved["number"]):
             return responses.error(409, "stale_command", f"Command {latest} came first.")
         try:
-            write_durably(self._state_file, json.dumps({"format": FORMAT, **switches}))
+            write_durably(self._folder / STATE_FILE, _state_text(switches))
         except OSError as error:
             # A full disk must not keep the lane shut. Unsaved, an opening errs on the safe side.
             admission.closed = admission.closed and switches["closed"]
             admission.release()
             return responses.error(507, "not_saved", f"The router cannot save its state: {error}")
-        admission.hold, admission.pool = hold, pool
+        admission.hold, admission.pool, self._clients.idle_timeout = hold, pool, idle_timeout
         self._take(switches)
         return None
 
-    def _merged(self, changes: dict[str, Any]) -> dict[str, Any]:
+    def _merged(self, changes: Json) -> Json:
         """Returns the saved state with these changes. Only the settings may be left out."""
         merged = {key: changes[key] for key in ("number", "closed", "paused")}
         merged |= {key: changes.get(key, self._saved[key]) for key in SAVED.keys() - merged}
@@ -112,7 +138,7 @@ class Control:
         _fallback(merged)  # fails now, and not after it is saved
         return merged
 
-    def _take(self, saved: dict[str, Any]) -> None:
+    def _take(self, saved: Json) -> None:
         admission, self._saved = self._admission, saved
         admission.closed, admission.paused = saved["closed"], saved["paused"]
         admission.sampler.share, admission.sampler.capture = saved["sample"], saved["capture"]
@@ -120,5 +146,9 @@ class Control:
         admission.release()
 
 
-def _fallback(saved: dict[str, Any]) -> Fallback | None:
+def _state_text(switches: Json) -> str:
+    return json.dumps({"format": FORMAT, **switches})
+
+
+def _fallback(saved: Json) -> Fallback | None:
     return Fallback(**saved["fallback"]) if saved["fallback"] else None

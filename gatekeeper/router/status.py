@@ -1,28 +1,31 @@
 """The router's own pages, under /_gatekeeper/. They answer while the lane is closed."""
 
 import json
+from pathlib import Path
 
 from gatekeeper.router.admission import Admission
+from gatekeeper.router.finishing import still_in_flight
 from gatekeeper.router.http import responses
 
 
-def own_page(admission: Admission, path: bytes) -> bytes:
+def own_page(admission: Admission, folder: Path, path: bytes) -> bytes:
     match path.partition(b"?")[0]:
         case b"/_gatekeeper/health":
             return responses.respond(200, json.dumps({"open": admission.is_open}))
         case b"/_gatekeeper/metrics":
-            return responses.respond(200, _metrics(admission), "text/plain; version=0.0.4")
+            text = _metrics(admission, admission.in_flight + still_in_flight(folder))
+            return responses.respond(200, text, "text/plain; version=0.0.4")
     return responses.NOT_FOUND
 
 
-def _metrics(admission: Admission) -> str:
+def _metrics(admission: Admission, in_flight: int) -> str:
     by_class = {f',code="{digit}xx"': admission.statuses[digit] for digit in range(1, 6)}
     sampler, stand_in = admission.sampler, admission.stand_in
     by_finding = {f',code="{code}"': times for code, times in sampler.findings.items()}
     families: list[tuple[str, str, dict[str, int]]] = [
         ("open", "Whether requests are admitted.", {"": admission.is_open}),
         ("engine_reachable", "Whether the engine takes requests.", {"": admission.reachable}),
-        ("in_flight", "Requests at the engine now.", {"": admission.in_flight}),
+        ("in_flight", "Requests at the engine now.", {"": in_flight}),
         ("held", "Requests waiting now.", {"": len(admission.held)}),
         ("holds_total", "Requests that had to wait.", {"": admission.held_total}),
         ("refused_total", "Requests answered 503 by the router.", {"": admission.refused_total}),

@@ -77,6 +77,7 @@ class Capabilities:
     # For the reason of a run that someone disturbed. They complete "Someone else ...".
     replaced: str = "removed or replaced the baseline"
     stopped: str = "stopped the candidate"
+    how_to_move: str = "Move the engine there, and the lane will follow"  # to a new engine_url
 
 
 class Runtime(ABC):
@@ -86,6 +87,7 @@ class Runtime(ABC):
     """
 
     capabilities = Capabilities()
+    engine_url: str  # of the engine in the lane's place
 
     @abstractmethod
     async def observe(self) -> list[Instance]:

@@ -80,6 +80,8 @@ async def metrics(parts: Wired) -> Response:
     scrape, stored = _Scrape(), False
     for lane in await parts.service.lanes():
         _lane(scrape, lane, parts)
+    for name in parts.service.waiting_lanes:
+        scrape.one_of("lane_state", "state", LaneState, "down", lane=name)
     with suppress(StoreUnavailable):  # the lane's own alerts must not depend on the database
         await _records(scrape, parts)
         stored = True

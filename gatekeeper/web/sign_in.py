@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from fastapi.responses import RedirectResponse, Response
 
-from gatekeeper.tokens import SESSION_SECONDS
+from gatekeeper.sessions import SESSION_SECONDS
 from gatekeeper.web.access import COOKIE, own_form
 from gatekeeper.web.context import Wired
 from gatekeeper.web.render import render
@@ -40,7 +40,8 @@ async def sign_in(request: Request, parts: Wired, token: Field = "", then: Field
 
 
 @router.post("/sign-out", dependencies=[Depends(own_form)])
-async def sign_out() -> Response:
+async def sign_out(request: Request, parts: Wired) -> Response:
+    parts.tokens.sessions.end(request.cookies[COOKIE])
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -6,11 +6,16 @@ import shlex
 
 from gates.results import Evidence
 
+MAX_ARGUMENT = 20_000  # characters. Linux allows one argument 128 KiB
+
 
 def reproducer(evidence: Evidence, url: str = "http://localhost:8000") -> str:
-    body = shlex.quote(json.dumps(evidence.request, ensure_ascii=False))
+    body = json.dumps(evidence.request, ensure_ascii=False)
     headers = "-H 'Content-Type: application/json' -H \"Authorization: Bearer $API_KEY\""
-    command = f"curl -sN {shlex.quote(url + evidence.path)} {headers} -d {body}"
+    data = shlex.quote(body)
+    if len(data) > MAX_ARGUMENT:  # it is one line, so nothing in it can end the here-document
+        data = f"@- <<'JSON'\n{body}\nJSON"
+    command = f"curl -sN {shlex.quote(url + evidence.path)} {headers} -d {data}"
     parts = [
         f"Engine version: {evidence.version or 'not reported'}",
         f"Started with:\n\n{_fenced(evidence.recipe, 'sh')}" if evidence.recipe else "",

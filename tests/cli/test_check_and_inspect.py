@@ -4,7 +4,10 @@ import subprocess
 
 import pytest
 
+from gates.checks.reproducer import reproducer
+from gates.results import Evidence
 from tests.support import DATA
+from tests.support.receiver import receiver
 
 
 def test_inspect_gives_each_case_its_answer(site):
@@ -59,3 +62,12 @@ def test_check_needs_only_a_url_and_its_reproducer_reproduces(site, tmp_path_fac
     curl = next(line for line in done.stdout.splitlines() if line.startswith("curl"))
     environment = {"API_KEY": key, "PATH": os.environ["PATH"]}
     assert "<too" in subprocess.check_output(curl, shell=True, text=True, env=environment)
+
+
+def test_the_reproducer_of_a_long_prompt_runs(tmp_path):
+    request = {"messages": [{"role": "user", "content": "it's $HOME `id` \\ é\nJSON\n" * 20_000}]}
+    with receiver() as (url, posts):
+        report = reproducer(Evidence(path="", request=request, status=200, response=""), url)
+        (script := tmp_path / "run.sh").write_text(report.split("```sh\n")[1].split("\n```")[0])
+        subprocess.run(["sh", script], check=True, env={"PATH": os.environ["PATH"]})
+    assert posts[0].json == request

@@ -3,6 +3,7 @@ import os
 import signal
 import time
 
+import psutil
 import pytest
 
 from gatekeeper.config.lane import LaneConfig
@@ -61,6 +62,9 @@ class Rig:
         while not wanted.items() <= (state := dict(await self.link.state())).items():
             assert time.monotonic() < deadline, state
             await asyncio.sleep(0.005)
+
+    async def process(self):
+        return psutil.Process((await self.link.state()).pid)
 
     async def kill(self):
         if state := await self.link.state():

@@ -110,15 +110,6 @@ async def test_a_connection_is_not_reused_near_the_engines_keep_alive_limit(rig)
     assert MAX_IDLE_SECONDS < 5
 
 
-async def test_a_request_that_meets_a_closing_connection_is_sent_again(rig):
-    client, _ = await (await rig.start()).get("/mine")
-    (await rig.arrival())[2].close()
-    while not (arrival := await rig.arrival())[0].startswith(b"GET /mine"):
-        arrival[2].write(OK)
-    arrival[2].write(OK)
-    assert (await response(client))[1] == b"ok"
-
-
 async def test_an_offer_of_http_2_is_declined_and_its_body_kept(rig):
     offer = b"connection: upgrade\r\nupgrade: h2c\r\ncontent-length: 2\r\n\r\nhi"
     await (await rig.start()).send(b"POST / HTTP/1.1\r\n" + offer)

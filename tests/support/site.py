@@ -68,13 +68,16 @@ class Site:
         self.config = {"listen": f"127.0.0.1:{port}", "lanes": {"agents": self.settings}}
         self.env = environment() | {"GATEKEEPER_TOKEN": TOKEN}
         self.program = None  # a command to start it with, instead of forking
+        self.process, self.key = None, "none"
+        self.reconnect()
+
+    def reconnect(self):
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers={"Authorization": f"Bearer {TOKEN}"},
             timeout=200,
             trust_env=False,
         )
-        self.process, self.key = None, "none"
 
     def add_lane(self, name, **settings):
         """Another process lane. The helpers below still mean the first."""

@@ -175,13 +175,18 @@ class WorldRuntime(_Part, Runtime):
 
 class WorldRouter(_Part):
     probe_headers = {}
+    may_start = False
+
+    def is_outdated(self, state):
+        return False
 
     @property
     def url(self):
         return self.world.url
 
     async def state(self):
-        idle = dict.fromkeys(["in_flight", "held", "answered", "refused", "number", "pid"], 0)
+        idle = dict.fromkeys(["in_flight", "held", "answered", "refused", "pid"], 0)
+        idle |= {"number": 1, "engine_url": self.engine_url}
         return RouterState(closed=self.world.closed, paused=False, listen="127.0.0.1:8000", **idle)
 
     async def ensure(self):

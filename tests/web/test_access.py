@@ -3,6 +3,7 @@ import re
 import httpx
 import pytest
 
+from gatekeeper.sessions import Sessions
 from tests.support.site import GOOD, TOKEN
 
 
@@ -53,3 +54,16 @@ def test_a_foreign_host_name_is_refused(browser):
     assert browser.get("/metrics", headers={"Host": "rebound.example"}).status_code == 421
     ours = browser.get("/sign-in", headers={"Host": "localhost:1"})
     assert "default-src 'none'" in ours.headers["content-security-policy"]
+
+
+def test_signing_out_ends_the_session_for_whoever_has_a_copy_of_it(shared_site, browser):
+    browser.post("/sign-in", data={"token": TOKEN})
+    copy = dict(browser.cookies)
+    csrf = re.search(r'name="csrf" value="(\w+)"', browser.get("/").text)[1]
+    sessions = shared_site.folder / ".gatekeeper" / "sessions.json"
+    assert Sessions(sessions).owner(*copy.values())  # as a restarted controller would read it
+
+    browser.post("/sign-out", data={"csrf": csrf})
+
+    assert httpx.get(shared_site.url, cookies=copy, trust_env=False).status_code == 303
+    assert not Sessions(sessions).owner(*copy.values())

@@ -17,6 +17,8 @@ def test_no_secret_is_shown_or_stored(site, database_url):
     site.settings["runtime"]["command"] += ["--api-key", site.key]
     site.settings["router"]["fallback"] = {"url": "http://127.0.0.1:9", "key": f"{PLANTED}-theirs"}
     secret_env = {"env": {"HF_TOKEN": f"{PLANTED}-hub-token"}}
+    secret_env["env"]["STORE"] = json.dumps({"token": f"{PLANTED}-inner", "at": "s3://bucket"})
+    site.settings["runtime"]["env"] = {"REPO": f"https://{PLANTED}-user@host/?password={PLANTED}-2"}
     with receiver() as (url, posts):
         webhook = {"url": f"{url}/{PLANTED}-path", "secret": f"{PLANTED}-signing-key"}
         site.config |= {"database": database_url, "webhooks": [webhook]}

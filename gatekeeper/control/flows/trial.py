@@ -14,12 +14,13 @@ from gatekeeper.host.contention import start_meter
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
+from gates.common.supervisor import KEPT_START_BYTES
 from gates.judging import GateRun
 from gates.runner import run_gates
 from gates.target import Boot
 
 DYING_SECONDS = 15  # vLLM's watchdog takes up to 5 s to end a server whose engine has died
-SEARCHED_LOG_BYTES = 64 * 2**20
+SEARCHED_LOG_BYTES = KEPT_START_BYTES
 
 
 @dataclass

@@ -74,7 +74,7 @@ async def _engine_urls(lane: Lane) -> list[str]:
     """Returns each replica's URL, since each counts only its own requests."""
     occupant = await lane.occupant()
     pods = [url for url in occupant.replicas.values() if url] if occupant else []
-    return pods or [lane.config.engine_url]
+    return pods or [lane.engine_url]
 
 
 def _still_busy(at_router: int, at_engine: int, timeout: float) -> str:

@@ -21,6 +21,7 @@ from gates.common.errors import InputError
 
 log = logging.getLogger(__name__)
 
+JOURNAL_FILE = "journal.json"
 MAX_HISTORY = 50
 
 
@@ -76,6 +77,10 @@ class Journal:
         with self._transition("accept_outside_change") as state:
             state.history, state.baseline = self._history_with_baseline(), found
             state.changed_at = now()
+
+    def move_engine(self, url: str) -> None:
+        with self._transition("move_engine") as state:
+            state.engine_url = url
 
     # From the closing of the lane to its opening.
 

@@ -64,3 +64,4 @@ class LaneRecord(BaseModel):
     changed_at: datetime | None = None
     watched: Watched | None = None
     rolled_back_at: datetime | None = None
+    engine_url: str | None = None  # where the baseline was last known to be

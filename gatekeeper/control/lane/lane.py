@@ -40,12 +40,23 @@ class Lane:
     find_sandbox: SandboxFinder | None = None  # None where the config has none
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
+    def __post_init__(self) -> None:
+        self.point_at_engine()
+
+    @property
+    def engine_url(self) -> str:
+        """Returns where its engine is, which stays so until one answers at an edited address."""
+        return self.journal.state.engine_url or self.config.engine_url
+
+    def point_at_engine(self) -> None:
+        self.runtime.engine_url = self.router.engine_url = self.engine_url
+
     def key(self, recipe: Recipe) -> str | None:
         return self.config.engine_key or recipe.api_key
 
     def direct(self, recipe: Recipe, url: str | None = None) -> Endpoint:
         """Connects to an engine past the router."""
-        return Endpoint(url or self.config.engine_url, self.key(recipe))
+        return Endpoint(url or self.engine_url, self.key(recipe))
 
     def routed(self, recipe: Recipe) -> Endpoint:
         """Connects through the router, which lets it pass even while it is closed."""

@@ -1,114 +1,213 @@
-"""The controller's side of a lane's router: finds it, starts it, and commands it."""
+"""The controller's side of a lane's router: finds it, starts it, replaces it and commands it."""
 
 import asyncio
 import os
+import re
+import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import httpx
 
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import RouterFailure
-from gatekeeper.disk import private_folder, read_or_make_token
-from gatekeeper.router import ADDRESS_FILE, PROBE_HEADER, TOKEN_FILE, TOKEN_VARIABLE
+from gatekeeper.disk import private_folder, read_or_make_token, read_token
+from gatekeeper.router import (
+    ADDRESS_FILE,
+    ALREADY_RUNNING,
+    LOG_FILE,
+    PROBE_HEADER,
+    TOKEN_FILE,
+    TOKEN_VARIABLE,
+)
+from gatekeeper.router.place import Owner
+from gatekeeper.router.release import code_digest
+from gatekeeper.router.systemd import NOTIFY_VARIABLE
 from gatekeeper.runs import RouterView
 from gates.client.endpoint import http_client
 
 START_SECONDS = 15
+POLL_SECONDS = 0.02
+MAX_LOG_BYTES = 2**20  # beyond which a start empties the log
 
 
 class RouterState(RouterView):
     number: int
     listen: str
     pid: int
+    engine_url: str = ""
     checked: int = 0  # sampled replies, since the router started
     faults: dict[str, int] = {}  # replies, by their sorted fault codes, joined with commas
     known_keys: int = 0  # that it has seen the engine accept; only these reach the fallback
+    # A router from 0.1.0 has none of the rest.
+    lane: str | None = None
+    owner: Owner | None = None
+    code: str | None = None
+    stopping: bool = False
 
 
-def router_command(lane: str, config: LaneConfig, folder: Path) -> list[str]:
-    command = [sys.executable, "-m", "gatekeeper.router"]
-    command += ["--listen", config.router.listen, "--engine-url", config.engine_url]
-    command += ["--lane", lane, "--hold", str(config.router.hold), "--folder", str(folder)]
-    if config.router.control:
-        command += ["--control-port", config.router.control.rpartition(":")[2]]
+def router_command(
+    lane: str, config: LaneConfig, folder: Path, engine_url: str | None = None
+) -> list[str]:
+    settings = config.router
+    command = [sys.executable, "-m", "gatekeeper.router", "--lane", lane, "--folder", str(folder)]
+    command += ["--listen", settings.listen, "--engine-url", engine_url or config.engine_url]
+    command += ["--hold", str(settings.hold), "--idle-timeout", str(settings.idle_timeout)]
+    if settings.control:
+        command += ["--control-port", settings.control.rpartition(":")[2]]
     return command
 
 
 class RouterClient:
     def __init__(self, lane: str, config: LaneConfig, folder: Path) -> None:
         self.url = config.router.url
+        self.engine_url = config.engine_url  # where it is told to send traffic
         self._lane = lane
         self._config = config
         self._folder = private_folder(folder)
-        token = os.environ.get(TOKEN_VARIABLE) or read_or_make_token(folder / TOKEN_FILE)
-        self.probe_headers = {PROBE_HEADER: token}
-        self._http = http_client("", {"Authorization": f"Bearer {token}"})
+        self._last_token = os.environ.get(TOKEN_VARIABLE) or read_or_make_token(folder / TOKEN_FILE)
+        self._http = http_client("", {})
         self._turn, self._starting = asyncio.Lock(), asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def probe_headers(self) -> dict[str, str]:
+        return {PROBE_HEADER: self._token()}
+
+    @property
+    def may_start(self) -> bool:
+        return self._config.router.autostart and not self._config.router.control
+
+    def is_outdated(self, state: RouterState) -> bool:
+        """Tells whether it runs other code, or with a setting that no command can change."""
+        if self._config.router.control:  # it was installed and configured elsewhere
+            return False
+        wanted = (code_digest(), self._config.router.listen, self._lane)
+        return (state.code, state.listen, state.lane) != wanted
 
     async def state(self) -> RouterState | None:
         """Reads the router's state, or returns None while it does not answer."""
         try:
             return RouterState.model_validate((await self._request("GET")).json())
-        except (OSError, httpx.HTTPError, ValueError):
+        except (OSError, httpx.HTTPError, httpx.InvalidURL, ValueError):
             return None
 
     async def ensure(self) -> RouterState:
-        """Starts the router if none answers, or waits for whatever is meant to start it."""
+        """Starts a router if none answers or it is stopping, or waits for whatever is meant to."""
         async with self._starting:
-            return await self._ensure()
+            deadline, started = time.monotonic() + START_SECONDS, None
+            while not (state := await self.state()) or (state.stopping and self.may_start):
+                # One that does run, but cannot be found, will mend its files within a second.
+                if started and started.poll() not in (None, ALREADY_RUNNING):
+                    raise RouterFailure(self._last_words())
+                if time.monotonic() > deadline and started and started.returncode:
+                    raise RouterFailure(self._last_words())
+                if time.monotonic() > deadline:
+                    raise RouterFailure("The router does not answer. Start it: gatekeeper router")
+                if self.may_start and not started:
+                    started = self._spawn("background")
+                await asyncio.sleep(POLL_SECONDS)
+            return state
 
-    async def _ensure(self) -> RouterState:
-        deadline, process = time.monotonic() + START_SECONDS, None
-        while not (state := await self.state()):
-            if process and process.poll() is not None:
-                said = (self._folder / "log").read_text(errors="replace").strip().splitlines()
-                cause = said[-1] if said else "The router exited."
-                raise RouterFailure(f"{cause} Free that address, or change router.listen.")
-            if time.monotonic() > deadline:
-                raise RouterFailure("The router does not answer. Start it: gatekeeper router")
-            if self._config.router.autostart and not (process or self._config.router.control):
-                process = self._spawn()
-            await asyncio.sleep(0.02)
-        return state
+    async def replace(
+        self, which: Literal["background", "any"], owner: Owner = "background"
+    ) -> RouterState:
+        """Starts a router that takes over from the running one, which serves on if this fails."""
+        async with self._starting:
+            before, started = await self.state(), self._spawn(owner, "--replace", which)
+            deadline = time.monotonic() + START_SECONDS
+            while not (state := await self.state()) or (before and state.pid == before.pid):
+                if started.poll() is not None or time.monotonic() > deadline:
+                    raise RouterFailure(self._last_words())
+                await asyncio.sleep(POLL_SECONDS)
+            return state
 
     async def command(self, **switches: bool) -> None:
+        """Sets these switches, and all that the config says."""
         async with self._turn:
             settings = self._config.router.model_dump(
-                include={"hold", "sample", "capture", "fallback"}
+                include={"hold", "idle_timeout", "sample", "capture", "fallback"}
             )
-            settings.update(engine_url=self._config.engine_url, fallback=settings["fallback"] or {})
+            settings.update(engine_url=self.engine_url, fallback=settings["fallback"] or {})
             body = {"number": (await self.ensure()).number + 1, **settings, **switches}
             try:
                 response = await self._request("PUT", body)
-            except (OSError, httpx.HTTPError) as error:
+            except (OSError, httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
                 raise RouterFailure(f"The router dropped a command ({error!r}).") from None
             if response.is_error:
                 raise RouterFailure(response.json()["error"]["message"])
+
+    async def stop(self) -> bool:
+        """Stops a router on this machine, and tells whether one was running."""
+        if self._config.router.control or not (state := await self.state()):
+            return False
+        with suppress(ProcessLookupError):
+            os.kill(state.pid, signal.SIGINT)  # after SIGTERM it would wait for a successor
+        while (now := await self.state()) and now.pid == state.pid:
+            await asyncio.sleep(POLL_SECONDS)
+        return True
 
     async def close(self) -> None:
         """Lets go of the router, which keeps running."""
         await self._http.aclose()
 
+    def _token(self) -> str:
+        """Reads the token each time, since a running router puts its own back in the file."""
+        if not os.environ.get(TOKEN_VARIABLE):
+            with suppress(OSError):
+                self._last_token = read_token(self._folder / TOKEN_FILE) or self._last_token
+        return self._last_token
+
     async def _request(self, method: str, body: dict[str, Any] | None = None) -> httpx.Response:
         address = self._config.router.control or (self._folder / ADDRESS_FILE).read_text()
-        return await self._http.request(method, f"http://{address}/", json=body, timeout=5)
+        if not re.fullmatch(r"[!-~]+:\d{1,5}", address):
+            raise ValueError("its address file is damaged")
+        return await self._http.request(
+            method,
+            f"http://{address}/",
+            json=body,
+            headers={"Authorization": f"Bearer {self._token()}"},
+            timeout=5,
+            follow_redirects=True,  # from a router that was replaced meanwhile
+        )
 
-    def _spawn(self) -> "subprocess.Popen[bytes]":
+    def _spawn(self, owner: Owner, *options: str) -> "subprocess.Popen[bytes]":
+        command = router_command(self._lane, self._config, self._folder, self.engine_url)
+        command += ["--owner", owner, *options]
+        env = dict(os.environ)
         try:
-            with (self._folder / "log").open("wb") as log:
+            with (self._folder / LOG_FILE).open("ab") as log:
+                if log.tell() > MAX_LOG_BYTES:
+                    log.truncate(0)
+                output = None  # systemd's journal
+                if owner != "systemd":
+                    output = log
+                    env.pop(NOTIFY_VARIABLE, None)
                 process = subprocess.Popen(
-                    router_command(self._lane, self._config, self._folder),
+                    command,
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
+                    stdout=output,
+                    stderr=output,
+                    env=env,
                     start_new_session=True,
                 )
         except OSError as error:
             raise RouterFailure(f"The router cannot be started: {error}.") from None
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
         return process
+
+    def _last_words(self) -> str:
+        said = (self._folder / LOG_FILE).read_text(errors="replace").strip().splitlines()
+        if said and not said[-1].startswith("router: "):
+            return said[-1]
+        return "The new router did not start."

@@ -14,6 +14,7 @@ from gatekeeper.control.lane.converge import converge
 from gatekeeper.control.lane.journal_format import Degraded, Intent, Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.shortage import outwait_shortage
 from gatekeeper.control.lane.verify import (
     ROUTED_STEPS,
     first_failure,
@@ -85,7 +86,7 @@ async def settle(lane: Lane, record: Narrator) -> Outcome:
     if journal.needs_restore:
         journal.record_restore(await _restore(lane, record))
     degraded = journal.state.degraded
-    if (not degraded or degraded.served) and (failure := await _open(lane)):
+    if (not degraded or degraded.served) and (failure := await _open(lane, record)):
         degraded = degraded or Degraded(reason=failure, served=True)
     offline = (now() - intent.offline_since).total_seconds()
     if intent.armed and not degraded and (steps := await verify_gateway(lane, record)):
@@ -131,19 +132,26 @@ async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
 
 
 async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
+    """Starts and verifies the baseline. It tries again while the trouble is one that passes."""
     deadline = time.monotonic() + lane.config.startup_timeout
     while True:
+        raised: Exception | None = None
         try:
             served, steps = await _prove(lane, record, None)
             lane.journal.update_baseline(served)
-            return steps
         except Exception as failure:  # even a bug of ours must end in `degraded`, not in silence
             if not isinstance(failure, RuntimeFailure | Stop):
                 log.exception("restoring %s broke", lane.name)
-            passing = isinstance(failure, RuntimeUnreachable) and time.monotonic() < deadline
-            if not passing or await _partly_up(lane):
-                record.verified(steps := never_ready(str(failure)))
-                return steps
+            raised, steps = failure, never_ready(str(failure))
+        if not first_failure(steps):
+            return steps
+        is_away = isinstance(raised, RuntimeUnreachable) and time.monotonic() < deadline
+        if await outwait_shortage(lane, record):
+            continue
+        if not is_away or await _partly_up(lane):
+            if raised:
+                record.verified(steps)
+            return steps
         await asyncio.sleep(PAUSE_SECONDS)  # a daemon that is restarting comes back
 
 
@@ -179,8 +187,9 @@ async def _prove(
     return served, steps
 
 
-async def _open(lane: Lane) -> str | None:
+async def _open(lane: Lane, record: Narrator) -> str | None:
     for _ in range(2):  # a router that dies under the first command is started for the second
+        await outwait_shortage(lane, record)
         try:
             await lane.router.command(closed=False)
             return None

@@ -49,7 +49,7 @@ class SampleCache:
         visits = await self.lane.store.recall(self._baseline_key(gate)) or []
         if not gate.timed:
             visits = visits[:1] if max_age is None else visits[-1:]
-        fresh = [max_age is None or time.time() - visit["at"] < max_age for visit in visits]
+        fresh = [max_age is None or abs(time.time() - visit["at"]) < max_age for visit in visits]
         samples = [
             gate.sample.model_validate(sample | {"stale": not is_fresh})
             for visit, is_fresh in zip(visits, fresh, strict=True)
@@ -71,7 +71,7 @@ class SampleCache:
     ) -> list[Sample]:
         """Returns the samples of earlier attempts at this very candidate."""
         stored = await self.lane.store.recall(self._pool_key(gate, candidate, prompt))
-        if not stored or time.time() - stored["at"] > POOL_SECONDS:
+        if not stored or abs(time.time() - stored["at"]) > POOL_SECONDS:
             return []
         if not self.lane.files_of(candidate.recipe):  # they may have been mended, unseen
             return []

@@ -27,7 +27,7 @@ class PinnedCapture:
 
     def _remove_expired(self) -> None:
         for path in set(self.folder.glob("replay*.jsonl")) - set(self._pinned.values()):
-            if time.time() - path.stat().st_mtime >= self.max_age:
+            if abs(time.time() - path.stat().st_mtime) >= self.max_age:
                 path.unlink()
 
     def _draw(self, limit: int) -> Path:

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.boot import first_token
+from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Pulse
 from gatekeeper.runtimes.base import RuntimeFailure, exit_reason
@@ -46,10 +48,7 @@ class HealthMonitor:
 
     async def check(self) -> None:
         """Does as much as whatever run has the lane allows."""
-        if self._lane.lock.locked():
-            with suppress(RouterFailure):  # clients need it most while the lane is closed
-                await self._lane.router.ensure()
-        else:
+        if not self._lane.lock.locked():
             async with self._lane.lock:
                 await self.look()
         if not self._lane.journal.state.intent:  # preflight may take hours
@@ -62,11 +61,11 @@ class HealthMonitor:
 
     async def look(self) -> None:
         """Looks at the router and the engine, with no probe. The caller holds the lane's lock."""
-        lane, degraded = self._lane, self._lane.journal.state.degraded
+        lane = self._lane
         if lane.journal.unsaved:
             lane.journal.save_again()
         try:
-            closed = bool(degraded and not degraded.served)
+            closed = should_be_closed(lane)
             if (await lane.router.ensure()).closed != closed:
                 await lane.router.command(closed=closed)
             occupant = await lane.occupant()
@@ -76,6 +75,7 @@ class HealthMonitor:
             return
         if occupant and lane.accept(occupant):
             log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
+        await follow_engine_url(lane)
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:
             stopped = f"The engine {exit_reason(occupant, occupant)}."

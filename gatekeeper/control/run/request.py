@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -86,5 +87,7 @@ class RequestFiles:
         write_durably(self._passed / f"{run_id}.json", candidate.model_dump_json())
 
     def passed(self, run_id: str) -> Served | None:
-        path = self._passed / f"{run_id}.json"
-        return Served.model_validate_json(path.read_text()) if path.exists() else None
+        """Returns what a canary tested, unless its file is lost or damaged."""
+        with suppress(FileNotFoundError, ValueError):
+            return Served.model_validate_json((self._passed / f"{run_id}.json").read_bytes())
+        return None

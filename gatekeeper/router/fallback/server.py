@@ -39,9 +39,11 @@ class Fallback:
         try:
             try:
                 async with asyncio.timeout(self._timeout):
-                    request = await self._rewritten(exchange)
+                    await _await_body(exchange)
+                    request = self._rewritten(exchange)
                     reader, writer = await self._server.open()
                     writer.write(request)
+                    del request  # the router's budget counts one copy
                     response = await _head(reader)
             except TimeoutError:
                 raise Declined("it did not answer in time") from None
@@ -53,12 +55,8 @@ class Fallback:
             if writer:
                 writer.transport.abort()
 
-    async def _rewritten(self, exchange: Exchange) -> bytes:
-        exchange.client.regulate()
-        await _until(lambda: exchange.request_complete or exchange.congested)
-        if exchange.congested or not (raw := exchange.whole_request()):
-            raise Declined(f"the request is over {MAX_REPLAY_BYTES // 2**20} MiB")
-        request = Request(raw)
+    def _rewritten(self, exchange: Exchange) -> bytes:
+        request = Request(exchange.whole_request() or b"")
         try:
             fields = {**json.loads(request.body), **({"model": self._model} if self._model else {})}
             body = json.dumps(fields).encode()
@@ -77,6 +75,13 @@ class Fallback:
         if self._key and exchange.route == routes.MESSAGES:
             lines.append(b"x-api-key: %b\r\n" % self._key)
         return b"".join([*lines, b"\r\n", body])
+
+
+async def _await_body(exchange: Exchange) -> None:
+    exchange.client.regulate()
+    await _until(lambda: exchange.request_complete or exchange.congested)
+    if exchange.congested:
+        raise Declined(f"the request is over {MAX_REPLAY_BYTES // 2**20} MiB")
 
 
 async def _head(reader: asyncio.StreamReader) -> Response:

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 from collections import deque
 from collections.abc import Callable
-from typing import cast
+from typing import Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
@@ -22,16 +22,26 @@ _NOT_FORWARDED = {b"connection", b"keep-alive", b"proxy-connection", b"upgrade",
 _NOTED = frozenset({*_NOT_FORWARDED, *_CREDENTIALS, _SOURCE, b"transfer-encoding", b"host"})
 
 
+class Registry(Protocol):
+    """What all connections share."""
+
+    dispatcher: Dispatcher
+    token: bytes
+    own_page: Callable[[bytes], bytes]  # answers a path under /_gatekeeper/
+    leaving: bool  # another router is to read the next request
+
+    def add(self, connection: "ClientConnection") -> None: ...
+
+    def discard(self, connection: "ClientConnection") -> None: ...
+
+
 class ClientConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(
-        self, dispatcher: Dispatcher, token: bytes, own_page: Callable[[bytes], bytes]
-    ) -> None:
-        self._dispatcher = dispatcher
-        self._own_page = own_page  # answers a path under /_gatekeeper/
+    def __init__(self, registry: Registry) -> None:
         self.congested = False
-        self._token = token
+        self._registry = registry
+        self._dispatcher = registry.dispatcher
         self._parser = HttpRequestParser(self)
         self._queue: deque[Exchange] = deque()
         self._arriving: Exchange | None = None  # its head is parsed and its body is not
@@ -41,11 +51,36 @@ class ClientConnection(asyncio.Protocol):
         self._head_bytes = 0
         self._plain_head = b""
         self._paused = self._tunnel = self._advancing = self._rejected = False
+        self._in_head = self._lingering = False
+        # Since `has_stalled` last looked.
+        self._heard = self._drained = False
+        self._unsent = 0
+
+    @property
+    def is_idle(self) -> bool:
+        """Tells whether it is between requests, apart from what is still being written."""
+        return not (self._queue or self._in_head or self._arriving or self._rejected)
+
+    @property
+    def awaits_reply(self) -> bool:
+        """Tells whether it has sent a whole request, and has not been sent the whole reply."""
+        if self._queue:
+            return self._queue[0].request_complete or self._queue[0].answering
+        return self.transport.get_write_buffer_size() > 0
+
+    @property
+    def is_being_served(self) -> bool:
+        """Tells whether it has a request that is neither held nor over."""
+        if self._queue:
+            return not self._queue[0].timer
+        return self.transport.get_write_buffer_size() > 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._registry.add(self)
 
     def data_received(self, data: bytes) -> None:
+        self._heard = True
         if self._tunnel and self._arriving:
             self._arriving.send(data)
         elif not self._rejected:
@@ -74,6 +109,9 @@ class ClientConnection(asyncio.Protocol):
             if self._head_bytes > MAX_HEAD_BYTES:
                 self._reject(responses.HEAD_TOO_LARGE)
 
+    def on_message_begin(self) -> None:
+        self._in_head = True
+
     def on_url(self, url: bytes) -> None:
         self._url += url
 
@@ -91,7 +129,7 @@ class ClientConnection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         url, lines, noted, method = self._url, self._lines, self._noted, self._parser.get_method()
         self._url, self._lines, self._noted, self._head_bytes = b"", [], {}, 0
-        credentials, self._credentials = self._credentials, b""
+        credentials, self._credentials, self._in_head = self._credentials, b"", False
         if b"host" not in noted:
             lines.append(b"host: %b\r\n" % self._dispatcher.engine_authority)
         upgrade = self._parser.should_upgrade()
@@ -111,13 +149,14 @@ class ClientConnection(asyncio.Protocol):
         exchange.chunked = b"transfer-encoding" in noted
         exchange.expects_continue = b"expect" in noted
         exchange.keep_alive = self._parser.should_keep_alive() and not self._tunnel
-        exchange.probe = _PROBE in noted and hmac.compare_digest(noted[_PROBE], self._token)
+        if _PROBE in noted:
+            exchange.probe = hmac.compare_digest(noted[_PROBE], self._registry.token)
         if self._parser.get_http_version() == "1.0":
             exchange.keep_alive, exchange.write = False, Unchunked(self.transport.write)
         if len(head) > MAX_HEAD_BYTES:
             exchange.local_response = responses.HEAD_TOO_LARGE
         elif url.startswith(b"/_gatekeeper/"):
-            exchange.local_response = self._own_page(url)
+            exchange.local_response = self._registry.own_page(url)
         self._queue.append(exchange)
 
     def on_body(self, body: bytes) -> None:
@@ -154,13 +193,21 @@ class ClientConnection(asyncio.Protocol):
             if exchange.done:
                 self._queue.popleft()
                 if not exchange.keep_alive:
-                    self.transport.close()
+                    self._hang_up()
             elif exchange.started:
                 break
             else:
                 self._start(exchange)
         self._advancing = False
         self.regulate()
+
+    def _hang_up(self) -> None:
+        """Closes it. An upload is read to its end first, or a reset could overtake the answer."""
+        if self._arriving and not (self._queue or self._tunnel or self._rejected):
+            self._rejected = self._lingering = True
+            self.transport.write_eof()
+        else:
+            self.transport.close()
 
     def _start(self, exchange: Exchange) -> None:
         exchange.started = True
@@ -175,6 +222,8 @@ class ClientConnection(asyncio.Protocol):
         """Stops reading while what was read has nowhere to go."""
         arriving = self._arriving
         pause = len(self._queue) > MAX_PIPELINED or bool(arriving and arriving.congested)
+        if self._registry.leaving and self.is_idle:
+            pause = True
         if pause != self._paused and not self.transport.is_closing():
             self._paused = pause
             if pause:
@@ -182,16 +231,37 @@ class ClientConnection(asyncio.Protocol):
             else:
                 self.transport.resume_reading()
 
+    def has_stalled(self) -> bool:
+        """Tells whether it had something to send or to read since the last call, and did not."""
+        heard, drained, before = self._heard, self._drained, self._unsent
+        self._heard = self._drained = False
+        self._unsent = self.transport.get_write_buffer_size()
+        if self._unsent:
+            return not drained and self._unsent >= before
+        if heard or self._paused or self._tunnel:
+            return False
+        if self._arriving:
+            return self._arriving.started
+        return self._in_head and not self._queue
+
+    def time_out(self) -> None:
+        if self._unsent or self._lingering:
+            self.transport.abort()
+        else:
+            self._reject(responses.TIMED_OUT)
+            self.advance()
+
     def pause_writing(self) -> None:
         self.congested = True
         if self._queue and (engine := self._queue[0].engine):
             engine.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self.congested = False
+        self.congested, self._drained = False, True
         if self._queue and (engine := self._queue[0].engine):
             engine.transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._registry.discard(self)
         while self._queue:
             self._queue.popleft().abandon()

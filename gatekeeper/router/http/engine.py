@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from gatekeeper.router.http.exchange import Exchange
+from gatekeeper.router.http.keepalive import keep_alive
 
 CONNECT_TIMEOUT = 3.0
 MAX_IDLE_SECONDS = 2.0  # vLLM closes an idle connection after 5 s; never race it
@@ -33,6 +34,7 @@ class Pool:
         while self.idle:
             connection, since = self.idle.popitem()
             if time.monotonic() - since < MAX_IDLE_SECONDS:
+                connection.reused = True
                 return connection
             connection.transport.close()
         return None
@@ -42,15 +44,21 @@ class Pool:
             _, connection = await asyncio.get_running_loop().create_connection(
                 lambda: EngineConnection(self), *self._address, ssl=self._tls
             )
+        _keep_alive(connection.transport)
         return connection
 
     async def open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Opens a connection outside the pool."""
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            return await asyncio.open_connection(*self._address, ssl=self._tls)
+            reader, writer = await asyncio.open_connection(*self._address, ssl=self._tls)
+        _keep_alive(writer.transport)
+        return reader, writer
 
-    async def answers(self) -> bool:
-        """Tells whether it answers a request. Docker's proxy connects while it still loads."""
+    async def answers(self) -> bool | None:
+        """Tells whether it answers a request, or None if it is only slow to.
+
+        To connect is not enough, since Docker's proxy accepts while the engine still loads.
+        """
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 reader, writer = await self.open()
@@ -59,9 +67,16 @@ class Pool:
                     line = await reader.readline()
                 finally:
                     writer.close()
+        except TimeoutError:
+            return None
         except (OSError, ValueError):
             return False
         return line.startswith(b"HTTP/") and b" 503" not in line
+
+
+def _keep_alive(transport: asyncio.WriteTransport) -> None:
+    if not transport.is_closing():
+        keep_alive(transport.get_extra_info("socket"))
 
 
 class EngineConnection(asyncio.Protocol):
@@ -69,7 +84,7 @@ class EngineConnection(asyncio.Protocol):
 
     def __init__(self, pool: Pool) -> None:
         self.exchange: Exchange | None = None
-        self.congested = False
+        self.congested = self.reused = False
         self._pool = pool
         self._parser = HttpResponseParser(self)
         self._ended = self._reusable = self._tunnel = False

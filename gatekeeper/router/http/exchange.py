@@ -11,8 +11,12 @@ from gatekeeper.router.http import responses
 
 MAX_UNSENT_BYTES = 256 * 1024
 MAX_REPLAY_BYTES = 8 * 2**20
-# A connection that drops this soon never reached a working engine, so sending again is safe.
-REPLAY_SECONDS = 1.0
+# All requests together, while they wait. Copies of those that were sent give way much sooner.
+MAX_KEPT_BYTES = 128 * 2**20
+MAX_COPIED_BYTES = 32 * 2**20
+PIECE_BYTES = 64  # what Python spends on keeping each piece, however small
+# A kept-alive connection that drops this soon was being closed as the request was sent.
+STALE_SECONDS = 1.0
 
 
 class Recording(Protocol):
@@ -35,6 +39,7 @@ class Engine(Protocol):
 
     transport: asyncio.Transport
     congested: bool
+    reused: bool
     exchange: "Exchange | None"
 
     def close(self) -> None: ...
@@ -43,12 +48,18 @@ class Engine(Protocol):
 class Dispatcher(Protocol):
     """Decides where each request goes, and is told what becomes of it."""
 
+    kept_bytes: int
+
     @property
     def engine_authority(self) -> bytes: ...
 
     def admit(self, exchange: "Exchange") -> None: ...
 
-    def bounce(self, exchange: "Exchange") -> None: ...
+    def refuse_for_size(self, exchange: "Exchange") -> None: ...
+
+    def resend(self, exchange: "Exchange") -> None: ...
+
+    def note_dropped(self) -> None: ...
 
     def begin_reply(self, exchange: "Exchange") -> None: ...
 
@@ -77,25 +88,30 @@ class Exchange:
         self.dispatcher = dispatcher
         self.write: Callable[[bytes], None] = client.transport.write
         self._request: list[bytes] | None = [head]
-        self._size = 0
+        self._size = len(head)  # of what is kept
+        dispatcher.kept_bytes += self._size
 
     @property
     def congested(self) -> bool:
         if self.engine:
             return self.engine.congested
+        if self.timer:  # it is read whole, since a client's leaving shows only after its body
+            return False
         return self._size > (MAX_REPLAY_BYTES if self.detour else MAX_UNSENT_BYTES)
 
     def send(self, data: bytes) -> None:
         """Passes on more of the request, and keeps it in case it must be sent again."""
         if self.done:
             return
-        self._size += len(data)
         if self._request is not None:
             self._request.append(data)
+            self._size += (size := len(data) + PIECE_BYTES)
+            self.dispatcher.kept_bytes += size
         if self.engine:
             self.engine.transport.write(data)
-            if self._size > MAX_REPLAY_BYTES:
-                self._request = None
+            self._limit_copy()
+        elif (self.timer or self.detour) and self.dispatcher.kept_bytes > MAX_KEPT_BYTES:
+            self.dispatcher.refuse_for_size(self)
 
     def whole_request(self) -> bytes | None:
         return b"".join(self._request) if self._request and self.request_complete else None
@@ -104,6 +120,7 @@ class Exchange:
         self.engine, engine.exchange = engine, self
         self.sent_at = time.monotonic()
         engine.transport.writelines(self._request or [])
+        self._limit_copy()
         if self.client.congested:
             engine.transport.pause_reading()
         self.client.regulate()
@@ -112,17 +129,18 @@ class Exchange:
         if not self.answering:
             self.answering = True
             self.dispatcher.begin_reply(self)
-            self._request = None
+            self._forget_request()
         self.write(data)
 
     def engine_lost(self) -> None:
-        self.engine = None
+        reused, self.engine = self.engine and self.engine.reused, None
         if self.answering:
             self.keep_alive = False  # closing is the only way to show that the reply is cut
             self.finish()
-        elif self._request is not None and time.monotonic() - self.sent_at < REPLAY_SECONDS:
-            self.dispatcher.bounce(self)
-        else:
+        elif reused and self._request and time.monotonic() - self.sent_at < STALE_SECONDS:
+            self.dispatcher.resend(self)
+        else:  # the engine may have acted on it, or died of it
+            self.dispatcher.note_dropped()
             self.answer(responses.ENGINE_FAILED)
 
     def answer(self, response: bytes) -> None:
@@ -137,7 +155,7 @@ class Exchange:
 
     def abandon(self) -> None:
         self.done = True
-        self._request, self._size = None, 0
+        self._forget_request()
         if self.detour:
             self.detour.cancel()
         if self.recording:
@@ -145,6 +163,14 @@ class Exchange:
         if self.engine:
             self.engine.close()
         self.dispatcher.leave(self)
+
+    def _limit_copy(self) -> None:
+        if self._size > MAX_REPLAY_BYTES or self.dispatcher.kept_bytes > MAX_COPIED_BYTES:
+            self._forget_request()
+
+    def _forget_request(self) -> None:
+        self.dispatcher.kept_bytes -= self._size
+        self._request, self._size = None, 0
 
 
 class Unchunked:

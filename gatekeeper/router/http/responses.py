@@ -24,9 +24,11 @@ def error(status: int, code: str, message: str) -> bytes:
 
 
 LANE_CLOSED = error(503, "lane_closed", "The lane is closed for maintenance. Try again shortly.")
+STOPPING = error(503, "router_stopping", "The router is stopping. Try again shortly.")
 UNREACHABLE = error(503, "engine_unreachable", "The engine is not answering. Try again shortly.")
 QUEUE_FULL = error(503, "too_many_held", "Too many requests are waiting. Try again shortly.")
 ENGINE_FAILED = error(502, "engine_failed", "The engine dropped the request without an answer.")
 MALFORMED = error(400, "malformed_request", "The request is not valid HTTP.")
+TIMED_OUT = error(408, "request_timeout", "The rest of the request did not arrive in time.")
 HEAD_TOO_LARGE = error(431, "headers_too_large", "The request's headers are over 64 KiB.")
 NOT_FOUND = error(404, "not_found", "The router has no such path.")

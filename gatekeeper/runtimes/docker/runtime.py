@@ -32,6 +32,7 @@ from gatekeeper.runtimes.docker.client import connect, explained
 from gatekeeper.runtimes.docker.compose import ComposeLane
 from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
 from gatekeeper.runtimes.docker.images import Images
+from gatekeeper.runtimes.docker.locality import require_local
 from gatekeeper.runtimes.docker.spec import LABEL, Json
 from gates.common.errors import InputError, suggest
 from gates.gate import CannotMeasure
@@ -52,7 +53,7 @@ class DockerRuntime(Runtime):
         self._harnesses = Harnesses(config.host, config.container)
         self._config = config
         self._name = config.container
-        self._engine_url = engine_url
+        self.engine_url = engine_url
 
     async def observe(self) -> list[Instance]:
         return await self._call(self._observe)
@@ -147,7 +148,7 @@ class DockerRuntime(Runtime):
         return Instance(
             id=container["Id"],
             role=role or "retired",
-            url=labels.get(f"{LABEL}.url", self._engine_url),
+            url=labels.get(f"{LABEL}.url", self.engine_url),
             recipe=spec.recipe_of(container, self._images.describe(container["Image"])),
             running=state["Status"] == "running",
             boot=_boot(container),
@@ -175,6 +176,8 @@ class DockerRuntime(Runtime):
         raise RuntimeFailure(f"Docker has no container named '{self._name}'. {hint}")
 
     def _prepare(self, recipe: Recipe, refresh: bool) -> Recipe:
+        baseline = next((each for each in self._observe() if each.role == "lane"), None)
+        require_local(self._config.host, self.engine_url, baseline)
         mode = spec.network_mode(recipe)
         networks = [self._api.inspect_network(name) for name in recipe.placement.networks]
         if mode.startswith(("none", "container:")) or all(net["Internal"] for net in networks):
@@ -210,7 +213,7 @@ class DockerRuntime(Runtime):
             trial = listening_on(trial, "0.0.0.0", port)
             trial.placement.ports = {f"{port}/tcp": published}
         else:
-            inside = spec.engine_port(recipe, urlsplit(self._engine_url).port)
+            inside = spec.engine_port(recipe, urlsplit(self.engine_url).port)
             trial.placement = Placement(ports={inside: published})
             trial.options["host"]["NetworkMode"] = "bridge"
         labels = {f"{LABEL}.run": run_id, f"{LABEL}.url": f"http://127.0.0.1:{port}"}

@@ -37,21 +37,21 @@ class KubernetesRuntime(Runtime):
         self._api = api
         self._config = config
         self._name = config.deployment
-        self._url = url
+        self.engine_url = url
         self._startup_timeout = startup_timeout
         self._count_file = folder / "replicas"
         self._parked_logs: dict[str, str] = {}
 
     async def observe(self) -> list[Instance]:
         deployment, trials = await self._read(), await self._trials()
-        own = deployment.instances(self._url) if deployment else []
+        own = deployment.instances(self.engine_url) if deployment else []
         return [*own, *map(trial_instance, trials)]
 
     async def adopt(self) -> Instance:
         deployment = await self._deployment()
         self._remember_count(deployment)
         await images.clear_fetches(self._api, self._name)
-        return deployment.instances(self._url)[0]
+        return deployment.instances(self.engine_url)[0]
 
     async def prepare(self, recipe: Recipe, refresh: bool = False) -> Recipe:
         deployment = await self._deployment()

@@ -1,0 +1,1 @@
+"""Runs a lane's engine as plain processes, which outlive the controller."""
