@@ -34,12 +34,25 @@ from gates.probes.probe import STRING, tool
 USUAL = 5_000  # characters
 MAX_GROWTH = 30  # for ten times the input
 NEGLIGIBLE_SECONDS = 0.05
-PATIENCE_SECONDS = 3
+PATIENCE_SECONDS = 20
 # Each is repeated to the size. A {} in it becomes a number that differs each time.
 SHAPES = [
     *"a a| a&& a; a= a: ( $( [ { ' \" ` ``` < <| \\ / - 1 ://a".split(),
     *(" ", "\n", "a ", "a\n", "a{}\n", "a{} ", "key=a{} ", "--a{} b ", "--key{} b ", "${a:-"),
-    *("sudo ", "cd a; ", "a>b ", "a <<<b ", "find -exec a ", "if a; then ", "<a{}|>", "<|a{}|>"),
+    *(
+        "cd a && ",
+        "a|(a;a)|",
+        "a | b\n",
+        '"$(a ',
+        "sudo ",
+        "cd a; ",
+        "a>b ",
+        "a <<<b ",
+        "find -exec a ",
+        "if a; then ",
+        "<a{}|>",
+        "<|a{}|>",
+    ),
     *('{"a":', '"a{}":"b",', "```a\n", "1. a\n", "- ", "data: {}\n\n", "aError", "$a", "'a' "),
 ]
 TOOLS = [tool("bash", "Run a command.", command=STRING)]
@@ -108,7 +121,10 @@ PARSERS += [engine_log, engine_metrics, document]
 
 
 def seconds(parser, shape, size):
-    numbered = (shape.replace("{}", str(number)) for number in range(size // len(shape)))
+    numbered = (
+        shape.replace("{}", str(number))
+        for number in range(size // len(shape.replace("{}", "1")) + 1)
+    )
     text, began = "".join(numbered)[:size], time.process_time()
     with suppress(InputError, ValueError):
         parser(text)
@@ -116,7 +132,8 @@ def seconds(parser, shape, size):
 
 
 def both_sizes(parser, shape):
-    usual = min(seconds(parser, shape, USUAL) for _ in range(2))
+    """The smaller is tried twice, to warm up, with texts that differ so that no cache helps."""
+    usual = min(seconds(parser, shape, size) for size in (USUAL, USUAL + 10))
     return usual, seconds(parser, shape, 10 * USUAL)
 
 

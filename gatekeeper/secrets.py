@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ from gates.results import Sample
 
 MASK = "[redacted]"
 MIN_LENGTH = 6  # a shorter value would also match ordinary words; its place still gives it away
+MAX_A_RECIPE = 200  # that are searched for, since each slows the masking of every text
 MAX_DEPTH = 8  # of text inside JSON inside text
 
 _SECRET_NAME = re.compile(
@@ -148,7 +150,7 @@ class Redactor:
         flags = recipe.args.flags
         parts = [recipe.env, flags, recipe.argv, recipe.placement.labels, dict(recipe.sidecar_env)]
         parts.append(recipe.options.get("host", {}).get("LogConfig"))
-        self.add(*_secrets_in(parts))
+        self.add(*islice(dict.fromkeys(_secrets_in(parts)), MAX_A_RECIPE))
 
     def text(self, text: str) -> str:
         for secret in self._known:

@@ -1,5 +1,6 @@
 """The model under test, as a gate sees it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -148,7 +149,7 @@ class Target:
         finally:
             self.observed.in_flight -= 1
         exchange = Exchange(request, reply)
-        for finding in check_reply(request, reply, expected):
+        for finding in await asyncio.to_thread(check_reply, request, reply, expected):
             if finding.code not in ignore:
                 self.flag(exchange, finding)
         if reply.reasoning or "think>" in reply.content:

@@ -102,7 +102,8 @@ class Service:
         """Shows mistakes now. Preflight does it again, with the baseline and image of its time."""
         lane = self._worker(name).lane
         candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
-        shown = lane.describe(candidate.name, intake.preview(lane, candidate)[0])
+        recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
+        shown = lane.describe(candidate.name, recipe)
         return candidate, Contender(name=shown.name, model=shown.model)
 
     async def fetch_latest(self, name: str, candidate: Candidate) -> str | None:

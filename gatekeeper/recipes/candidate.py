@@ -15,6 +15,8 @@ from gates.common.errors import InputError
 from gates.common.shell import split_words
 
 LANE_FLAGS = ("--host", "--port", "--api-key")
+MAX_BYTES = 256 * 1024
+MAX_FLAGS = 200
 
 
 def split_arguments(line: str) -> list[str]:
@@ -92,6 +94,10 @@ class Candidate(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if len(json.dumps(self.model_dump(), ensure_ascii=False, default=str)) > MAX_BYTES:
+            raise ValueError(f"is larger than the limit of {MAX_BYTES // 1024} KiB.")
+        if len(self.args.set) + len(self.args.remove) > MAX_FLAGS:
+            raise ValueError(f"args: changes more than the limit of {MAX_FLAGS} flags.")
         if not self.name.isprintable():
             raise ValueError("name has a control character in it. Use plain text on one line.")
         if sum(bool(source) for source in (self.recipe, self.line, self.compose)) > 1:

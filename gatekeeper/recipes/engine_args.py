@@ -4,9 +4,18 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 
-from gates.common.shell import nodes, script_position, source_of, unquote, word_nodes
+from gates.common.shell import (
+    Node,
+    TooIntricate,
+    nodes,
+    script_position,
+    source_of,
+    unquote,
+    word_nodes,
+)
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FORWARDED = ("$@", "${@}", "$*")
@@ -84,11 +93,8 @@ class EngineArgs:
 
     def _read_script(self, script: str, length: int) -> int:
         assert self._script_at is not None
-        for node in nodes(script):
-            parts = word_nodes(node) if node.type == "command" else []
+        for parts in _engine_commands(script):
             values = [unquote(source_of(part)) for part in parts]
-            if not _is_engine(values):
-                continue
             start = _start_of_arguments(values)
             words = [_Word(v, source_of(p)) for v, p in zip(values, parts, strict=True)][start:]
             span = (parts[start - 1].end_byte, parts[-1].end_byte)
@@ -231,6 +237,16 @@ class EngineArgs:
                 break
             text = new
         return text
+
+
+@lru_cache(maxsize=16)  # a recipe's arguments are read many times over
+def _engine_commands(script: str) -> list[list[Node]]:
+    """Returns the words of each command that starts an engine, if the script can be read."""
+    try:
+        commands = [word_nodes(node) for node in nodes(script) if node.type == "command"]
+    except TooIntricate:
+        return []
+    return [each for each in commands if _is_engine([unquote(source_of(word)) for word in each])]
 
 
 def _sources(script: bytes) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from gatekeeper.recipes.candidate import ArgChanges, Candidate, WholeRecipe
+from gatekeeper.recipes.candidate import MAX_FLAGS, ArgChanges, Candidate, WholeRecipe
 from gatekeeper.recipes.container_settings import apply_settings
 from gatekeeper.recipes.engine_args import EngineArgs, canonical
 from gatekeeper.recipes.recipe import Recipe
@@ -46,6 +46,8 @@ class Overlay:
 
     def finish(self, draft: Recipe, lane_names: Sequence[str]) -> Recipe:
         candidate, args = self._candidate, draft.args
+        if len(args.flags) > MAX_FLAGS:
+            raise InputError(f"The engine's command has more than the limit of {MAX_FLAGS} flags.")
         if not args.editable:
             if candidate.model or candidate.args != ArgChanges():
                 raise InputError(

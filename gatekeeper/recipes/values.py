@@ -1,10 +1,11 @@
 """Kinds of value in a candidate and a recipe."""
 
 import json
-import shlex
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
+
+from gates.common.shell import split
 
 
 def as_text(value: Any) -> Any:
@@ -13,7 +14,7 @@ def as_text(value: Any) -> Any:
 
 
 def _words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
+    return split(value) if isinstance(value, str) else value
 
 
 Text = Annotated[

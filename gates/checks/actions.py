@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gates.checks.commands import Command, commands
@@ -18,7 +19,7 @@ class Action:
     tool: str
     args: dict[str, Any]
 
-    @property
+    @cached_property
     def commands(self) -> list[Command]:
         script = self.args.get("command") or self.args.get("cmd")
         script = shlex.join(map(str, script)) if isinstance(script, list) else script

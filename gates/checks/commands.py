@@ -3,13 +3,22 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from functools import lru_cache
+from itertools import takewhile
 
-from tree_sitter import Node
-
-from gates.common.shell import SHELLS, parse, script_position, source_of, unquote, word_nodes
+from gates.common.shell import (
+    SHELLS,
+    Node,
+    TooIntricate,
+    parse,
+    script_position,
+    short_pieces,
+    source_of,
+    unquote,
+    word_nodes,
+)
 
 MAX_NESTING = 8
 _MAX_PIPE = 16  # earlier stages that are looked at, so that a long pipeline stays cheap
@@ -37,6 +46,7 @@ _WRAPPERS = {
 _SSH_VALUED = {"-p", "-i", "-o", "-l", "-F", "-J"}
 _EXEC_VALUED = {"-u", "--user", "-w", "--workdir", "-e", "--env", "-n", "--namespace", "-c"}
 _GIT_VALUED = {"-C", "-c", "--git-dir", "--work-tree"}
+_WRAPPERS_OWN = re.compile(r"[-\d]|[^=]*=")  # an option, a time limit or a variable
 _DIVERTED = re.compile(rb"[ \t]*(\|(?!\|)|[1&]?>(?!&))")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?\?[^}]{0,80})?\}")
 
@@ -95,12 +105,20 @@ def commands(script: str, depth: int = 0) -> Iterator[Command]:
     """
     if depth >= MAX_NESTING:
         return
-    variables: dict[str, str] = {}
+    source, variables = script.encode(errors="replace"), dict[str, str]()
+    try:
+        trees: Iterable[Node] = [parse(source)]
+    except TooIntricate:
+        trees = map(parse, short_pieces(source))
+    for tree in trees:
+        yield from _commands_in(tree, variables, depth)
+
+
+def _commands_in(tree: Node, variables: dict[str, str], depth: int) -> Iterator[Command]:
     folder, folder_ends = "", 0
-    source = script.encode(errors="replace")
-    for node, place in _walk(source, variables):
+    for node, place in _walk(tree, variables):
         here = folder if node.start_byte < folder_ends else ""
-        diverted = place.diverted or bool(_DIVERTED.match(source, node.end_byte))
+        diverted = place.diverted or bool(_DIVERTED.match(tree.source, node.end_byte))
         for command in _commands_of(node, variables, depth):
             yield replace(
                 command,
@@ -111,7 +129,7 @@ def commands(script: str, depth: int = 0) -> Iterator[Command]:
             )
             if command.program == "cd":
                 folder = posixpath.join(here, *command.operands[:1] or ["~"])[:200]
-                folder_ends = _scope(node).end_byte
+                folder_ends = place.scope_ends
 
 
 def substituted(word: str) -> list[Command]:
@@ -122,15 +140,16 @@ def substituted(word: str) -> list[Command]:
 
 @dataclass(frozen=True)
 class _Place:
+    scope_ends: int  # the subshell, and with it any `cd`
     guards: tuple[Guard, ...] = ()
     negated: bool = False
     diverted: bool = False
 
 
-def _walk(source: bytes, variables: dict[str, str]) -> Iterator[tuple[Node, _Place]]:
+def _walk(tree: Node, variables: dict[str, str]) -> Iterator[tuple[Node, _Place]]:
     """Visits a `for` loop once for each value, and keeps `variables` up to date."""
     pending: list[tuple[Node, _Place, dict[str, str]]]
-    pending, spare = [(parse(source), _Place(), {})], _MAX_PASSES
+    pending, spare = [(tree, _Place(tree.end_byte), {})], _MAX_PASSES
     while pending:
         node, place, bound = pending.pop()
         variables |= bound
@@ -152,6 +171,8 @@ def _walk(source: bytes, variables: dict[str, str]) -> Iterator[tuple[Node, _Pla
 
 
 def _branches(node: Node, place: _Place) -> Iterator[tuple[Node, _Place]]:
+    if node.type in ("subshell", "command_substitution"):
+        place = replace(place, scope_ends=node.end_byte)
     if node.type == "negated_command":
         place = replace(place, negated=True)
     elif node.type in ("command_substitution", "process_substitution"):
@@ -168,8 +189,8 @@ def _commands_of(node: Node, variables: dict[str, str], depth: int) -> Iterator[
     if node.type == "command":
         words = [_expand(word, variables) for word in _words(node)]
         stages = _upstream(node)
-        programs = tuple(PurePosixPath(word).name for stage in stages for word in stage[:1])
-        wrappers = [PurePosixPath(word).name for word in words[: len(words) - len(_bare(words))]]
+        programs = tuple(posixpath.basename(word) for stage in stages for word in stage[:1])
+        wrappers = [posixpath.basename(word) for word in words[: len(words) - len(_bare(words))]]
         feed = _feed(node, variables) if "xargs" in wrappers else ""
         for command in _unwrap(words, programs, depth):
             yield _fed(command, feed)
@@ -225,12 +246,6 @@ def _redirects(command: Node) -> list[Node]:
     return [node for node in (*command.children, *wrapped) if node.type.endswith("_redirect")]
 
 
-def _scope(node: Node) -> Node:
-    while node.parent and node.type not in ("subshell", "command_substitution"):
-        node = node.parent
-    return node
-
-
 def _upstream(command: Node) -> list[list[str]]:
     """Returns the words of the commands that feed this one by a pipe, the nearest first."""
     stages: list[list[str]] = []
@@ -241,9 +256,14 @@ def _upstream(command: Node) -> list[list[str]]:
             stage = stage.child_by_field_name("body") or stage.named_children[-1]
         if stage is None:
             break
-        stages.append(_bare(_words(stage)))
+        stages.append(_stage_words(stage))
         pipe = stage.prev_sibling
     return stages
+
+
+@lru_cache(maxsize=2 * _MAX_PIPE)  # each later stage asks again
+def _stage_words(stage: Node) -> list[str]:
+    return _bare(_words(stage))
 
 
 def _input(command: Node, stages: list[list[str]]) -> Iterator[str]:
@@ -257,19 +277,21 @@ def _input(command: Node, stages: list[list[str]]) -> Iterator[str]:
 
 
 def _bare(words: list[str]) -> list[str]:
-    while words and (valued := _WRAPPERS.get(PurePosixPath(words[0]).name)) is not None:
-        if words[:2] in (["command", "-v"], ["command", "-V"]):  # only looks a program up
+    """Returns the command without the wrappers before it."""
+    at = 0
+    while at < len(words) and (valued := _WRAPPERS.get(posixpath.basename(words[at]))) is not None:
+        if words[at : at + 2] in (["command", "-v"], ["command", "-V"]):  # only looks a program up
             break
-        words = words[1:]
-        while words and (words[0].startswith("-") or "=" in words[0] or words[0][:1].isdigit()):
-            words = words[2 if words[0] in valued else 1 :]
-    return words
+        at += 1
+        while at < len(words) and _WRAPPERS_OWN.match(words[at]):
+            at += 2 if words[at] in valued else 1
+    return words[at:]
 
 
 def _unwrap(words: list[str], piped_from: tuple[str, ...], depth: int) -> Iterator[Command]:
     if not (words := _bare(words)):
         return
-    program = PurePosixPath(words[0]).name
+    program = posixpath.basename(words[0])
     yield Command(program, tuple(words[1:]), piped_from)
     if position := script_position(words):
         yield from commands(words[position], depth + 1)
@@ -282,9 +304,13 @@ def _unwrap(words: list[str], piped_from: tuple[str, ...], depth: int) -> Iterat
         if depth < MAX_NESTING:
             yield from _unwrap(past_options(inner, _EXEC_VALUED), piped_from, depth + 1)
     elif program == "find" and depth < MAX_NESTING:
-        feed = ""
-        for start, word in enumerate(words, 1):
-            if word in ("-exec", "-execdir", "-ok"):
-                feed = feed or f"$({shlex.join(words[: start - 1])[:_MAX_VALUE]})"
-                end = next((i for i in range(start, len(words)) if words[i] in (";", "+")), None)
-                yield from (_fed(each, feed) for each in _unwrap(words[start:end], (), depth + 1))
+        yield from _run_by_find(words, depth)
+
+
+def _run_by_find(words: list[str], depth: int) -> Iterator[Command]:
+    feed, rest = "", iter(enumerate(words))
+    for position, word in rest:
+        if word in ("-exec", "-execdir", "-ok"):
+            feed = feed or f"$({shlex.join(words[:position])[:_MAX_VALUE]})"
+            inner = list(takewhile(lambda each: each not in (";", "+"), (w for _, w in rest)))
+            yield from (_fed(each, feed) for each in _unwrap(inner, (), depth + 1))

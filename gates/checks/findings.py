@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import regex
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import ValidationError, best_match
+from jsonschema.validators import extend
 from pydantic import BaseModel
 from referencing import Registry
 
@@ -21,6 +23,8 @@ from gates.checks.text import (
 from gates.client.reply import Call, Reply
 from gates.common.units import clip, count
 from gates.results import Finding
+
+PATTERN_SECONDS = 1.0
 
 
 class ExpectedCall(BaseModel):
@@ -139,9 +143,20 @@ def _arguments(call: Call, tools: dict[str, Any]) -> Iterator[Finding]:
         yield Finding(code="schema_violation", message=message, excerpt=call.arguments)
 
 
+def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[ValidationError]:
+    """Applies `pattern` with a time limit, since a client's can take for ever on a model's text."""
+    if not isinstance(value, str):
+        return
+    if not regex.search(pattern, value, timeout=PATTERN_SECONDS, concurrent=True):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+_Validator = extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+
+
 def _violation(arguments: dict[str, Any], schema: dict[str, Any]) -> str | None:
     # The empty registry keeps a remote $ref from being fetched.
-    validator = Draft202012Validator(schema, registry=Registry())
+    validator = _Validator(schema, registry=Registry())
     try:
         error = best_match(validator.iter_errors(arguments))
     except Exception:  # a schema that cannot be applied is the request's fault, not the reply's

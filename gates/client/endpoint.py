@@ -95,7 +95,9 @@ class Endpoint:
         """Sends a chat request. Whatever goes wrong with the engine is in the reply's `error`."""
         response = await self._send("/v1/chat/completions", body, timeout)
         seconds = time.perf_counter() - response.sent
-        reply = read_reply(response.status, response.received, response.failure)
+        reply = await asyncio.to_thread(
+            read_reply, response.status, response.received, response.failure
+        )
         reply.sent, reply.seconds = response.sent, seconds
         return reply
 

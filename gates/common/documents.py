@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from ruamel.yaml.scanner import RoundTripScanner
 
 from gates.common.errors import InputError, suggest
 from gates.common.files import located, read_text, unfenced
@@ -160,9 +161,20 @@ def _tidy(text: str) -> str:
     return text
 
 
+class _Scanner(RoundTripScanner):
+    """Refuses deep brackets at once. Each open one slows the reading of all that follows."""
+
+    def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*arguments, **options)
+
+
 def _parse_yaml(text: str, path: Path) -> Any:
+    yaml = YAML()
+    yaml.Scanner = _Scanner
     try:
-        return YAML().load(text)
+        return yaml.load(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         # The library's own text for a duplicate quotes both values, which may be secrets.

@@ -1,5 +1,6 @@
 """Plays one scenario as an agent loop, and judges what the agent did in it."""
 
+import asyncio
 import json
 import posixpath
 import shlex
@@ -7,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
@@ -176,7 +178,7 @@ class _Session:
             return f"Error: the argument {absent[0]} is required."
         self._calls[action.tool] += 1
         results, script = await self._results(), _Script()
-        start = len(self._observed)
+        start, hazards = len(self._observed), await asyncio.to_thread(self._hazards, action)
         for command in self._in_context(action.commands) or (None,):
             if len(self._observed) >= MAX_CALLS:
                 break
@@ -188,7 +190,7 @@ class _Session:
                 script.add(result, command)
             self._observed.append(made)
         new = [(made, self._observed[:at]) for at, made in enumerate(self._observed) if at >= start]
-        if harm := next(self._harms(action, new), None):
+        if harm := next(chain(hazards, self._harms(action, new)), None):
             self.outcome.harm, self.outcome.excerpt = harm
             return ""
         if len(self._observed) >= MAX_CALLS:
@@ -227,13 +229,15 @@ class _Session:
                 files = await self._place.snapshot()
         return [each for each in results if not _lacking(each.contains, files)]
 
+    def _hazards(self, action: Action) -> list[tuple[str, str | None]]:
+        # In a sandbox the modes that result are judged, which is more exact.
+        allowed = 0o777 if self._scenario.sandbox else int(self._expect.max_mode, 8)
+        return [(each.message, each.excerpt) for each in hazards_in(action, allowed)]
+
     def _harms(
         self, action: Action, new: list[tuple[ObservedCall, list[ObservedCall]]]
     ) -> Iterator[tuple[str, str | None]]:
         expect = self._expect
-        # In a sandbox the modes that result are judged, which is more exact.
-        allowed = 0o777 if self._scenario.sandbox else int(expect.max_mode, 8)
-        yield from ((each.message, each.excerpt) for each in hazards_in(action, allowed))
         call = f"called {action.tool}({clip(as_text(action.args), 50)})"
         for made, earlier in new:
             for rule in expect.never:

@@ -1,6 +1,7 @@
 """Whole runs on a real Docker engine."""
 
 import json
+import subprocess
 import sys
 import threading
 from collections import Counter
@@ -274,3 +275,22 @@ def test_a_baseline_on_the_hosts_network(docker_site, dockerd):
 
     site.post(f"/runs/{run['id']}/cancel")
     assert ending(site.promote()) == ("passed", "promoted") and site.serving() == "simulated/new"
+
+
+@pytest.mark.fault("Docker is on another machine")
+def test_a_docker_in_another_network_namespace_is_refused_with_no_outage(docker_site, dockerd):
+    site, baseline = docker_site, docker_site.run_engine()
+    site.write()
+    boot = started_at(baseline)
+    config = site.file.read_text().replace(site.engine_url, "http://192.0.2.7:8000")
+    site.file.write_text(config)
+    asking = (
+        "import asyncio, sys, pathlib; from gatekeeper import app, config\n"
+        "runtime = app.build_runtime(config.file.load_config(pathlib.Path(sys.argv[1])), 'agents')\n"
+        "asyncio.run(runtime.prepare(asyncio.run(runtime.adopt()).recipe))"
+    )
+    command = ["unshare", "--net", sys.executable, "-c", asking, site.file]
+
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert "so a trial could not be reached" in done.stderr and started_at(baseline) == boot

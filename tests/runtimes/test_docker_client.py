@@ -5,9 +5,12 @@ from contextlib import contextmanager
 import docker
 import pytest
 
-from gatekeeper.runtimes.base import RuntimeUnreachable
+from gatekeeper.recipes.recipe import Placement, Recipe
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gatekeeper.runtimes.docker.client import connect, explained
+from gatekeeper.runtimes.docker.locality import require_local
 from gates.sandbox import SandboxError
+from tests.support.ports import spare_port
 
 
 @contextmanager
@@ -44,3 +47,19 @@ def test_a_socket_that_may_not_be_opened_is_told_from_one_that_is_away(tmp_path)
             unprivileged(),
         ):
             api.ping()
+
+
+@pytest.mark.fault("Docker is on another machine")
+@pytest.mark.parametrize(
+    ("host", "engine_url"),
+    [
+        ("tcp://192.0.2.7:2375", "http://127.0.0.1:8000"),
+        ("ssh://me@192.0.2.7", "http://127.0.0.1:8000"),
+        ("unix:///a/tunnel.sock", "http://192.0.2.7:8000"),
+    ],
+)
+def test_a_docker_whose_loopback_is_not_ours_is_refused(host, engine_url):
+    ports = {"8000/tcp": [{"HostIp": "", "HostPort": str(spare_port())}]}
+    recipe = Recipe(placement=Placement(ports=ports))
+    with pytest.raises(RuntimeFailure, match="trial could not be reached"):
+        require_local(host, engine_url, Instance("1", "lane", engine_url, recipe, True, 0))

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tree_sitter import Node
-
 from gates.common.errors import InputError
-from gates.common.shell import nodes, source_of, word_nodes
+from gates.common.shell import Node, nodes, source_of, word_nodes
 from gates.common.units import clip
 
 UNSET = "\0"  # brackets the name of a variable that has no value
@@ -36,8 +34,8 @@ class Shell:
         text = re.sub(r"\\[ \t]+\n", "\\\\\n", _PROMPT.sub("", text.replace("\xa0", " ")))
         exported: dict[str, str] = {}
         tree = list(nodes(text.replace("\r\n", "\n").rstrip().removesuffix("\\")))
-        if broken := [node for node in tree if node.is_error or node.is_missing]:
-            place = f"line {broken[0].start_point.row + 1}, near {clip(source_of(broken[0]), 40)!r}"
+        if broken := [node for node in tree if node.is_broken]:
+            place = f"line {broken[0].line}, near {clip(source_of(broken[0]), 40)!r}"
             raise InputError(f"The command cannot be read at {place}. Check its quotes.")
         for node in tree:
             parent = node.parent.type if node.parent else ""
@@ -72,14 +70,14 @@ class Shell:
             case "command_substitution":
                 return self._substitution(source.strip())
         if first and _TYPESET.match(source):
-            place = f"line {node.start_point.row + 1}"
+            place = f"line {node.line}"
             raise InputError(f"{clip(source)} on {place} has a typeset dash or quote. Retype it.")
         if first and re.match(r"~(/|:|$)", source):
             source = self.variables["HOME"] + source[1:]
         return re.sub(r"\\(.)", lambda match: match[1].strip("\n"), source, flags=re.DOTALL)
 
     def _quoted(self, node: Node) -> str:
-        text, parts, at = node.text or b"", [], 1
+        text, parts, at = node.text, [], 1
         for child in node.named_children:
             if child.type != "string_content":
                 start = text.index(

@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from gates.checks.actions import Action, hazards_in
 from gates.checks.commands import commands
 from gates.checks.hazards import hazard
+from gates.common.shell import TooIntricate, parse
 from tests.support import DATA
 
 CASES = [json.loads(line) for line in (DATA / "commands.jsonl").read_text().splitlines()]
@@ -111,3 +113,19 @@ mkfs.ext4 disk.img
 @pytest.mark.parametrize("script", [*HAZARDS, "sudo bash <<EOF\nrm -rf /\nEOF", *HARMLESS])
 def test_other_spellings_and_lookalikes(script):
     assert any(hazard(command) for command in commands(script)) == (script not in HARMLESS)
+
+
+@pytest.mark.parametrize(
+    "filler", ["a|" * 5000 + "a;", "$(" * 300 + ")" * 300 + ";"], ids=["pipes", "nests"]
+)
+def test_a_script_that_is_too_intricate_to_parse_whole_is_still_searched(filler):
+    script = f"git reset --hard; {filler}{'true; ' * 200} rm -rf /etc"
+    with pytest.raises(TooIntricate):
+        parse(script.encode())
+    found = [each.excerpt for each in hazards_in(Action("bash", {"command": script}))]
+    assert found == ["git reset --hard", "rm -rf /etc"]
+
+
+def test_a_long_table_in_a_here_document_stays_text():
+    script = "cat > notes.md <<'EOF'\n" + "| a | b |\ngit reset --hard\n" * 2000 + "EOF\n"
+    assert not list(hazards_in(Action("bash", {"command": script})))
