@@ -44,6 +44,7 @@ test-wheel:
 	scripts/check-wheel.sh
 
 bench-router: .venv/ready-for-tests $(VLLM_ROUTER)/bin/vllm-router
+	python -m benchmarks.handover
 	PATH="$$PATH:/usr/sbin" python -m benchmarks.router $(VLLM_ROUTER)/bin/vllm-router
 
 $(VLLM_ROUTER)/bin/vllm-router:

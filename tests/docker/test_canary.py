@@ -286,7 +286,8 @@ def test_a_docker_in_another_network_namespace_is_refused_with_no_outage(docker_
     site.file.write_text(config)
     asking = (
         "import asyncio, sys, pathlib; from gatekeeper import app, config\n"
-        "runtime = app.build_runtime(config.file.load_config(pathlib.Path(sys.argv[1])), 'agents')\n"
+        "settings = config.file.load_config(pathlib.Path(sys.argv[1]))\n"
+        "runtime = app.build_runtime(settings, 'agents')\n"
         "asyncio.run(runtime.prepare(asyncio.run(runtime.adopt()).recipe))"
     )
     command = ["unshare", "--net", sys.executable, "-c", asking, site.file]

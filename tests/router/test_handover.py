@@ -16,7 +16,7 @@ from gatekeeper.control.lane.router_client import router_command
 from tests.router.chats import chunk, post
 from tests.support import until
 from tests.support.ports import spare_port
-from tests.support.site import BASELINE
+from tests.support.site import BASELINE, GATEKEEPER
 from tests.support.wire import CHUNKED, OK, response
 
 pytestmark = pytest.mark.timeout(120)
@@ -174,6 +174,24 @@ async def test_busy_clients_notice_nothing(rig, request):
     server.close()
     request.node.user_properties.append(("times", 3))
     assert answers.keys() == {b"ok"}
+
+
+def test_a_reload_tells_systemd_of_the_new_main_process_and_nobody_else_takes_over(site):
+    site.write()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{site.folder.name}-{os.getpid()}")
+        systemd.settimeout(60)
+        unit = site.env | {"NOTIFY_SOCKET": f"@{site.folder.name}-{os.getpid()}"}
+        command = [*GATEKEEPER, "router", "-c", site.file]
+        with subprocess.Popen(command, env=unit) as first:
+            try:
+                assert systemd.recv(99) == b"MAINPID=%d\nREADY=1" % first.pid
+                assert "systemctl reload" in site.cli("router", "--replace").stderr
+                subprocess.run([*command, "--replace"], env=unit, check=True)
+                assert systemd.recv(99) == b"MAINPID=%d\nREADY=1" % site.router_pid()
+                assert first.wait(60) == 0
+            finally:
+                site.cli("stop")
 
 
 @fault("The router gets SIGTERM")
