@@ -29,7 +29,7 @@ from gatekeeper.leftovers import (
     stop_leftover,
     stop_processes,
 )
-from gatekeeper.locks import sole_controller
+from gatekeeper.locks import controlled_lanes, sole_controller
 from gatekeeper.notify import Notifier
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
@@ -162,7 +162,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
 async def shut_down(config: Config, only: str | None = None) -> dict[str, list[str]]:
     """Stops what `serve` leaves running, and returns what that was on each lane."""
     gone = {folder.name: folder for folder in leftovers(config)}
-    if only in gone:  # no controller has it
+    if only in gone and only not in controlled_lanes(config):
         return {only: await stop_leftover(gone[only])}
     with sole_controller(config):
         names = [choose_lane(only, list(config.lanes))] if only else config.lanes

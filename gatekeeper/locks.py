@@ -4,11 +4,11 @@ import hashlib
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import one_spelling
-from gatekeeper.disk import private_folder, try_lock
+from gatekeeper.disk import is_locked, private_folder, try_lock
 from gates.common.errors import InputError
 
 
@@ -23,10 +23,19 @@ def sole_controller(config: Config) -> Iterator[None]:
         if not lock:
             raise InputError(f"A controller is already running on {config.state}. Stop it first.")
         held.enter_context(lock)
+        with suppress(OSError):  # for `controlled_lanes`
+            lock.truncate(0)
+            print(*config.lanes, file=lock, flush=True)
         if sys.platform == "linux":
             for name in config.lanes:
                 _claim_engine(config, name, held.enter_context(socket.socket(socket.AF_UNIX)))
         yield
+
+
+def controlled_lanes(config: Config) -> list[str]:
+    """Returns the lanes of the running controller, whose config may since have been edited."""
+    path = config.state / "controller.lock"
+    return path.read_text(errors="replace").split() if is_locked(path) else []
 
 
 def _claim_engine(config: Config, name: str, claim: socket.socket) -> None:

@@ -1,60 +1,22 @@
-"""Keeps secrets out of everything that is stored in the database or shown.
-
-A recipe's secrets are found by where they stand: under a name such as `api_key`, at any depth of
-JSON and `name=value`, or before the host of a URL. They are then masked in every other text too.
-Each pattern here takes time in proportion to its text.
-"""
+"""Keeps secrets out of everything that is stored in the database or shown."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
+from gatekeeper.recipes.credentials import IN_URL, SCHEME, is_secret, secrets_in, spans
 from gatekeeper.recipes.recipe import Recipe
 from gates.results import Sample
 
 MASK = "[redacted]"
 MIN_LENGTH = 6  # a shorter value would also match ordinary words; its place still gives it away
 MAX_A_RECIPE = 200  # that are searched for, since each slows the masking of every text
-MAX_DEPTH = 8  # of text inside JSON inside text
 
-_SECRET_NAME = re.compile(
-    r"(?:token|key|secret|password|passwd|passphrase|credentials?|authorization|cookie"
-    r"|(?<![a-z])(?:pass|pat))(?:$|_(?!FILE|PATH|IDS?$))|(?<![a-z])(?:auth|sig|signature)$|_pwd$",
-    re.IGNORECASE,
-)
-# A model's vocabulary, and settings about keys and tokens.
-_HARMLESS_NAME = re.compile(
-    r"(?:^|[_.-])(?:(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|image|video|audio)[_-]token"
-    r"|(?:token|key|auth)_(?:type|mode|method|limit|budget|length|size|prefix|heads?|value_heads))$",
-    re.IGNORECASE,
-)
-# `name=value`, `name: value` and their quoted forms. The value is looked at, and not passed over,
-# since it may hold another pair.
-_NAME = re.compile(r"""(?<![\w.-])([\w.-]++)\\?["']?(?:=|:\s?)""")
-_VALUE = re.compile(
-    r"""
-      (?:\[(?=\\?["']))?
-      (?: \\?"((?:[^"\\]|\\[^"]){1,4096}+) | '([^']{1,4096}+)
-        | (?:(?:Basic|Bearer|Digest|Token)(?:\ |%20))?+([^\s"';,&{}\[\]\\]{1,4096}+) )
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-_SCHEME = re.compile(r"(?:Basic|Bearer|Digest|Token)(?: |%20)", re.IGNORECASE)
-# A URL's password, and its user too where that stands alone or is as long as a token.
-_IN_URL = re.compile(
-    r"""
-      (?P<before> :// (?:[^\s/:@"']{0,15}+:)?+ ) (?<!ssh://) (?!git@)
-      (?P<secret> [^\s/?\#"']{1,2000}(?=@)
-                | (?:(?<=:)|[^\s/:@"']{16,200}+:) (?!\d++[/?\#]) [^\s@"']{1,200}+(?=@) )
-    """,
-    re.VERBOSE,
-)
 _PATTERNS = [
-    _IN_URL,
+    IN_URL,
     *map(
         re.compile,
         (
@@ -73,47 +35,6 @@ _STRUCTURE = frozenset(
 )
 
 
-def is_secret(name: str) -> bool:
-    """Tells whether a name holds a secret. `--max-num-batched-tokens` and key paths do not."""
-    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
-
-
-def _spans(text: str) -> Iterator[tuple[int, int]]:
-    """Yields where a setting's text has a value under a secret name, or a URL has credentials."""
-    passed = 0
-    for name in _NAME.finditer(text):
-        if (
-            name.end() >= passed
-            and is_secret(name[1])
-            and (found := _VALUE.match(text, name.end()))
-        ):
-            start, passed = found.span(found.lastindex or 0)
-            if text[start] != "$" and text[start:passed] not in ("null", "true", "false", "None"):
-                yield start, passed
-    yield from (found.span("secret") for found in _IN_URL.finditer(text))
-
-
-def _secrets_in(value: Any, depth: int = 0, secret: bool = False) -> Iterator[str]:
-    """Yields the secrets of a JSON value, whose texts may be JSON or settings in their turn."""
-    if depth > MAX_DEPTH:
-        return
-    if isinstance(value, dict):
-        pair = isinstance(name := value.get("name"), str) and is_secret(name)  # as in a pod's env
-        for key, item in value.items():
-            holds_secret = is_secret(key) or (pair and key == "value")
-            yield from _secrets_in(item, depth, holds_secret and not isinstance(item, dict))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _secrets_in(item, depth, secret)
-    elif isinstance(value, str):
-        if secret:
-            yield value
-        yield from (value[start:end] for start, end in _spans(value))
-        if value.lstrip().startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                yield from _secrets_in(json.loads(value), depth + 1)
-
-
 def _mask_in_place(value: Any) -> Any:
     """Masks by position, which catches secrets that are too short to search for."""
     if isinstance(value, dict):
@@ -123,7 +44,7 @@ def _mask_in_place(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     pieces, at = [], 0
-    for start, end in sorted(_spans(value)):
+    for start, end in sorted(spans(value)):
         if start >= at:
             pieces += [value[at:start], MASK]
         at = max(at, end)
@@ -132,7 +53,7 @@ def _mask_in_place(value: Any) -> Any:
 
 def _spellings(secret: str) -> set[str]:
     """Returns the forms in which a log or a command may repeat it."""
-    bare = _SCHEME.sub("", secret, count=1) if _SCHEME.match(secret) else secret
+    bare = SCHEME.sub("", secret, count=1) if SCHEME.match(secret) else secret
     halves = {half for half in bare.split(":", 1) if len(half) >= 16}  # of a URL's credentials
     return {secret, bare, unquote(bare), json.dumps(bare)[1:-1], *halves}
 
@@ -147,10 +68,13 @@ class Redactor:
         self._known = sorted({*self._known, *new}, key=len, reverse=True)
 
     def learn(self, recipe: Recipe) -> None:
-        flags = recipe.args.flags
-        parts = [recipe.env, flags, recipe.argv, recipe.placement.labels, dict(recipe.sidecar_env)]
-        parts.append(recipe.options.get("host", {}).get("LogConfig"))
-        self.add(*islice(dict.fromkeys(_secrets_in(parts)), MAX_A_RECIPE))
+        logging = recipe.options.get("host", {}).get("LogConfig", {}).get("Config") or {}
+        named = [*recipe.env.items(), *recipe.placement.labels.items(), *logging.items()]
+        named += recipe.sidecar_env
+        named += [(flag, each) for flag, values in recipe.args.flags.items() for each in values]
+        found = [value for name, value in named if is_secret(name)]
+        found += secrets_in([*recipe.argv, *(value for _, value in named)])
+        self.add(*islice(dict.fromkeys(found), MAX_A_RECIPE))
 
     def text(self, text: str) -> str:
         for secret in self._known:
@@ -184,8 +108,6 @@ class Redactor:
         self.learn(recipe)
         env = {name: MASK if is_secret(name) else value for name, value in recipe.env.items()}
         args = recipe.args
-        for flag, values in args.flags.items():
-            if values and is_secret(flag):
-                args.set(flag, [MASK])
+        args.overwrite(is_secret, MASK)
         masked = recipe.with_args(args).model_copy(update={"env": env})
         return Recipe.model_validate(self.settings(masked.model_dump()))

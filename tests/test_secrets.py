@@ -12,6 +12,7 @@ from gatekeeper.store.masked import MaskedStore
 
 SECRET = "planted-value-123"
 NAMES = "HF_TOKEN OPENAI_APIKEY PGPASSWORD DB_PASS GITHUB_PAT AWS_SECRET_ACCESS_KEY".split()
+NAMES += ["AWS_ACCESS_KEY_ID", "VIDEO_TOKEN", "API_KEYS"]
 
 NESTED = [
     *(json.dumps({"store": {name: SECRET}}) for name in ("api_key", "password", "accessToken")),
@@ -23,6 +24,15 @@ NESTED = [
     str({"password": SECRET}),
     f"x=1,Authorization=Basic {SECRET}",
     f"Authorization: Basic {SECRET}",
+    f"Authorization=ApiKey {SECRET}",
+    f"password = {SECRET}",
+    f"Server=a;Pwd=ab,{SECRET}",
+    f"password:  {SECRET}",
+    f"tool --password {SECRET} --verbose",
+    f"me:{SECRET}@host:5432",
+    json.dumps({"api_keys": [SECRET]}),
+    json.dumps({"credentials": {"value": SECRET}}),
+    json.dumps({"args": ["--api-key", SECRET]}),
     f"host=db password={SECRET} user=me",
     f"https://{SECRET}@host/repo",
     f"https://{SECRET}:x-oauth-basic@host/repo",
@@ -61,6 +71,8 @@ def test_what_only_looks_like_a_secret_stays():
     command = "vllm serve m --max-num-batched-tokens 131072 --tokenizer-mode mistral".split()
     command += ["--hf-overrides", '{"eos_token": "<|im_end|>", "pad_token_id": 151643}']
     command += ["-cc", '{"pass_config": {"fuse_norm_quant": true}}', "--x", "ssh://ubuntu@box"]
+    command += ["--y", '{"cache_key":"default","tool_call_token":"<tool_call>","per_token":8}']
+    command += ["--say", 'echo "no API key: server is open"', "--image", f"a:1@sha256:{'0' * 64}"]
     command += ["--media", "http://host:8000/a?mail=me@example.org"]
     recipe = Recipe(command=command, env={"KEY_FILE": "/run/engine.pem", "CUDA_COMPAT": "enabled"})
     assert Redactor().recipe(recipe) == recipe

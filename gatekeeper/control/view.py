@@ -51,7 +51,7 @@ def _warnings(lane: Lane, router: RouterState | None) -> Iterator[str]:
     if lane.engine_url != lane.config.engine_url:
         fix = lane.runtime.capabilities.how_to_move
         yield (
-            f"Nothing answers at the engine_url {lane.config.engine_url}, "
+            f"The baseline does not answer at the engine_url {lane.config.engine_url}, "
             f"so the lane keeps its engine at {lane.engine_url}. {fix}."
         )
     if lane.journal.watched and not lane.config.router.sample:
@@ -69,5 +69,5 @@ def _outdated(lane: Lane, router: RouterState) -> str:
     if router.owner == "systemd":
         return f"{fact}. Replace it: systemctl reload gatekeeper-router@{lane.name}"
     if router.owner == "foreground":
-        return f"{fact}. Restart it, or run: gatekeeper router --replace -l {lane.name}"
+        return f"{fact}. Restart it. Under systemd, first install this release's unit."
     return f"{fact}. Replace it: gatekeeper router --replace -l {lane.name}"

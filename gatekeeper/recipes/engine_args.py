@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -182,6 +182,13 @@ class EngineArgs:
             for segment in self._segments:
                 if segment.open_ended:
                     segment.words += [_Word(word) for word in (flag, *values)]
+
+    def overwrite(self, chosen: Callable[[str], bool], value: str) -> None:
+        """Puts one value in the place of those of each chosen flag."""
+        for segment in self._segments:
+            for name, start, end in reversed(list(segment.flags())):
+                if chosen(name) and (end > start + 1 or "=" in segment.words[start].value):
+                    segment.words[start:end] = [_Word(name), _Word(value)]
 
     @property
     def model(self) -> str | None:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -110,15 +111,10 @@ def commands(script: str, depth: int = 0) -> Iterator[Command]:
         trees: Iterable[Node] = [parse(source)]
     except TooIntricate:
         trees = map(parse, short_pieces(source))
-    for tree in trees:
-        yield from _commands_in(tree, variables, depth)
-
-
-def _commands_in(tree: Node, variables: dict[str, str], depth: int) -> Iterator[Command]:
     folder, folder_ends = "", 0
-    for node, place in _walk(tree, variables):
+    for node, place in (each for tree in trees for each in _walk(tree, variables)):
         here = folder if node.start_byte < folder_ends else ""
-        diverted = place.diverted or bool(_DIVERTED.match(tree.source, node.end_byte))
+        diverted = place.diverted or bool(_DIVERTED.match(node.source, node.end_byte))
         for command in _commands_of(node, variables, depth):
             yield replace(
                 command,
@@ -149,7 +145,7 @@ class _Place:
 def _walk(tree: Node, variables: dict[str, str]) -> Iterator[tuple[Node, _Place]]:
     """Visits a `for` loop once for each value, and keeps `variables` up to date."""
     pending: list[tuple[Node, _Place, dict[str, str]]]
-    pending, spare = [(tree, _Place(tree.end_byte), {})], _MAX_PASSES
+    pending, spare = [(tree, _Place(sys.maxsize), {})], _MAX_PASSES
     while pending:
         node, place, bound = pending.pop()
         variables |= bound

@@ -6,13 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import regex
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import ValidationError, best_match
-from jsonschema.validators import extend
 from pydantic import BaseModel
-from referencing import Registry
 
+from gates.checks.schemas import violation
 from gates.checks.text import (
     ends_in_call,
     find_call,
@@ -23,8 +19,6 @@ from gates.checks.text import (
 from gates.client.reply import Call, Reply
 from gates.common.units import clip, count
 from gates.results import Finding
-
-PATTERN_SECONDS = 1.0
 
 
 class ExpectedCall(BaseModel):
@@ -138,30 +132,9 @@ def _arguments(call: Call, tools: dict[str, Any]) -> Iterator[Finding]:
             severity="fault" if schema.get("required") else "warning",
             message=f'the arguments of {call.name} are "" instead of a JSON object',
         )
-    elif violation := _violation(arguments, schema):
-        message = f"the arguments of {call.name} break its schema: {clip(violation, 120)}"
+    elif broken := violation(arguments, schema):
+        message = f"the arguments of {call.name} break its schema: {clip(broken, 120)}"
         yield Finding(code="schema_violation", message=message, excerpt=call.arguments)
-
-
-def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[ValidationError]:
-    """Applies `pattern` with a time limit, since a client's can take for ever on a model's text."""
-    if not isinstance(value, str):
-        return
-    if not regex.search(pattern, value, timeout=PATTERN_SECONDS, concurrent=True):
-        yield ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-_Validator = extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-
-
-def _violation(arguments: dict[str, Any], schema: dict[str, Any]) -> str | None:
-    # The empty registry keeps a remote $ref from being fetched.
-    validator = _Validator(schema, registry=Registry())
-    try:
-        error = best_match(validator.iter_errors(arguments))
-    except Exception:  # a schema that cannot be applied is the request's fault, not the reply's
-        return None
-    return str(error.message) if error else None
 
 
 def _text(

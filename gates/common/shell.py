@@ -16,9 +16,10 @@ SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
 
 # The parser takes quadratic time over some broken scripts, so it gets a budget for a long one.
 SHORT_BYTES = 1000
-CPU_SECONDS_A_BYTE = 15e-6  # ten times what a sound script takes
-MANY_PIPES = 500  # an error after a pipeline is one step, however long that takes
-STEPS_WITH_MANY_PIPES = 50  # of a hundred operations each
+CPU_SECONDS_A_BYTE = 30e-6  # twenty times what a sound script takes
+# An error after a pipeline is a single step, however long that takes, so steps are limited too.
+LONG_PIPELINE, MANY_PIPES = 500, 4000
+STEPS_WITH_MANY_PIPES = 50  # of a hundred operations each; the text of a here-document takes none
 MAX_DEPTH = 100
 _CHAINS = ("list", "pipeline", "binary_expression", "redirected_statement")  # deep but not nested
 
@@ -95,8 +96,8 @@ def _parse_within_budget(source: bytes) -> tree_sitter.Tree:
     parser = tree_sitter.Parser(_BASH)
     if len(source) <= SHORT_BYTES:
         return parser.parse(source)
-    deadline = time.thread_time() + 0.05 + len(source) * CPU_SECONDS_A_BYTE
-    steps, many_pipes = count(), source.count(b"|") > MANY_PIPES
+    deadline = time.thread_time() + 0.25 + len(source) * CPU_SECONDS_A_BYTE
+    steps, many_pipes = count(), _has_many_pipes(source)
 
     def is_spent(*_: object) -> bool:
         return time.thread_time() > deadline or (many_pipes and next(steps) > STEPS_WITH_MANY_PIPES)
@@ -105,6 +106,12 @@ def _parse_within_budget(source: bytes) -> tree_sitter.Tree:
         return parser.parse(lambda at, _: source[at : at + 4096], progress_callback=is_spent)
     except ValueError:
         raise TooIntricate from None
+
+
+def _has_many_pipes(source: bytes) -> bool:
+    lists = re.split(rb"\|\||&&|;|(?<![|\\])\n", source)
+    pipes = [each.count(b"|") for each in lists]
+    return max(pipes) > LONG_PIPELINE or sum(pipes) > MANY_PIPES
 
 
 def _copy(cursor: tree_sitter.TreeCursor, source: bytes, parent: Node | None) -> Node:

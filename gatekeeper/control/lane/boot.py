@@ -43,7 +43,7 @@ class StillStarting(Stop):
 async def first_token(lane: Lane, endpoint: Endpoint, recipe: Recipe) -> ServedModel:
     """Has the engine generate one token, since /health stays 200 on one that hangs."""
     served = (await endpoint.models())[0]
-    if not _same_checkpoint(served.checkpoint, recipe.args.model):
+    if not same_checkpoint(served.checkpoint, recipe.args.model):
         raise NotGenerating(f"serves {served.checkpoint} instead of {recipe.args.model}")
     await generate(lane, endpoint, served.name)
     return served
@@ -148,7 +148,7 @@ async def _await_death(lane: Lane, instance: Instance) -> str | None:
             return problem
 
 
-def _same_checkpoint(reported: str | None, wanted: str | None) -> bool:
+def same_checkpoint(reported: str | None, wanted: str | None) -> bool:
     """Compares checkpoints. Offline, vLLM reports a hub model by its path in the cache."""
     if not reported or not wanted:
         return True

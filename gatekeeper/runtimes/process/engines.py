@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from gatekeeper.disk import is_locked
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.supervisor import supervised
 
@@ -28,14 +29,7 @@ class Engine:
 
     @property
     def is_alive(self) -> bool:
-        try:
-            with (self.folder / "lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self.folder / "lock")
 
     @property
     def was_signalled(self) -> bool:

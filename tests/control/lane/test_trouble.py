@@ -1,6 +1,9 @@
 """Ordinary trouble around a process lane: stray processes, a crowd at the API, an edited config."""
 
+import os
 import resource
+import shutil
+import signal
 import socket
 
 import psutil
@@ -120,3 +123,30 @@ def test_a_new_lane_whose_runtime_hangs_delays_no_other(site):
         assert "has not been adopted yet" in site.http.get("/lanes/new").text
         state = scrape(f"{site.url}/metrics")("gatekeeper_lane_state", lane="new", state="down")
         assert state == [1]
+
+
+def test_a_copy_of_a_lanes_folder_is_no_lane_and_stop_spares_what_a_controller_has(site):
+    lanes, router = site.folder / ".gatekeeper/lanes", site.start().router_pid()
+    shutil.copytree(lanes / "agents", lanes / "backup", ignore=shutil.ignore_patterns("handover"))
+    assert site.cli("stop", "--lane", "backup").stdout == "Nothing was running here.\n"
+    site.kill()
+    (lanes / "agents/journal.json").unlink()
+
+    assert site.start().router_pid() == router and len(site.engines()) == 1
+
+    site.config["lanes"] = {"coders": site.settings}
+    site.write()
+    assert "already running" in site.cli("stop", "--lane", "agents").stderr
+    assert site.serving() == BASELINE
+
+
+def test_a_renamed_lane_takes_the_router_that_was_started_under_its_new_name(site):
+    site.start().kill()
+    os.kill(site.router_pid(), signal.SIGKILL)
+    site.config["lanes"] = {"coders": site.settings}
+    site.write()
+    assert site.cli("router", "--replace").returncode == 0
+
+    site.start(serving=False).await_state("serving", lane="coders")
+
+    assert site.post("/lanes/coders/pause")["state"] == "paused"

@@ -129,3 +129,11 @@ def test_a_script_that_is_too_intricate_to_parse_whole_is_still_searched(filler)
 def test_a_long_table_in_a_here_document_stays_text():
     script = "cat > notes.md <<'EOF'\n" + "| a | b |\ngit reset --hard\n" * 2000 + "EOF\n"
     assert not list(hazards_in(Action("bash", {"command": script})))
+
+
+def test_a_long_sound_script_is_read_whole():
+    sound = "grep x f | sort | uniq || true\n" * 500
+    script = f"cd /\n{sound}cat <<'EOF'\nit's not git reset --hard\nEOF\n{sound}rm -rf *"
+    assert [each.excerpt for each in hazards_in(Action("bash", {"command": script}))] == [
+        "rm -rf *"
+    ]
