@@ -180,9 +180,9 @@ async def _stop_lane(config: Config, name: str) -> list[str]:
 
 
 async def _start_lanes(config: Config, service: Service) -> None:
-    starts = (worker.start(alone=len(config.lanes) == 1) for worker in service.all_workers)
+    starts = (worker.start(alone=len(config.lanes) == 1) for worker in service.workers.values())
     endings = await asyncio.gather(*starts, return_exceptions=True)
-    for worker, failure in zip(service.all_workers, endings, strict=True):
+    for worker, failure in zip(service.workers.values(), endings, strict=True):
         if isinstance(failure, RuntimeFailure | RouterFailure):
             part = "runtime" if isinstance(failure, RuntimeFailure) else "router"
             raise InputError(f"{config.path}: lanes.{worker.lane.name}.{part}: {failure}")
@@ -191,7 +191,7 @@ async def _start_lanes(config: Config, service: Service) -> None:
 
 
 async def _run(parts: Parts, listener: socket.socket) -> None:
-    workers = parts.service.all_workers
+    workers = parts.service.workers.values()
 
     def stop() -> None:
         log.info("stopping, once every lane is settled; engines and routers keep running")

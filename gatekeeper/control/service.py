@@ -45,26 +45,21 @@ NamedPolicy = tuple[str, Policy]
 class Service:
     def __init__(self, lanes: Sequence[Lane], store: Store, announce: Announce) -> None:
         self.store = store
-        self.all_workers = [Worker(lane, announce) for lane in lanes]
-
-    @property
-    def workers(self) -> dict[str, Worker]:
-        """Returns those whose lanes have been adopted, by name."""
-        return {each.lane.name: each for each in self.all_workers if each.is_adopted}
+        self.workers = {lane.name: Worker(lane, announce) for lane in lanes}
 
     # Looking at lanes.
 
     @property
     def lane_names(self) -> list[str]:
-        return list(self.workers)
+        return [name for name, worker in self.workers.items() if worker.is_adopted]
 
     @property
     def waiting_lanes(self) -> dict[str, str]:
         """Returns the new lanes that could not be adopted yet, each with the cause."""
-        return {each.lane.name: each.waits_for for each in self.all_workers if not each.is_adopted}
+        return {name: each.waits_for for name, each in self.workers.items() if not each.is_adopted}
 
     async def lanes(self) -> list[LaneView]:
-        return list(await asyncio.gather(*map(view_lane, self.workers.values())))
+        return list(await asyncio.gather(*map(self.lane, self.lane_names)))
 
     async def lane(self, name: str) -> LaneView:
         return await view_lane(self._worker(name))

@@ -45,4 +45,5 @@ def test_a_lane_whose_runtime_hangs_delays_no_other(site):
         run = site.start().canary(GOOD, policy=ONLY_FIT)
 
         assert ending(run) == ("passed", "restored")
-        assert not any(site.lane(name)["router"] for name in stuck), "they should still hang"
+        problems = {site.lane(name)["problem"] for name in stuck}  # of lanes that still hang
+        assert problems <= {"The controller has only just started.", "The router does not answer."}

@@ -64,7 +64,8 @@ def test_every_file(site, damage, request):
         path.write_bytes(DAMAGES[damage](path.read_bytes()))
 
     del site.env["GATEKEEPER_TOKEN"]
-    site.launch().http.headers["Authorization"] = f"Bearer {read_token(state / 'token')}"
+    site.launch()
+    site.http.headers["Authorization"] = f"Bearer {read_token(state / 'token')}"
     site.await_state("serving")
     assert site.serving() == GOOD["model"] and len(read_token(state / "token")) > 32
     assert httpx.post(f"{site.url}/sign-in", data={"token": ""}).status_code == 401

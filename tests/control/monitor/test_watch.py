@@ -82,7 +82,9 @@ def test_a_hang_is_rolled_back_without_waiting_for_its_stuck_requests(site):
 def test_a_crash_is_rolled_back_only_within_the_period(site):
     def crash():
         wrappers = psutil.Process(site.process.pid).children(recursive=True)
-        (engine,) = [p for p in wrappers if "simulated/new" in p.cmdline() and p.name() != "sh"]
+        (engine,) = [
+            p for p in wrappers if "simulated/new" in p.cmdline() and "-I" not in p.cmdline()
+        ]
         os.kill(engine.pid, signal.SIGKILL)
 
     promotion, _ = promote(site.start(**WATCHED))
