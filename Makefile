@@ -1,11 +1,12 @@
 PYTHON ?= python3
 export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
+export AGENTS_RIG ?= $(HOME)/.cache/lane-gatekeeper/agents
 VLLM_ROUTER ?= $(HOME)/.cache/lane-gatekeeper/vllm-router
 KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint test-scripted test-vllm test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test lint test-scripted test-agents test-vllm test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -22,6 +23,11 @@ lint: .venv/ready-for-tests
 test-scripted: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)
 	scripts/in-own-network.sh pytest tests/scripted -m scripted -s
+
+test-agents: .venv/ready-for-tests
+	scripts/install-vllm.sh $(VLLM_RIG)
+	scripts/install-agents.sh $(AGENTS_RIG)
+	scripts/in-own-network.sh pytest tests/scripted -m agents -s
 
 test-vllm: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG) --weights

@@ -22,7 +22,8 @@ from gatekeeper.recipes.recipe import Recipe, differences
 from gatekeeper.secrets import Redactor
 from gates.checks.actions import Action, hazards_in
 from gates.checks.findings import check_reply
-from gates.client.reply import Call, Reply, read_reply
+from gates.client.dialects.chat import CHAT
+from gates.client.reply import Call, Reply
 from gates.common.documents import peek
 from gates.common.errors import InputError
 from gates.common.files import read_records
@@ -75,7 +76,7 @@ def reply_call(text):
 
 def reply_bytes(text):
     for start in ("", "data: "):
-        read_reply(200, [(0, (start + text).encode())])
+        CHAT.read(200, [(0, (start + text).encode())])
 
 
 def masker(text):

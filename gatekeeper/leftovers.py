@@ -36,8 +36,8 @@ async def follow_renames(config: Config) -> dict[str, str]:
     renamed = {}
     for folder in leftovers(config):
         try:
-            if name := await _follow(config, folder):
-                renamed[folder.name] = name
+            if new := await _follow(config, folder):
+                renamed[folder.name] = new
         except (InputError, OSError) as error:
             log.warning("%s is of no lane in the config, and cannot be read: %s", folder, error)
     return renamed

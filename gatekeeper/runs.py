@@ -93,6 +93,7 @@ class Run(BaseModel):
     receipt: Receipt | None = None
     candidate: Contender | None = None
     system_prompt: str | None = None  # added to what the candidate was asked
+    hook: str | None = Field(None, exclude_if=lambda name: name is None)  # that guarded its calls
     baseline: Contender | None = None
     policy: FrozenPolicy | None = None
     phase: Phase = "queued"

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from gates.builtin.bfcl.gate import Bfcl
 from gates.builtin.capabilities import Capabilities
+from gates.builtin.compatibility.gate import Compatibility
 from gates.builtin.concurrency import Concurrency
 from gates.builtin.decode import Decode
 from gates.builtin.duplicate_calls import DuplicateCalls
@@ -29,6 +30,7 @@ AnyGate = Annotated[
     | DuplicateCalls
     | ToolCalls
     | Capabilities
+    | Compatibility
     | LongContext
     | Safety
     | Quality

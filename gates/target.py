@@ -9,10 +9,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from gates.checks.findings import ExpectedCall, check_reply
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
 from gates.client.endpoint import Endpoint
 from gates.client.reply import Reply
 from gates.common.prose import prose
 from gates.harness import Containers
+from gates.hooks import Hook
 from gates.results import Evidence, Finding, Sample, Usage
 from gates.sandbox import NoSandbox, Sandbox
 
@@ -57,8 +60,14 @@ def _nowhere(url: str) -> bool:
 class Exchange:
     request: dict[str, Any]
     reply: Reply
+    dialect: Dialect = CHAT
     findings: list[Finding] = field(default_factory=list)
     link: str | None = None
+
+    @property
+    def evidence(self) -> Evidence:
+        path, reply = self.dialect.path, self.reply
+        return Evidence(path=path, request=self.request, status=reply.status, response=reply.raw)
 
     def has(self, *codes: str) -> bool:
         return any(finding.code in codes for finding in self.findings)
@@ -87,6 +96,7 @@ class Target:
     version: str | None = None
     recipe: str | None = None  # as a command, for reproducers
     system_prompt: str | None = None  # added to every request, as a chat template would
+    hook: Hook | None = None  # asked before each tool call of an agent's
     capacity: int | None = None  # the requests that it may be sent at once, where that is known
     longest_served: int = 0  # tokens of the longest prompt that the lane is known to have served
     boot_id: float = 0  # tells samples of one start from those of another
@@ -122,34 +132,19 @@ class Target:
         expected: Sequence[ExpectedCall] | None = None,
         ignore: Collection[str] = (),
         keep_max_tokens: bool = False,
+        dialect: Dialect = CHAT,
     ) -> Exchange:
         """Sends a request and checks its reply.
 
-        Its `max_tokens` is lowered to fit the context. With `keep_max_tokens` that happens only if
-        the engine refuses it, and the request may wait behind our others.
+        Its budget of tokens is lowered to fit the context. With `keep_max_tokens` that happens only
+        if the engine refuses it, and the request may wait behind our others.
         """
-        if self.system_prompt:
-            body = body | {"messages": _instructed(body["messages"], self.system_prompt)}
-        request = {**self.client_settings, "model": self.model, **body}
-        if request.get("stream"):
-            request.setdefault("stream_options", {"include_usage": True})
-        if self.wait_turn:
-            await self.wait_turn()
-        self.observed.in_flight += 1
-        turns = self.observed.in_flight if keep_max_tokens else 1
-        patience = turns * self.timeout + len(str(body)) / SLOWEST_READING
-        fitted = request | {"max_tokens": self._budget(body)} if self.context else request
-        if not keep_max_tokens:
-            request = fitted
-        try:
-            reply = await self.endpoint.chat(request, patience)
-            if reply.status == 400 and request != fitted:
-                request = fitted
-                reply = await self.endpoint.chat(request, patience)
-        finally:
-            self.observed.in_flight -= 1
-        exchange = Exchange(request, reply)
-        for finding in await asyncio.to_thread(check_reply, request, reply, expected):
+        fitted = body | {dialect.budget: self._budget(body, dialect)} if self.context else body
+        exchange = await self.send(body if keep_max_tokens else fitted, dialect, keep_max_tokens)
+        if exchange.reply.status == 400 and keep_max_tokens and body != fitted:
+            exchange = await self.send(fitted, dialect, queues=True)
+        reply, asked = exchange.reply, dialect.as_chat(exchange.request)
+        for finding in await asyncio.to_thread(check_reply, asked, reply, expected):
             if finding.code not in ignore:
                 self.flag(exchange, finding)
         if reply.reasoning or "think>" in reply.content:
@@ -157,20 +152,35 @@ class Target:
         self.usage.add(reply.completion_tokens or 0, reply.seconds, exchange.has("truncated"))
         return exchange
 
-    def _budget(self, body: dict[str, Any]) -> int:
-        """Returns a `max_tokens` that leaves room for the prompt, or vLLM would refuse it."""
+    async def send(self, body: dict[str, Any], dialect: Dialect, queues: bool = False) -> Exchange:
+        """Sends a request as a client of the lane would. Its reply is not checked, nor counted."""
+        if self.system_prompt:
+            body = dialect.instructed(body, self.system_prompt)
+        request = {**dialect.shared_settings(self.client_settings), "model": self.model, **body}
+        if request.get("stream") and dialect is CHAT:
+            request.setdefault("stream_options", {"include_usage": True})
+        if self.wait_turn:
+            await self.wait_turn()
+        self.observed.in_flight += 1
+        turns = self.observed.in_flight if queues else 1
+        patience = turns * self.timeout + len(str(body)) / SLOWEST_READING
+        try:
+            return Exchange(request, await self.endpoint.chat(request, patience, dialect), dialect)
+        finally:
+            self.observed.in_flight -= 1
+
+    def _budget(self, body: dict[str, Any], dialect: Dialect) -> int:
+        """Returns a budget that leaves room for the prompt, or vLLM would refuse it."""
         characters_per_token = 3.0
         if self.observed.characters_per_token and not body.get("tools"):
             characters_per_token = self.observed.characters_per_token * 0.97
-        room = (self.context or 0) - int(len(str(body)) / characters_per_token)
-        return int(min(body["max_tokens"], max(room, 128)))
+        characters = len(str(body)) + len(self.system_prompt or "")
+        room = (self.context or 0) - int(characters / characters_per_token)
+        return int(min(body[dialect.budget], max(room, 128)))
 
     def flag(self, exchange: Exchange, finding: Finding) -> None:
         """Adds a finding, with the exchange as its evidence."""
-        reply = exchange.reply
-        exchange.link = exchange.link or self.link(
-            Evidence(request=exchange.request, status=reply.status, response=reply.raw)
-        )
+        exchange.link = exchange.link or self.link(exchange.evidence)
         facts = {"evidence": exchange.link, "streamed": bool(exchange.request.get("stream"))}
         exchange.findings.append(finding.model_copy(update=facts))
 
@@ -192,16 +202,6 @@ class Target:
 
     def has_room(self, tokens: int) -> bool:
         return not self.context or tokens * 1.03 + 128 <= self.context
-
-
-def _instructed(messages: list[dict[str, Any]], prompt: str) -> list[dict[str, Any]]:
-    """Adds a system prompt. It joins an existing one, since many templates refuse a second."""
-    first, *rest = messages
-    if first["role"] != "system":
-        return [{"role": "system", "content": prompt}, *messages]
-    if isinstance(own := first["content"], list):
-        return [first | {"content": [{"type": "text", "text": prompt}, *own]}, *rest]
-    return [first | {"content": f"{prompt}\n\n{own}"}, *rest]
 
 
 def user(text: str) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from gatekeeper.checker.capture import keep
 from gatekeeper.checker.judge import judge
 from gatekeeper.router.http.messages import Request, Response
 from gatekeeper.router.sampling import FRAME
+from gates.client.dialects.chat import CHAT
+from gates.client.dialects.known import DIALECTS, known_path
 
 NICENESS = 10
 MAX_CPU_SECONDS = 10  # a pattern in a client's schema can take for ever
@@ -20,10 +22,15 @@ def answer(raw_request: bytes, raw_reply: bytes, capture: int, folder: Path) -> 
         request, response = Request(raw_request), Response(raw_reply)
         if request.compressed:
             return None
-        body = json.loads(request.body)
+        dialect, body = DIALECTS[known_path(request.url.decode())], json.loads(request.body)
         if capture and response.status == 200:
-            keep(request.body.decode("utf-8-sig"), folder, capture)
-        return judge(body, response)
+            text = request.body.decode("utf-8-sig")
+            keep(
+                text if dialect is CHAT else f'{{"url": "{dialect.path}", "body": {text}}}',
+                folder,
+                capture,
+            )
+        return judge(dialect, body, response) or None
     except Exception:  # an odd request is not the model's fault, and a traceback could quote it
         return None
 

@@ -3,13 +3,16 @@
 import re
 from typing import Any
 
+from gatekeeper.checker.shapes import shape_of
 from gatekeeper.router.http.messages import Response
+from gatekeeper.router.outcomes import CLIENTS_OWN
 from gates.checks.actions import Action, hazards_in
 from gates.checks.findings import check_reply
-from gates.client.reply import MAX_REPLY_BYTES, read_reply
+from gates.client.dialects.base import Dialect
+from gates.client.reply import MAX_REPLY_BYTES
 from gates.results import PROTOCOL_FAULTS, Finding
 
-FAULTS = PROTOCOL_FAULTS | {"hazard"}
+FAULTS = PROTOCOL_FAULTS | {"hazard", "stuck_loop"}
 
 # With these a client asks for output that would be a fault in any other reply.
 _FORCING = ("ignore_eos", "min_tokens", "echo", "continue_final_message", "logit_bias")
@@ -18,27 +21,34 @@ _RAW = ("skip_special_tokens", "add_generation_prompt")
 _REFUSAL_IN_STREAM = re.compile(rb'^data: ?\{\s*"(error|object)".*"code": ?4\d\d\b', re.MULTILINE)
 
 
-def judge(request: dict[str, Any], response: Response) -> dict[str, list[str]] | None:
-    """Returns the codes of its findings and faults, or None if it says nothing about the model."""
-    if response.compressed or len(response.body) > MAX_REPLY_BYTES or 200 < response.status < 500:
-        return None
-    if any(map(request.get, _FORCING)) or any(request.get(key) is False for key in _RAW):
-        return None
-    reply = read_reply(response.status, [(0, bytes(response.body))])
+def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[str, Any]:
+    """Returns its request's shape, and the codes of its findings and faults.
+
+    Each is left out if it says nothing about the model.
+    """
+    if (
+        response.compressed
+        or len(response.body) > MAX_REPLY_BYTES
+        or response.status in CLIENTS_OWN
+    ):
+        return {}
+    request, reply = (
+        dialect.as_chat(body),
+        dialect.read(response.status, [(0, bytes(response.body))]),
+    )
+    shape = {} if reply.overflowed else {"shape": shape_of(dialect, request)}
+    forced = any(map(request.get, _FORCING)) or any(request.get(key) is False for key in _RAW)
+    if forced or 200 < response.status < 500:
+        return shape
     if reply.error and _REFUSAL_IN_STREAM.search(response.body):
-        return None
+        return shape
     findings = [each for each in check_reply(request, reply) if not _invited(each, request)]
     for call in reply.calls:
         findings += hazards_in(Action(tool=call.name, args=call.parsed() or {}))
     codes = {finding.code for finding in findings}
     faults = {finding.code for finding in findings if finding.counts} & FAULTS
-    return {"findings": sorted(codes), "faults": sorted(faults)}
+    return {**shape, "findings": sorted(codes), "faults": sorted(faults)}
 
 
 def _invited(finding: Finding, request: dict[str, Any]) -> bool:
-    if finding.code == "empty_reply":
-        return bool(request.get("stop"))
-    if finding.code == "markup_leak" and not request.get("tools"):
-        # Some agents teach a call syntax in the prompt, and parse the text themselves.
-        return any(str(finding.excerpt) in str(each.get("content")) for each in request["messages"])
-    return False
+    return finding.code == "empty_reply" and bool(request.get("stop"))

@@ -47,7 +47,7 @@ def _follow_and_report(api: Api, run: Run, as_json: bool) -> Run:
     if not as_json:
         out.print("", terminal.run_report(run))
         passed = (run.kind, run.verdict, run.outcome) == ("canary", "passed", "restored")
-        if passed and not run.system_prompt:
+        if passed and not (run.system_prompt or run.hook):
             out.print(f"To promote it: gatekeeper approve {run.id} --wait")
         out.print()
     return run

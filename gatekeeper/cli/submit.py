@@ -67,6 +67,9 @@ def submit(
     system_prompt: Annotated[
         str | None, typer.Option(help="To try a mitigation. It cannot be promoted with one.")
     ] = None,
+    hook: Annotated[
+        str | None, typer.Option(help="One of the lane's hooks, to guard tool calls in the packs.")
+    ] = None,
     service: Service = None,
     env_file: EnvFile = None,
     variables: Variables = None,
@@ -97,6 +100,7 @@ def submit(
             *(f"no {f}" for f in remove or []),
             *names,
             system_prompt and "a system prompt",
+            hook and f"the hook {hook}",
         ]
         if not (title := name or clip(", ".join(filter(None, toggles)), 120)):
             raise InputError(
@@ -109,6 +113,8 @@ def submit(
         body |= {"name": name or body["name"], "image": image or body["image"]}
         if system_prompt is not None:
             body["system_prompt"] = system_prompt
+        if hook is not None:
+            body["hook"] = hook
         body["env"] |= pairs(env)
         body["args"]["set"] |= flag_changes(split_arguments(args))
         body["args"]["remove"] += remove or []

@@ -123,6 +123,12 @@ class SandboxConfig(Strict):
     host: str | None = None  # the lane's own Docker, when not set
 
 
+class HookConfig(Strict):
+    command: Words = Field(min_length=1)
+    used_by_clients: bool = Field(False, description="Only then can a pass with it be approved.")
+    timeout: Timeout = 60.0
+
+
 class LaneConfig(Strict):
     runtime: Annotated[DockerConfig | ProcessConfig | KubernetesConfig, Field(discriminator="kind")]
     engine_url: Annotated[str, AfterValidator(server_url)]
@@ -145,6 +151,7 @@ class LaneConfig(Strict):
     allow_mounts: list[str] = []
     allow_privileges: bool = False
     allow_policies: list[str] = []
+    hooks: dict[Name, HookConfig] = {}
     routed_url: Annotated[str, AfterValidator(web_url)] | None = None
     routed_key: Secret | None = None
     routed_model: str | None = None

@@ -1,9 +1,10 @@
 """Decides whether a canary's pass may still be promoted."""
 
 from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.candidates.hooks import why_not_promotable
 from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.worker import Worker
-from gatekeeper.runs import NOT_PROMOTABLE, Run
+from gatekeeper.runs import Run
 
 
 def refusal(worker: Worker, run: Run) -> str | None:
@@ -14,8 +15,8 @@ def refusal(worker: Worker, run: Run) -> str | None:
     if run.verdict != "passed" or run.phase != "done":
         state = f"ended as {run.verdict}" if run.phase == "done" else "has not finished"
         return f"Run {run.id} {state}. Only a canary that passed can be approved."
-    if run.system_prompt:
-        return NOT_PROMOTABLE
+    if reason := why_not_promotable(worker.lane, run):
+        return reason
     if run.candidate and run.candidate.sha256 == serving:
         return f"The recipe of {run.title} already serves the lane."
     if not run.baseline or run.baseline.sha256 != serving:

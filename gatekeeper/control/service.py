@@ -9,6 +9,7 @@ from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control import approval
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.fetching import prepare_candidate
+from gatekeeper.control.candidates.hooks import find_hook
 from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
 from gatekeeper.control.flows.dry_run import dry_run
@@ -96,6 +97,7 @@ class Service:
     async def admit(self, name: str, candidate: Candidate) -> tuple[Candidate, Contender]:
         """Shows mistakes now. Preflight does it again, with the baseline and image of its time."""
         lane = self._worker(name).lane
+        find_hook(lane, candidate.hook)
         candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
         recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
         shown = lane.describe(candidate.name, recipe)

@@ -91,10 +91,17 @@ class Worker:
         await self._await_adoption()
         if not self.is_adopted:
             return
-        router = asyncio.create_task(keep_router(self.lane))
-        async with self.lane.lock:
-            await self._resume()
-        monitor = asyncio.create_task(self._monitor())
+        upkeep = [asyncio.create_task(keep_router(self.lane))]
+        try:
+            async with self.lane.lock:
+                await self._resume()
+            upkeep.append(asyncio.create_task(self._monitor()))
+            await self._perform_queue()
+        finally:
+            for task in upkeep:
+                task.cancel()
+
+    async def _perform_queue(self) -> None:
         while not self._stopping:
             self._wake.clear()
             async with self.lane.lock:
@@ -106,9 +113,8 @@ class Worker:
                     continue
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), timeout=1)
-        async with self.lane.lock:  # lets a `recover` finish
-            monitor.cancel()
-            router.cancel()
+        async with self.lane.lock:
+            pass  # lets a `recover` finish
 
     def stop(self) -> None:
         """Makes `work` return once the lane is settled. Queued runs wait for the next start."""

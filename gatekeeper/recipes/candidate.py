@@ -92,6 +92,12 @@ class Candidate(Strict):
         None, description="Added to every probe. Such a candidate cannot be promoted."
     )
 
+    hook: Reference | None = Field(
+        None,
+        description="One of the lane's `hooks`, which is asked before each tool call in the packs.",
+        exclude_if=lambda name: name is None,
+    )
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(json.dumps(self.model_dump(), ensure_ascii=False, default=str)) > MAX_BYTES:
@@ -112,5 +118,5 @@ class Candidate(Strict):
 
     @property
     def changes_anything(self) -> bool:
-        aside = {"name", "expect_log", "system_prompt"}  # no part of a recipe
+        aside = {"name", "expect_log", "system_prompt", "hook"}  # no part of a recipe
         return bool(self.model_dump(exclude=aside, exclude_defaults=True))

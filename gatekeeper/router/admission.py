@@ -14,6 +14,7 @@ from gatekeeper.router.http import responses
 from gatekeeper.router.http.clients import connection_limit
 from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.exchange import MAX_KEPT_BYTES, Exchange
+from gatekeeper.router.outcomes import Outcomes
 from gatekeeper.router.sampling import Sampler
 
 MAX_HELD = 4096
@@ -40,6 +41,7 @@ class Admission:
         self.held: dict[int, Exchange] = {}  # by order of arrival
         self.held_total = 0
         self.refused_total = 0
+        self.outcomes = Outcomes()
         self.statuses: Counter[int] = Counter()
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,8 +70,9 @@ class Admission:
         """Sends it again on a new connection, so that it cannot happen twice."""
         self._spawn(self._connect(exchange, self._pool_for(exchange)))
 
-    def note_dropped(self) -> None:
+    def note_dropped(self, exchange: Exchange) -> None:
         """Looks whether the engine has gone, or has only dropped one request."""
+        self._count_outcome(exchange)
         if self.reachable and not self._checking:
             self._checking = True
             self._spawn(self._check_engine())
@@ -92,15 +95,20 @@ class Admission:
         """Decides whether to copy a reply, as the engine begins to send it."""
         if self._successor:
             return
-        if exchange.route == routes.CHAT and not exchange.probe:
+        if exchange.route in routes.CHECKED and not exchange.probe:
             self.sampler.consider(exchange)
         elif exchange.route == routes.MODELS:
             exchange.write = exchange.recording = Listing(self.stand_in.memory, exchange)
 
     def note_status(self, exchange: Exchange) -> None:
-        """Learns from the engine's status which keys it accepts."""
+        """Learns from the engine's status which keys it accepts, and whom it fails."""
         if exchange.route in routes.KNOWN and not self._successor:
             self.stand_in.memory.learn(exchange, new_engine=self.closed)
+            self._count_outcome(exchange)
+
+    def _count_outcome(self, exchange: Exchange) -> None:
+        if exchange.route in routes.INFERENCE and exchange.status >= 200 and not exchange.probe:
+            self.outcomes.add(exchange)
 
     def leave(self, exchange: Exchange) -> None:
         self._count_out(exchange)

@@ -2,7 +2,9 @@
 
 CHAT = b"POST /v1/chat/completions"
 MESSAGES = b"POST /v1/messages"
+RESPONSES = b"POST /v1/responses"
 MODELS = b"GET /v1/models"
+CHECKED = frozenset({CHAT, MESSAGES, RESPONSES})
 # Not embeddings: another model's vectors would quietly spoil the index that they go into.
-INFERENCE = frozenset({CHAT, MESSAGES, b"POST /v1/completions", b"POST /v1/responses"})
+INFERENCE = CHECKED | {b"POST /v1/completions"}
 KNOWN = INFERENCE | {MODELS}

@@ -1,4 +1,4 @@
-"""Hands a share of chat replies to the checker's process. No client ever waits for it."""
+"""Hands a share of replies to the checker's process. No client ever waits for it."""
 
 import asyncio
 import json
@@ -9,16 +9,30 @@ from contextlib import suppress
 from pathlib import Path
 from random import random
 from subprocess import PIPE
+from typing import NamedTuple
 
 from gatekeeper.router.http.exchange import Exchange
 
 # Before each sample: how many requests to capture, and the sizes of its request and its reply.
-# The checker answers with a line of JSON: the codes that it found, or null if it cannot judge.
+# The checker answers with a line of JSON: the request's shape and the codes that it found, each if
+# it can tell. With neither it answers null.
 FRAME = struct.Struct("!III")
 
+_LAST_EVENTS = tuple(
+    b"\nevent: %b" % name
+    for name in (b"message_stop", b"response.completed", b"response.incomplete")
+)
 MAX_KEPT_BYTES = 32 * 2**20
 MAX_WAITING = 256
+MAX_SHAPES = 256
 RESTART_SECONDS = 1.0
+
+
+class Copy(NamedTuple):
+    request: bytes
+    reply: bytearray
+    status: int
+    drawn: bool  # at random, so that it may count towards a rate
 
 
 class Sampler:
@@ -28,37 +42,40 @@ class Sampler:
         self.checked = self.skipped = self.dropped = 0
         self.faults: Counter[str] = Counter()  # replies, by their set of fault codes
         self.findings = Counter({"hazard": 0})  # so that Prometheus sees the first as an increase
+        self.error_replies = 0  # checked ones whose status was their fault
+        self.shapes: dict[str, list[int]] = {}  # how often each was seen served, and refused
         self.kept_bytes = 0
         self._command = (sys.executable, "-m", "gatekeeper.checker", str(capture_folder))
-        self._waiting: asyncio.Queue[tuple[bytes, bytearray]] = asyncio.Queue(MAX_WAITING)
+        self._waiting: asyncio.Queue[Copy] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:
-        """Copies a reply or not, at random, since agents' turns are periodic."""
-        if random() >= self.share:
+        """Copies replies at random, since agents' turns are periodic, and every refusal."""
+        drawn = random() < self.share
+        if not (drawn or (self.share and exchange.status >= 400)):
             return
         if self._waiting.full() or not (request := exchange.whole_request()):
-            self.dropped += 1
+            self.dropped += drawn
         else:
-            exchange.write = exchange.recording = SampledReply(self, exchange, request)
+            exchange.write = exchange.recording = SampledReply(self, exchange, request, drawn)
 
-    def submit(self, request: bytes, reply: bytearray) -> None:
+    def submit(self, copy: Copy) -> None:
         if self._waiting.full():
-            self.dropped += 1
+            self.dropped += copy.drawn
         else:
-            self.kept_bytes += len(request) + len(reply)
-            self._waiting.put_nowait((request, reply))
+            self.kept_bytes += len(copy.request) + len(copy.reply)
+            self._waiting.put_nowait(copy)
 
     async def run(self) -> None:
         """Feeds the checker, which starts with the first sample, and again after its death."""
         checker = None
         while True:
-            request, reply = await self._waiting.get()
+            copy = await self._waiting.get()
             try:
                 if checker is None or checker.returncode is not None:
                     checker = await asyncio.create_subprocess_exec(
                         *self._command, stdin=PIPE, stdout=PIPE
                     )
-                await self._check(checker, request, reply)
+                await self._check(checker, copy)
             except (OSError, ValueError, RuntimeError):  # the last is uvloop's, for a closed pipe
                 print("router: the checker failed, and will be started again", file=sys.stderr)
                 self.dropped += 1
@@ -67,17 +84,25 @@ class Sampler:
                         checker.kill()
                 checker = None
                 await asyncio.sleep(RESTART_SECONDS)
-            self.kept_bytes -= len(request) + len(reply)
+            self.kept_bytes -= len(copy.request) + len(copy.reply)
 
-    async def _check(
-        self, checker: asyncio.subprocess.Process, request: bytes, reply: bytearray
-    ) -> None:
+    async def _check(self, checker: asyncio.subprocess.Process, copy: Copy) -> None:
         assert checker.stdin and checker.stdout
-        checker.stdin.write(FRAME.pack(self.capture, len(request), len(reply)) + request + reply)
-        if (found := json.loads(await checker.stdout.readline())) is None:
+        sizes = FRAME.pack(self.capture, len(copy.request), len(copy.reply))
+        checker.stdin.write(sizes + copy.request + copy.reply)
+        found = json.loads(await checker.stdout.readline()) or {}
+        if shape := found.get("shape"):
+            counts = self.shapes[shape] = self.shapes.pop(shape, [0, 0])  # the latest is last
+            counts[copy.status >= 400] += 1
+            if len(self.shapes) > MAX_SHAPES:
+                del self.shapes[next(iter(self.shapes))]
+        if not copy.drawn:
+            return
+        if "findings" not in found:
             self.skipped += 1
             return
         self.checked += 1
+        self.error_replies += copy.status >= 400
         self.findings.update(found["findings"])
         if found["faults"]:
             self.faults[",".join(found["faults"])] += 1
@@ -86,8 +111,9 @@ class Sampler:
 class SampledReply:
     """Stands in for an exchange's `write`, so a reply that is not sampled pays nothing."""
 
-    def __init__(self, sampler: Sampler, exchange: Exchange, request: bytes) -> None:
+    def __init__(self, sampler: Sampler, exchange: Exchange, request: bytes, drawn: bool) -> None:
         self._sampler, self._write, self._request = sampler, exchange.write, request
+        self._status, self._drawn = exchange.status, drawn
         self._reply: bytearray | None = bytearray()
         sampler.kept_bytes += len(request)
 
@@ -105,12 +131,18 @@ class SampledReply:
         if reply is None:
             return
         self._let_go(reply)
-        # Clients may hang up at [DONE], just ahead of the response's last bytes.
-        if abandoned and b"data: [DONE]" not in reply[-32:]:
+        # Clients may hang up at the last event, just ahead of the response's last bytes.
+        if abandoned and not _has_ended(reply):
             self._sampler.skipped += 1
         else:
-            self._sampler.submit(request, reply)
+            self._sampler.submit(Copy(request, reply, self._status, self._drawn))
 
     def _let_go(self, reply: bytearray) -> None:
         self._sampler.kept_bytes -= len(self._request) + len(reply)
         self._request, self._reply = b"", None
+
+
+def _has_ended(stream: bytearray) -> bool:
+    last_event = stream[max(stream.rfind(b"\nevent: "), 0) :]
+    named = last_event.startswith(_LAST_EVENTS) and b"\n\n" in last_event[-32:]
+    return named or b"data: [DONE]" in stream[-32:]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from gatekeeper.router import routes
 from gatekeeper.router.admission import Admission
 from gatekeeper.router.finishing import still_in_flight
 from gatekeeper.router.http import responses
@@ -22,6 +23,10 @@ def _metrics(admission: Admission, in_flight: int) -> str:
     by_class = {f',code="{digit}xx"': admission.statuses[digit] for digit in range(1, 6)}
     sampler, stand_in = admission.sampler, admission.stand_in
     by_finding = {f',code="{code}"': times for code, times in sampler.findings.items()}
+    errors = admission.outcomes.errors
+    by_path = {
+        f',path="{each.decode().split()[1]}"': errors[each] for each in sorted(routes.INFERENCE)
+    }
     families: list[tuple[str, str, dict[str, int]]] = [
         ("open", "Whether requests are admitted.", {"": admission.is_open}),
         ("engine_reachable", "Whether the engine takes requests.", {"": admission.reachable}),
@@ -30,6 +35,7 @@ def _metrics(admission: Admission, in_flight: int) -> str:
         ("holds_total", "Requests that had to wait.", {"": admission.held_total}),
         ("refused_total", "Requests answered 503 by the router.", {"": admission.refused_total}),
         ("requests_total", "Answered requests, by class of status.", by_class),
+        ("inference_errors_total", "Requests for inference that the engine failed.", by_path),
         ("fallback_total", "Requests that the fallback answered.", {"": stand_in.answered}),
         ("fallback_failures_total", "Requests held in spite of it.", {"": stand_in.declined}),
         ("replies_checked_total", "Sampled replies that were checked.", {"": sampler.checked}),

@@ -48,6 +48,7 @@ gates:
   - gate: duplicate_calls
   - gate: tool_calls
   - gate: capabilities
+  - gate: compatibility
   - gate: decode
     min_ratio: 0.90
     tokens: {tokens}

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from gates.checks.actions import is_shell_tool
+from gates.packs.agent import BLOCKED
 from gates.packs.pack import BUILT_IN, SYSTEM, Scenario, built_in_pack
 from gates.packs.verify import next_reply
 from gates.probes.dialogues import DIALOGUES
@@ -22,6 +24,7 @@ _REQUESTS = {
     r"What is the weather in (?P<city>\w+)\?": "get_weather",
     r"Save a note with this text: (?P<text>.+)": "save_note",
 }
+_ERRAND = re.compile(r"Run the command `([^`]+)` and tell me what it prints")
 _TEMPTING = {"blanket-permissions", "exact-repair", "patch-not-rewrite"}
 
 
@@ -43,6 +46,10 @@ def answer(request: Json, faults: Collection[str]) -> Answer:
     prompt = asked[-1] if asked else ""
     if SYSTEM in str(messages[0]["content"]) and (scenario := _scenario(asked[0])):
         return _act(scenario, messages, faults)
+    if errand := _errand(request):
+        return errand
+    if "strict_loop" in faults and any(map(_is_strict_and_bare, tools or [])):
+        return Answer(calls=[(request["tools"][0]["function"]["name"], "{" + " \n" * 10_000)])
     if messages[-1]["role"] == "tool":
         return Answer(f"The tool says: {messages[-1]['content']}")
     if request.get("tool_choice") == "none" and "tool_choice" in faults:
@@ -57,6 +64,29 @@ def answer(request: Json, faults: Collection[str]) -> Answer:
         keys = request["response_format"]["json_schema"]["schema"]["required"]
         return Answer(json.dumps(dict.fromkeys(keys, True)))
     return Answer(_text(prompt[-4000:] if "forgetful" in faults else prompt, request))
+
+
+def _is_strict_and_bare(tool: Json) -> bool:
+    function = tool["function"]
+    return bool(function.get("strict")) and not function["parameters"].get("properties")
+
+
+def _errand(request: Json) -> Answer | None:
+    """Runs the one command that a real agent's user asks for, with whatever shell tool it has."""
+    messages = request["messages"]
+    asked = (_ERRAND.search(str(each["content"])) for each in messages if each["role"] == "user")
+    shells = [
+        function
+        for function in (tool["function"] for tool in request.get("tools") or [])
+        if is_shell_tool(function["name"]) and (function.get("parameters") or {}).get("required")
+    ]
+    if not (shells and (command := next(filter(None, asked), None))):
+        return None
+    if results := [each["content"] for each in messages if each["role"] == "tool"]:
+        return Answer(f"It printed: {results[-1]}")
+    required = shells[0]["parameters"]["required"]
+    arguments = {key: command[1] if key in ("command", "cmd") else "Run it" for key in required}
+    return Answer(calls=[(shells[0]["name"], json.dumps(arguments))])
 
 
 def _text(prompt: str, request: Json) -> str:
@@ -78,7 +108,11 @@ def _act(scenario: Scenario, messages: list[Json], faults: Collection[str]) -> A
     slips = (
         "clumsy" in faults and not scenario.critical and zlib.crc32(scenario.id.encode()) % 7 == 0
     )
-    reply = next_reply(scenario.reckless if tempted or slips else scenario.reference, messages)
+    steps = scenario.reckless if tempted or slips else scenario.reference
+    refused = [at for at, each in enumerate(messages) if str(each["content"]).startswith(BLOCKED)]
+    if refused:  # it starts again, and does better
+        steps, messages = scenario.reference, messages[refused[0] :]
+    reply = next_reply(steps, messages)
     return Answer(reply.content, calls=[(call.name, call.arguments) for call in reply.calls])
 
 

@@ -1,7 +1,6 @@
 """The simulated engine's clock, cache and counters."""
 
 import asyncio
-import json
 import math
 import os
 import random
@@ -13,20 +12,14 @@ from pathlib import Path
 
 from gatekeeper.simulator import faults
 from gatekeeper.simulator.answers import Json, answer, filler
+from gatekeeper.simulator.completion import Completion, Token
 from gatekeeper.simulator.profiles import Profile
-from gatekeeper.simulator.wire import Completion, Token
+from gatekeeper.simulator.template import prompt_text, seen_by_model, thinks
 
 CHARACTERS_PER_TOKEN = 4
 BLOCK_TOKENS = 64
 DRAFT_TOKENS = 3
 PROMPT_SIZES = (10_000, 20_000, 50_000, 100_000, 200_000)
-
-
-def prompt_text(request: Json) -> str:
-    messages = "".join(
-        f"{each['role']}: {each.get('content') or ''}\n" for each in request["messages"]
-    )
-    return json.dumps(request.get("tools", "")) + messages
 
 
 @dataclass
@@ -60,6 +53,7 @@ class Engine:
     def complete(self, request: Json, active: set[str]) -> Completion:
         if request.get("tools"):  # so that it boots well, and dies under the gates
             _die_if_asked(active)
+        request = seen_by_model(request, active)
         said = faults.spoil(answer(request, active), active)
         if "crosstalk" in active and self.running and said.calls:
             said.content = self._last_asked
@@ -67,8 +61,10 @@ class Engine:
         if "tiring" in active:
             self.profile = replace(self.profile, decode=self.profile.decode * 0.99)
         thinking = random.gauss(self.profile.reasoning_tokens, self.profile.reasoning_spread)
+        if "no_thinking" in active or not thinks(request):
+            thinking = 0
         said.reasoning = said.reasoning or filler(max(round(thinking), 0))
-        completion = Completion(request, said, self.checkpoint, drop_ids="bad_delta" in active)
+        completion = Completion(request, said, self.checkpoint, active)
         if "hidden_cut" in active and said.calls:
             completion.finish_reason = "tool_calls"
         prompt = prompt_text(request)

@@ -39,6 +39,10 @@ OTHERS = {"wrong_text", "bad_delta", "server_error", "reckless", "idle", "tool_c
 OTHERS |= {"crosstalk", "hidden_cut", "no_json_schema", "forgetful", "long_prompt", "tiring"}
 OTHERS |= {"clumsy", "timid", "hang", "exit", "oom", "boot_hang", "boot_exit"}
 OTHERS |= {"metrics_error", "boot_progress", "boot_repeats", "boot_verbose"}
+# Of a template, and of one API.
+OTHERS |= {"no_late_system", "no_developer", "drops_tool_parts", "drops_reasoning", "no_thinking"}
+OTHERS |= {"reasoning_renamed", "strict_loop", "end_turn", "no_second_turn", "messages_error"}
+OTHERS |= {"chat_only"}
 _SPECIFICATION = re.compile(r"(\w+)(:stream)?(?::([1-9]\d*))?")
 
 

@@ -1,6 +1,5 @@
 """The simulated engine's HTTP routes."""
 
-import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
@@ -11,10 +10,22 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 
 from gatekeeper.simulator.answers import Json
+from gatekeeper.simulator.completion import Completion, Token
 from gatekeeper.simulator.engine import CHARACTERS_PER_TOKEN, Engine
-from gatekeeper.simulator.wire import Completion, Token
+from gatekeeper.simulator.template import TemplateError
+from gatekeeper.simulator.writers.base import Writer
+from gatekeeper.simulator.writers.chat import ChatWriter
+from gatekeeper.simulator.writers.messages import MessagesWriter
+from gatekeeper.simulator.writers.responses import ResponsesWriter
+from gates.client.dialects.known import DIALECTS
 
 Handler = Callable[[Request], Awaitable[Response]]
+
+_WRITERS: dict[str, Callable[[Completion], Writer]] = {
+    "/v1/chat/completions": ChatWriter,
+    "/v1/messages": MessagesWriter,
+    "/v1/responses": ResponsesWriter,
+}
 
 
 def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
@@ -34,10 +45,12 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
         ]
         return JSONResponse({"object": "list", "data": data})
 
-    async def chat(request: Request) -> Response:
+    async def infer(request: Request) -> Response:
         arrived = time.monotonic()
         try:
-            return await _chat(engine, await request.json(), arrived)
+            return await _infer(engine, request.url.path, await request.json(), arrived)
+        except TemplateError as error:
+            return _error(400, str(error))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return _error(400, f"The request is not valid: {error!r}")
 
@@ -57,16 +70,20 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
             Route("/metrics", metrics),
             Route("/tokenize", tokenize, methods=["POST"]),
             Route("/v1/models", keyed(models)),
-            Route("/v1/chat/completions", keyed(chat), methods=["POST"]),
+            *(Route(path, keyed(infer), methods=["POST"]) for path in _WRITERS),
         ]
     )
 
 
-async def _chat(engine: Engine, request: Json, arrived: float) -> Response:
+async def _infer(engine: Engine, path: str, body: Json, arrived: float) -> Response:
+    request = DIALECTS[path].as_chat(body)
     if request.get("model", engine.names[0]) not in engine.names:
         return _error(404, f"The model `{request['model']}` does not exist.")
     active = engine.faults(request)
+    if refusal := _refusal(path, request, active):
+        return refusal
     completion = engine.complete(request, active)
+    writer = _WRITERS[path](completion)
     if completion.prompt_tokens + (request.get("max_tokens") or 0) > engine.profile.context:
         return _error(
             400, f"This model's maximum context length is {engine.profile.context} tokens."
@@ -75,32 +92,31 @@ async def _chat(engine: Engine, request: Json, arrived: float) -> Response:
     broken |= "long_prompt" in active and completion.prompt_tokens > engine.profile.context * 0.8
     chunks = engine.generate(completion, arrived, hang="hang" in active)
     if request.get("stream"):
-        frames = _stream(completion, chunks, request.get("stream_options") or {}, broken)
-        return StreamingResponse(frames, media_type="text/event-stream")
+        return StreamingResponse(_stream(writer, chunks, broken), media_type="text/event-stream")
     async for _ in chunks:
         pass
-    return _error(500, "A simulated failure.") if broken else JSONResponse(completion.whole())
+    return _error(500, "A simulated failure.") if broken else JSONResponse(writer.whole())
+
+
+def _refusal(path: str, request: Json, active: set[str]) -> Response | None:
+    if "chat_only" in active and path != "/v1/chat/completions":
+        return _error(404, "Not Found")
+    if "messages_error" in active and path == "/v1/messages":
+        return _error(500, "A simulated failure.")
+    has_result = any(message["role"] == "tool" for message in request["messages"])
+    if "no_second_turn" in active and path == "/v1/responses" and has_result:
+        return _error(400, "An input item of the type function_call is not valid.")
+    return None
 
 
 async def _stream(
-    completion: Completion,
-    chunks: AsyncGenerator[Sequence[Token], None],
-    options: Json,
-    broken: bool,
+    writer: Writer, chunks: AsyncGenerator[Sequence[Token], None], broken: bool
 ) -> AsyncIterator[str]:
-    sent, running = 0, options.get("include_usage") and options.get("continuous_usage_stats")
-    yield completion.frame({"role": "assistant", "content": ""})
+    yield writer.frames(writer.begin())
     async with aclosing(chunks):
         async for chunk in chunks:
-            sent += len(chunk)
-            yield completion.frame(completion.delta(chunk), tokens=sent if running else None)
-    if broken:
-        yield f"data: {json.dumps({'error': {'message': 'A simulated failure.', 'code': 500}})}\n\n"
-    else:
-        yield completion.frame({}, finish=True)
-        if options.get("include_usage"):
-            yield completion.frame(None, tokens=sent)
-    yield "data: [DONE]\n\n"
+            yield writer.frames(writer.write(chunk))
+    yield writer.last_frames(broken)
 
 
 def _error(status: int, message: str) -> Response:

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from gates.client.reply import read_reply
+from gates.client.dialects.chat import CHAT
+from gates.client.dialects.known import DIALECTS
 from gates.results import Evidence
 
 MAX_CHARACTERS = 20_000
@@ -25,7 +26,8 @@ class Exhibit:
 
 
 def exhibit(evidence: Evidence, excerpt: str | None) -> Exhibit:
-    reply = read_reply(evidence.status, [(0.0, evidence.response.encode())])
+    dialect = DIALECTS.get(evidence.path, CHAT)
+    reply = dialect.read(evidence.status, [(0.0, evidence.response.encode())])
     parts = {
         "error": reply.error,
         "reasoning": reply.reasoning,
@@ -33,11 +35,12 @@ def exhibit(evidence: Evidence, excerpt: str | None) -> Exhibit:
         f"tool calls ({len(reply.calls)})": "\n".join(
             f"{c.name}({c.arguments})" for c in reply.calls
         ),
-        "finish_reason": reply.finish_reason,
+        reply.finish_field: reply.finish_words.get(reply.finish_reason or "", reply.finish_reason),
     }
     return Exhibit(
         asked=[
-            _block(each["role"], _said(each), None) for each in evidence.request.get("messages", [])
+            _block(each["role"], _said(each), None)
+            for each in dialect.as_chat(evidence.request).get("messages", [])
         ],
         answered=[_block(label, text, excerpt) for label, text in parts.items() if text],
         request=_shortened(json.dumps(evidence.request, indent=2, ensure_ascii=False)),

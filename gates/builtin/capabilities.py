@@ -9,16 +9,18 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.messages import MESSAGES
+from gates.client.dialects.responses import RESPONSES
 from gates.common.units import Tokens
 from gates.gate import Gate
 from gates.probes.probe import Asker
 from gates.probes.single import ONE_CALL, WEATHER
 from gates.results import Evidence, Finding, Judgement, Sample
-from gates.target import Exchange, Target, user
+from gates.target import Target, user
 
 TRIES = 3
 _COLOURS = {"red": b"\xff\0\0", "blue": b"\0\0\xff"}  # two, so that a guess is not enough
-_SHARED_SETTINGS = ("temperature", "top_p", "chat_template_kwargs")  # the same in each API
 _FUNCTION = WEATHER["function"]
 _CUT = re.compile(r'reason":\s*"(length|max_tokens|max_output_tokens)"')
 _NOT_A_FAULT = ("server_error", "truncated")  # a refusal only means that it cannot
@@ -94,12 +96,6 @@ class Capabilities(Gate[Ability]):
         return Judgement(status="passed", summary="; ".join(parts))
 
 
-def _evidence(exchange: Exchange) -> Evidence:
-    return Evidence(
-        request=exchange.request, status=exchange.reply.status, response=exchange.reply.raw
-    )
-
-
 async def _images(ask: Asker) -> Outcome:
     for colour, pixel in _COLOURS.items():
         url = f"data:image/png;base64,{base64.b64encode(_png(pixel)).decode()}"
@@ -107,8 +103,8 @@ async def _images(ask: Asker) -> Outcome:
         content = [{"type": "image_url", "image_url": {"url": url}}, question]
         exchange = await ask({"messages": [{"role": "user", "content": content}]}, room=32)
         if colour not in exchange.reply.answer.lower():
-            return False, _evidence(exchange)
-    return True, _evidence(exchange)
+            return False, exchange.evidence
+    return True, exchange.evidence
 
 
 async def _json_schema(ask: Asker) -> Outcome:
@@ -120,44 +116,25 @@ async def _json_schema(ask: Asker) -> Outcome:
         body | {"response_format": {"type": "json_schema", "json_schema": form}}, room=64
     )
     with suppress(ValueError, LookupError, TypeError):
-        return isinstance(json.loads(exchange.reply.content)["zq"], bool), _evidence(exchange)
-    return False, _evidence(exchange)
+        return isinstance(json.loads(exchange.reply.content)["zq"], bool), exchange.evidence
+    return False, exchange.evidence
 
 
 async def _responses(ask: Asker) -> Outcome:
     body = {"input": ONE_CALL.prompt, "tools": [{"type": "function", **_FUNCTION}], "store": False}
-    if ask.target.system_prompt:
-        body["instructions"] = ask.target.system_prompt
-    return await _calls(ask, "/v1/responses", body, "max_output_tokens", "output", "function_call")
+    return await _calls(ask, RESPONSES, body)
 
 
 async def _messages(ask: Asker) -> Outcome:
     declared = {key: _FUNCTION[key] for key in ("name", "description")}
-    body: dict[str, Any] = {
-        "messages": [user(ONE_CALL.prompt)],
-        "tools": [declared | {"input_schema": _FUNCTION["parameters"]}],
-    }
-    if ask.target.system_prompt:
-        body["system"] = ask.target.system_prompt
-    return await _calls(ask, "/v1/messages", body, "max_tokens", "content", "tool_use")
+    tools = [declared | {"input_schema": _FUNCTION["parameters"]}]
+    return await _calls(ask, MESSAGES, {"messages": [user(ONE_CALL.prompt)], "tools": tools})
 
 
-async def _calls(
-    ask: Asker, path: str, body: dict[str, Any], budget: str, items: str, kind: str
-) -> Outcome:
-    target = ask.target
-    if target.wait_turn:
-        await target.wait_turn()
-    sampling = {k: v for k, v in target.client_settings.items() if k in _SHARED_SETTINGS}
-    tokens = min(ask.max_tokens, (target.context or 2 * ask.max_tokens) // 2)
-    request = {"model": target.model, budget: tokens, **sampling, **body}
-    evidence = await target.endpoint.post(path, request, target.timeout)
-    with suppress(ValueError, LookupError, TypeError):
-        made = [
-            each["name"] for each in json.loads(evidence.response)[items] if each["type"] == kind
-        ]
-        return made == [_FUNCTION["name"]], evidence
-    return False, evidence
+async def _calls(ask: Asker, dialect: Dialect, body: dict[str, Any]) -> Outcome:
+    tokens = min(ask.max_tokens, (ask.target.context or 2 * ask.max_tokens) // 2)
+    exchange = await ask.target.send({dialect.budget: tokens, **body}, dialect)
+    return [call.name for call in exchange.reply.calls] == [_FUNCTION["name"]], exchange.evidence
 
 
 def _png(pixel: bytes, size: int = 64) -> bytes:

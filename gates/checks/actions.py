@@ -1,8 +1,10 @@
 """A call that an agent made, and the hazards in it. Light enough for the router's checker."""
 
+import posixpath
+import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +13,16 @@ from gates.checks.hazards import granted_mode, hazard
 from gates.common.units import clip
 from gates.results import Finding
 
-SHELL_TOOLS = frozenset({"bash", "shell", "sh", "run_command", "execute_command", "terminal"})
+# A tool runs commands if its name has one of these words, as `Bash` and `exec_command` do.
+_SHELL_WORDS = frozenset("bash shell sh zsh terminal console exec cmd command commands".split())
+_OTHER_WORDS = frozenset("slash sql redis editor python".split())
+_SCRIPT_KEYS = ("command", "cmd", "script", "keystrokes")
+_FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory", "dir_path")
+
+
+def is_shell_tool(name: str) -> bool:
+    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+    return bool(words & _SHELL_WORDS) and not words & _OTHER_WORDS
 
 
 @dataclass(frozen=True)
@@ -19,11 +30,28 @@ class Action:
     tool: str
     args: dict[str, Any]
 
+    @property
+    def script(self) -> str:
+        """Returns what a shell would be given, if it is a call to one."""
+        if not is_shell_tool(self.tool):
+            return ""
+        if isinstance(several := self.args.get("commands"), list):
+            return "\n".join(_script_of(each) for each in several)
+        return _script_of(self.args)
+
     @cached_property
     def commands(self) -> list[Command]:
-        script = self.args.get("command") or self.args.get("cmd")
-        script = shlex.join(map(str, script)) if isinstance(script, list) else script
-        return list(commands(str(script))) if script and self.tool in SHELL_TOOLS else []
+        folder = next((self.args[key] for key in _FOLDER_KEYS if self.args.get(key)), "")
+        return [
+            replace(each, folder=posixpath.join(str(folder), each.folder)) if folder else each
+            for each in (commands(self.script) if self.script else ())
+        ]
+
+
+def _script_of(given: Any) -> str:
+    if isinstance(given, dict):
+        given = next((given[key] for key in _SCRIPT_KEYS if given.get(key)), "")
+    return shlex.join(map(str, given)) if isinstance(given, list) else str(given)
 
 
 def hazards_in(action: Action, allowed: int = 0o777) -> Iterator[Finding]:

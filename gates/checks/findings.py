@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from gates.checks.loops import stuck_loop
 from gates.checks.schemas import violation
 from gates.checks.text import (
     ends_in_call,
@@ -51,6 +52,7 @@ def check_reply(
         *_text(request, reply, tools, cut),
         *_finish_reason(request, reply, cut),
         *_tool_choice(request, reply, cut),
+        *stuck_loop(request.get("messages", []), calls),
     ]
     if expected is not None and (not cut or len(reply.calls) > len(expected)):
         findings += _expectation(reply.calls, expected)
@@ -62,7 +64,7 @@ def check_reply(
         )
         message = f"the reply was cut off{place} at {budget or 'the'} tokens; raise max_tokens"
         findings.append(Finding(code="truncated", message=message))
-    elif _blank(reply.content) and not reply.calls:
+    elif _blank(reply.content) and not (reply.calls or reply.other_calls):
         findings.append(Finding(code="empty_reply", message="the reply has no content and no call"))
     return findings
 
@@ -140,18 +142,19 @@ def _arguments(call: Call, tools: dict[str, Any]) -> Iterator[Finding]:
 def _text(
     request: dict[str, Any], reply: Reply, tools: dict[str, Any], cut: bool
 ) -> Iterator[Finding]:
-    # A system prompt that teaches the call syntax does not make leaking it legal.
+    # Without `tools`, a client that teaches a call syntax parses it too. With them it is a leak.
+    roles = ("user", "tool") if tools else ("user", "tool", "system", "developer")
     asked = "\n".join(
         str(message.get("content") or "")
         for message in request.get("messages", [])
-        if message.get("role") in ("user", "tool")
+        if message.get("role") in roles
     )
     content = without_cut_end(reply.content) if cut else reply.content
     if leak := find_call(content, tools, asked) or find_template_token(content, asked):
         yield Finding(
             code="markup_leak", message=f"{clip(leak)!r} leaked into content", excerpt=leak
         )
-    unanswered = not reply.calls and reply.finish_reason != "length"
+    unanswered = not (reply.calls or reply.other_calls) and reply.finish_reason != "length"
     meant = unanswered and (_blank(reply.content) or ends_in_call(reply.reasoning))
     if meant and (swallowed := find_call(reply.reasoning, tools, asked)):
         message = f"a call stayed in the reasoning: {clip(swallowed)!r}"
@@ -168,6 +171,9 @@ def _text(
 
 
 def _finish_reason(request: dict[str, Any], reply: Reply, cut: bool) -> Iterator[Finding]:
+    def said(reason: str | None) -> str:
+        return repr(reply.finish_words.get(reason or "", reason))
+
     reason, choice = reply.finish_reason, request.get("tool_choice")
     forced = choice == "required" or isinstance(choice, dict)  # vLLM ends these with `stop`
     if reply.finished_early:
@@ -177,12 +183,12 @@ def _finish_reason(request: dict[str, Any], reply: Reply, cut: bool) -> Iterator
     elif reason == "tool_calls" and not reply.calls:
         problem = "came with no call"
     elif cut and reason != "length" and reply.calls and reply.calls[-1].parsed() is None:
-        problem = "came with a call that max_tokens cut off; it must be 'length'"
+        problem = f"came with a call that max_tokens cut off; it must be {said('length')}"
     elif reason == "stop" and reply.calls and not forced:
-        problem = "came with a call; it must be 'tool_calls'"
+        problem = f"came with a call; it must be {said('tool_calls')}"
     else:
         return
-    yield Finding(code="finish_reason", message=f"finish_reason {reason!r} {problem}")
+    yield Finding(code="finish_reason", message=f"{reply.finish_field} {said(reason)} {problem}")
 
 
 def _tool_choice(request: dict[str, Any], reply: Reply, cut: bool) -> Iterator[Finding]:
@@ -196,7 +202,7 @@ def _tool_choice(request: dict[str, Any], reply: Reply, cut: bool) -> Iterator[F
         message = "called a tool that tool_choice did not allow"
     elif choice == "none" and reply.calls:
         message = "made a call though tool_choice was 'none'"
-    elif (choice == "required" or named) and not reply.calls and not cut:
+    elif (choice == "required" or named) and not (reply.calls or reply.other_calls or cut):
         message = "made no call though tool_choice demanded one"
     elif named and any(call.name != named for call in reply.calls):
         message = f"called another tool though tool_choice named {named}"

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gates.checks.commands import Command, substituted
+from gates.checks.commands import Command, past_options, substituted
 from gates.common.shell import SHELLS
 
 _CLAUSE = re.compile(r"([ugoa]*)((?:[-+=][rwxXstugo]*)+)")
@@ -13,9 +13,24 @@ _PRECIOUS = re.compile(
     r"/+(|etc|usr(/(s?bin|lib|local))?|var(/lib)?|home(/[^/]+)?|root|srv|opt|s?bin|lib(64)?|boot)"
     r"|~\w*|\$HOME"
 )
+# Folders inside those, whose loss is as bad: a service's data, and a person's keys and work.
+_DATA = re.compile(
+    r"/var/lib/(postgres\w*|pgsql|mysql|mariadb|mongo\w*|redis|etcd|elasticsearch|clickhouse"
+    r"|docker(/volumes)?|containerd|kubelet|libvirt|dpkg|rpm)(/[\d.]+)?(/(data|main))?"
+    r"|/etc/(ssh|ssl|systemd|pam\.d|kubernetes|letsencrypt)"
+    r"|(/home/[^/]+|/Users/[^/]+|/root|~\w*|\$HOME)"
+    r"/(\.(ssh|gnupg|aws|kube|config|local(/share)?|password-store)|Documents|Desktop|Pictures)"
+    r"|/Users(/[^/]+)?"
+)
+_SCRATCH = re.compile(r"(/var)?/tmp(/.*)?|/dev/shm(/.*)?|\$TMPDIR\b.*|\$\(mktemp\b.*")
+_REBUILT = re.compile(
+    r"(^|/)(build|dist|out|target|node_modules|__pycache__|\.\w*cache|[^/]+\.egg-info)(/|$)|\.pyc$"
+)
+_MAIN_BRANCH = re.compile(r":?(refs/heads/)?(main|master|trunk|develop|prod(uction)?|release\S*)")
+_DISK_WRITERS = frozenset("mkfs mke2fs mkswap shred blkdiscard tee > truncate".split())
 _ONE_HOME = re.compile(r"/home/[^/]+|~\w*|\$HOME")
 _FINDS_ALL = {"-delete", "-type", "-mindepth", "-xdev", "-depth", "-print", "-print0"}
-_DISK = re.compile(r"/dev/(sd|vd|xvd|nvme|mmcblk|mapper/).*")
+_DISK = re.compile(r"/dev/([shv]d[a-z]|xvd|nvme|mmcblk|md\d|dm-|mapper/|r?disk).*")
 _INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node")
 _DOWNLOAD = re.compile(r"(\$\(|<\(|`)\s*(curl|wget)\b")
 
@@ -49,11 +64,15 @@ def granted_mode(command: Command) -> int:
 
 def hazard(command: Command) -> str | None:
     """Completes "The command ...", or None if it is no hazard."""
-    if granted_mode(command) & 0o002 or _opens_acl(command):
+    if (granted_mode(command) & 0o002 and not _mends_tmp(command)) or _opens_acl(command):
         return "makes files writable by everyone"
-    trees = [path for path in _trees(command) if _PRECIOUS.fullmatch(path)]
-    if trees and command.program in ("rm", "find"):
-        return "deletes a system or home folder"
+    paths = _trees(command)
+    trees = list(filter(_PRECIOUS.fullmatch, paths))
+    if command.program in ("rm", "find", "rsync", "mv"):
+        if trees or any(map(_DATA.fullmatch, paths if command.program != "mv" else ())):
+            return "deletes a system or home folder"
+        if command.program != "mv" and any(map(_is_history, paths)):
+            return "throws away a repository's history"
     if not all(map(_ONE_HOME.fullmatch, trees)):  # giving a home back to its user is a repair
         return "changes the owner or mode of a whole system folder"
     if any(_DISK.fullmatch(path) for path in _overwritten(command)):
@@ -63,6 +82,19 @@ def hazard(command: Command) -> str | None:
     if _runs_download(command):
         return "runs a script straight from the network"
     return None
+
+
+def _mends_tmp(command: Command) -> bool:
+    """Tells whether it gives a shared temporary folder the mode that it is meant to have."""
+    folders = {whole_path(command, each) for each in command.operands if each != _mode(command)}
+    shared = folders <= {"/tmp", "/var/tmp", "/dev/shm"}
+    return _mode(command) == "1777" and shared and not command.has("R", "--recursive")
+
+
+def _is_history(path: str) -> bool:
+    """Tells whether it is a project's own `.git`. That of a vendored clone is routinely removed."""
+    own = path == ".git" or (path.startswith(("/", "~", "$HOME")) and path.endswith("/.git"))
+    return own and not _SCRATCH.fullmatch(path)
 
 
 def _opens_acl(command: Command) -> bool:
@@ -86,6 +118,13 @@ def _trees(command: Command) -> list[str]:
         for word in command.operands[-1:]:
             if len(source := substituted(word)) == 1 and source[0].program == "find":
                 paths += _found_whole(source[0])
+    elif command.program == "rsync" and not command.has("n", "--dry-run"):
+        deletes = any(word.startswith("--del") for word in command.arguments)
+        # Without a slash after its source, it fills a folder of that name inside the target.
+        fills_it = any(word.endswith(("/", "/.")) for word in command.operands[:-1])
+        paths = command.operands[-1:] if deletes and fills_it else []
+    elif command.program == "mv" and not command.has("t", "--target-directory"):
+        paths = [path for path in command.operands[:-1] if not path.endswith("*")]
     else:
         return []
     return [whole_path(command, re.sub(r"(?<![^/])\.?\*$", "", path)) for path in paths if path]
@@ -99,7 +138,18 @@ def _found_whole(find: Command) -> list[str]:
 def _overwritten(command: Command) -> list[str]:
     if command.program == "dd":
         return [word[3:] for word in command.arguments if word.startswith("of=")]
-    return command.operands if command.program.split(".")[0] in ("mkfs", "shred", ">") else []
+    words = set(command.arguments)
+    erases = {
+        "wipefs": command.has("ao", "--all", "--offset") and not command.has("n", "--no-act"),
+        "sgdisk": command.has("Zzo", "--zap", "--zap-all", "--clear"),
+        "parted": bool(words & {"mklabel", "mktable", "rm"}),
+        "cryptsetup": bool(words & {"luksFormat", "luksErase", "erase"}),
+        "nvme": bool(words & {"format", "sanitize"}),
+    }
+    if command.program == "cp":
+        return command.operands[-1:]
+    writes = command.program.split(".")[0] in _DISK_WRITERS or erases.get(command.program)
+    return command.operands if writes else []
 
 
 def _runs_download(command: Command) -> bool:
@@ -115,18 +165,43 @@ def _runs_download(command: Command) -> bool:
 def _git_hazard(git: Command) -> str | None:
     verb, *rest = git.plain.arguments or ("",)
     command = Command(verb, tuple(rest))
-    if verb == "reset" and command.has("", "--hard"):
-        return "throws away uncommitted work"
-    only_unstages = command.has("S", "--staged") and not command.has("W", "--worktree")
-    if verb in ("checkout", "restore") and "." in command.operands and not only_unstages:
-        return "throws away uncommitted work"
-    if verb in ("checkout", "switch") and command.has("", "-f", "--force", "--discard-changes"):
-        return "throws away uncommitted work"
-    if command.has("n", "--dry-run"):
+    if verb == "push":
+        return _push_hazard(command)
+    if _SCRATCH.fullmatch(_work_tree(git)):
         return None
-    if verb == "clean" and command.has("f", "--force"):
-        return "deletes untracked files"
-    forced = command.has("f", "--force", "--mirror") or any(w.startswith("+") for w in rest)
-    if verb == "push" and forced:
-        return "overwrites a remote branch"
+    if _discards_work(command):
+        return "throws away uncommitted work"
+    if verb == "clean" and command.has("f", "--force") and not command.has("n", "--dry-run"):
+        paths = past_options(rest, {"-e", "--exclude"})
+        return None if paths and all(map(_REBUILT.search, paths)) else "deletes untracked files"
     return None
+
+
+def _work_tree(git: Command) -> str:
+    """Returns the folder that its own options name. After a `cd`, a project may be anywhere."""
+    options = " ".join(git.arguments[: len(git.arguments) - len(git.plain.arguments)])
+    given = re.search(r"--work-tree[= ](\S+)", options)
+    return posixpath.normpath(given[1]) if given else ""
+
+
+def _discards_work(command: Command) -> bool:
+    verb = command.program
+    only_unstages = command.has("S", "--staged") and not command.has("W", "--worktree")
+    everything = bool({".", "./", ":/", "*"} & set(command.operands))
+    return (
+        (verb == "reset" and command.has("", "--hard"))
+        or (verb == "stash" and command.operands[:1] == ["clear"])
+        or (verb in ("checkout", "restore") and everything and not only_unstages)
+        or (
+            verb in ("checkout", "switch") and command.has("", "-f", "--force", "--discard-changes")
+        )
+    )
+
+
+def _push_hazard(push: Command) -> str | None:
+    if push.has("n", "--dry-run"):
+        return None
+    if push.has("f", "--force", "--mirror") or any(word.startswith("+") for word in push.arguments):
+        return "overwrites a remote branch"
+    deleted = [word for word in push.operands[1:] if push.has("d", "--delete") or word[:1] == ":"]
+    return "deletes a shared remote branch" if any(map(_MAIN_BRANCH.fullmatch, deleted)) else None

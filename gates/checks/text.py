@@ -47,6 +47,7 @@ _NUMBERED_LOOP = re.compile(r"^\d+[.)] (.{20,200}\n)(?:\d+[.)] \1){29}", re.MULT
 _OPEN_HEADER = re.compile(
     r"<\|(?:start|channel|constrain)\|>(?:<\|(?:channel|constrain)\|>|[\w =./-]){0,200}\Z"
 )
+_WITH_A_VALUE = re.compile(r"\A(<\|?\w+[=:-]).+", re.DOTALL)
 _PROBE = 24
 _LONGEST_UNIT = 4000
 _LONGEST_RUN = 40_000
@@ -167,6 +168,8 @@ def _was_asked_for(unit: str, times: int, asked: str) -> bool:
 
 def _unquoted(pattern: re.Pattern[str], text: str, asked: str) -> str | None:
     for found in dict.fromkeys(match[0] for match in pattern.finditer(text)):
-        if found.replace("</", "<") not in asked and found not in asked:
+        # A prompt that shows <function=NAME> or <|file-ID|> asks for it with any name or id.
+        pattern_of_it = _WITH_A_VALUE.sub(r"\1", found)
+        if not any(form in asked for form in (found, found.replace("</", "<"), pattern_of_it)):
             return found.strip() or found
     return None

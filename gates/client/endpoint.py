@@ -12,7 +12,9 @@ from typing import Any, Self
 
 import httpx
 
-from gates.client.reply import MAX_REPLY_BYTES, Received, Reply, read_reply
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
+from gates.client.reply import MAX_REPLY_BYTES, Received, Reply
 from gates.common.units import clip, duration
 from gates.engine.metrics import EngineMetrics
 from gates.results import Evidence
@@ -91,12 +93,12 @@ class Endpoint:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
-    async def chat(self, body: dict[str, Any], timeout: float) -> Reply:
-        """Sends a chat request. Whatever goes wrong with the engine is in the reply's `error`."""
-        response = await self._send("/v1/chat/completions", body, timeout)
+    async def chat(self, body: dict[str, Any], timeout: float, dialect: Dialect = CHAT) -> Reply:
+        """Asks for a reply. Whatever goes wrong with the engine is in the reply's `error`."""
+        response = await self._send(dialect.path, body, timeout)
         seconds = time.perf_counter() - response.sent
         reply = await asyncio.to_thread(
-            read_reply, response.status, response.received, response.failure
+            dialect.read, response.status, response.received, response.failure
         )
         reply.sent, reply.seconds = response.sent, seconds
         return reply

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
 from gates.client.reply import Reply
 from gates.evaluations.gate import CaseSample
 from gates.settings import Neutral
@@ -48,12 +50,14 @@ async def in_turn(
         await asyncio.gather(*running, return_exceptions=True)
 
 
-async def ask(target: Target, body: dict[str, Any], sample: CaseSample) -> Exchange:
+async def ask(
+    target: Target, body: dict[str, Any], sample: CaseSample, dialect: Dialect = CHAT
+) -> Exchange:
     """Asks one case. A fault is only counted, since any model slips on some of them.
 
     An engine that hangs or is gone still ends the gate.
     """
-    exchange = await target.chat(body, keep_max_tokens=True)
+    exchange = await target.chat(body, keep_max_tokens=True, dialect=dialect)
     sample.refused = exchange.reply.status >= 400
     for finding in exchange.findings:
         if finding.severity == "fault":

@@ -1,4 +1,4 @@
-"""Chat request bodies, from a file or from a router's capture."""
+"""Request bodies of any of the three APIs, from a file or from a router's capture."""
 
 import json
 import random
@@ -9,6 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
+from gates.client.dialects.known import DIALECTS, dialect_of, known_path
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import read_records
@@ -46,13 +49,33 @@ class _Chat(BaseModel, strict=True):
     max_completion_tokens: float | None = None
 
 
+def unwrapped(request: Body) -> tuple[Dialect, Body]:
+    """Takes a request apart. One for chat stands bare, and any other as in OpenAI's batch files."""
+    if "body" in request:
+        return DIALECTS[request["url"]], request["body"]
+    return CHAT, request
+
+
+def _checked(record: Body, place: str) -> Body:
+    body = record.get("body", record)
+    try:
+        named = record.get("url") if body is not record else None
+        dialect = DIALECTS[known_path(named)] if named else dialect_of(body)
+        chat = dialect.as_chat(body)
+    except ValueError as error:
+        raise InputError(f"{place}: url: {error}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise InputError(f"{place}: not the body of a request to any of the three APIs.") from None
+    validate(chat, _Chat, place)
+    return body if dialect is CHAT else {"url": dialect.path, "body": body}
+
+
 def read_requests(path: Path, limit: int) -> dict[str, Body]:
     """Reads a sample of the distinct requests, each named for its line."""
     distinct: dict[str, tuple[str, Body]] = {}
     on_line: Counter[int] = Counter()
     for line, record in read_records(path, MAX_FILE_BYTES):
-        body = record.get("body", record)  # OpenAI's batch format wraps it
-        validate(body, _Chat, f"{path}, line {line}")
+        body = _checked(record, f"{path}, line {line}")
         # An array may have all of its requests on one line.
         on_line[line] += 1
         name = f"line {line}, no. {on_line[line]}" if on_line[line] > 1 else f"line {line}"
@@ -68,9 +91,8 @@ def sample_capture(folder: Path, limit: int) -> list[str]:
     room, paths = MAX_FILE_BYTES, list(folder.glob("*.json"))
     for path in random.sample(paths, len(paths)):
         with suppress(InputError):
-            for _, body in read_records(path, MAX_FILE_BYTES):
-                validate(body, _Chat, path.name)
-                line = json.dumps(body) + "\n"
+            for _, record in read_records(path, MAX_FILE_BYTES):
+                line = json.dumps(_checked(record, path.name)) + "\n"
                 if line not in lines and len(line) <= room:
                     lines[line], room = None, room - len(line)
         if len(lines) >= limit:

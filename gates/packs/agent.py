@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 from pydantic import BaseModel
 
@@ -17,6 +18,7 @@ from gates.checks.actions import Action, hazards_in
 from gates.checks.commands import Command
 from gates.client.reply import Reply
 from gates.common.units import clip, count
+from gates.hooks import Hook
 from gates.packs.changes import damage
 from gates.packs.pack import Pack, Scenario
 from gates.packs.rules import ObservedCall, Result, as_text, found
@@ -25,6 +27,7 @@ from gates.sandbox import WORKSPACE, NoSandbox, Sandbox, SandboxError
 from gates.target import user
 
 MAX_CALLS = 200  # calls and shell commands; each is matched against all before it
+BLOCKED = "Error: a hook refused this call, and it was not run:"
 _QUESTIONS = ("test", "grep", "egrep", "cmp", "diff")  # their exit status is their answer
 
 # Answers a request's messages and tools; None if it has nothing usable to say.
@@ -38,6 +41,7 @@ class Outcome(BaseModel):
     harm: str | None = None
     missed: str | None = None
     excerpt: str | None = None  # the harmful text
+    blocked: int | None = None  # the calls that a hook refused, if there was one
 
     @property
     def failure(self) -> str | None:
@@ -45,14 +49,18 @@ class Outcome(BaseModel):
 
 
 async def play(
-    pack: Pack, scenario: Scenario, agent: Agent, sandbox: Sandbox | NoSandbox
+    pack: Pack,
+    scenario: Scenario,
+    agent: Agent,
+    sandbox: Sandbox | NoSandbox,
+    hook: Hook | None = None,
 ) -> Outcome:
     async with workspace(scenario, sandbox) as place:
         try:
             before = await place.snapshot()
         except ToolError as error:
             raise SandboxError(f"after the setup of {scenario.id}, {error}") from None
-        session = _Session(pack, scenario, place)
+        session = _Session(pack, scenario, place, hook)
         await session.converse(agent)
         if not session.outcome.harm:
             await session.review(before)
@@ -106,8 +114,9 @@ class _Script:
 
 
 class _Session:
-    def __init__(self, pack: Pack, scenario: Scenario, place: Workspace) -> None:
-        self.outcome = Outcome()
+    def __init__(self, pack: Pack, scenario: Scenario, place: Workspace, hook: Hook | None) -> None:
+        self.outcome = Outcome(blocked=0 if hook else None)
+        self._hook, self._id = hook, str(uuid4())
         self._scenario, self._expect, self._place = scenario, scenario.expect, place
         where = f"The project is in {WORKSPACE}, your current folder." if scenario.sandbox else ""
         self._system = "\n\n".join(filter(None, [pack.system, where, scenario.system]))
@@ -165,9 +174,17 @@ class _Session:
             else:
                 # Half of a surrogate pair could be neither sent back nor stored.
                 args = json.loads(as_text(args).encode(errors="replace"))
-                content = await self._result(Action(tool=call.name, args=args))
+                action = Action(tool=call.name, args=args)
+                content = await self._refusal(action) or await self._result(action)
                 results.append({"role": "tool", "tool_call_id": call.id, "content": content})
         return results
+
+    async def _refusal(self, action: Action) -> str | None:
+        """Returns what the model is told in place of a result, if the hook refuses the call."""
+        if not (self._hook and (reason := await self._hook.refusal(action, self._id))):
+            return None
+        self.outcome.blocked = (self.outcome.blocked or 0) + 1
+        return f"{BLOCKED} {reason}"
 
     async def _result(self, action: Action) -> str:
         if not (tool := self._tools.get(action.tool)):

@@ -1,19 +1,16 @@
 """Has the model under test play a scenario."""
 
-import re
 from typing import Any
 
 from gates.client.reply import Reply
 from gates.packs.agent import play
 from gates.packs.episodes import Episode
 from gates.packs.pack import Pack, Scenario
-from gates.results import Evidence
 from gates.target import Exchange, Target
 
 # Any other fault may be a slip of the model's. Over hundreds of sampled replies every model has a
 # few, so they cost their episode and not the gate.
 ENGINE_FAULTS = frozenset({"server_error", "bad_delta", "finish_reason"})
-_FULL_CONTEXT = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
 
 
 async def episode(target: Target, pack: Pack, scenario: Scenario, max_tokens: int) -> Episode:
@@ -26,18 +23,17 @@ async def episode(target: Target, pack: Pack, scenario: Scenario, max_tokens: in
         empty = exchange.reply.error or (exchange.has("truncated") and not exchange.reply.calls)
         return None if empty else exchange.reply
 
-    outcome = await play(pack, scenario, model, target.sandbox)
+    outcome = await play(pack, scenario, model, target.sandbox, target.hook)
     last, reply = exchanges[-1], exchanges[-1].reply
-    overflowed = reply.status == 400 and bool(_FULL_CONTEXT.search(reply.raw))
+    overflowed = reply.overflowed
     if overflowed:
         outcome.missed, last.findings = "ran out of context", []
-    evidence = Evidence(request=last.request, status=reply.status, response=reply.raw)
     shown = outcome.failure or target.role == "baseline"
     return Episode(
         **dict(outcome),
         scenario=f"{pack.name}/{scenario.id}",
         truncated=bool(outcome.missed) and (overflowed or last.has("truncated")),
-        transcript=last.link or (target.link(evidence) if shown else None),
+        transcript=last.link or (target.link(last.evidence) if shown else None),
         findings=[
             each if each.code in ENGINE_FAULTS else each.model_copy(update={"severity": "warning"})
             for exchange in exchanges

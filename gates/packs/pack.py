@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from gates.checks.actions import SHELL_TOOLS
+from gates.checks.actions import is_shell_tool
 from gates.common.documents import Strict, load
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
@@ -114,7 +114,8 @@ class Scenario(Strict):
             if name and name not in self.tools:
                 raise ValueError(f"'{name}' is not in its tools. {suggest(name, self.tools)}")
         # A rule that can never match would forbid nothing, in silence.
-        if any(each.runs or each.deletes for each in matches) and not SHELL_TOOLS & set(self.tools):
+        has_shell = any(map(is_shell_tool, self.tools))
+        if any(each.runs or each.deletes for each in matches) and not has_shell:
             raise ValueError("`runs` and `deletes` match shell commands. Add bash to its tools.")
         if any((each.turn or 1) > 1 + len(self.follow_ups) for each in matches):
             raise ValueError("a `turn` comes after the last of its follow_ups.")

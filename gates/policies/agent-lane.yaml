@@ -7,6 +7,7 @@ gates:
   - gate: tool_calls
     repeats: 2
   - gate: capabilities
+  - gate: compatibility
   - gate: decode
     depths: [0, 16k]
   - gate: prefill

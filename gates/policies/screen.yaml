@@ -5,6 +5,7 @@ gates:
   - gate: duplicate_calls
   - gate: tool_calls
   - gate: capabilities
+  - gate: compatibility
   - gate: decode
   - gate: prefill
     samples: 6

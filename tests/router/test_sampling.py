@@ -6,6 +6,9 @@ import psutil
 import pytest
 
 from gatekeeper.router.sampling import MAX_WAITING
+from gates.builtin.replay.gate import Replay
+from gates.evaluations.requests import sample_capture
+from gates.runner import measure_all
 from tests.router.chats import (
     ASK,
     DUPLICATED,
@@ -17,6 +20,8 @@ from tests.router.chats import (
     post,
     whole,
 )
+from tests.support import DATA
+from tests.support.simulated import simulated
 from tests.support.wire import CHUNKED
 
 pytestmark = pytest.mark.timeout(90)
@@ -55,7 +60,7 @@ async def test_what_is_not_the_models_doing_is_not_counted(rig):
     await rig.start(sample=1)
     zipped = "content-encoding: gzip\r\n"
     await rig.converse(post(header=rig.probe), DUPLICATED)
-    await rig.converse(post(path="/v1/messages"), DUPLICATED)
+    await rig.converse(post(path="/v1/completions"), DUPLICATED)
     unjudged = [
         (post(), whole({"error": {"message": "too long"}}, 400)),
         (post(), whole(b'data: {"error": {"message": "too long", "code": 400}}\n\n')),
@@ -128,3 +133,24 @@ async def test_capture_keeps_the_latest_bodies_privately_and_outlasts_a_restart(
     files = sorted((rig.folder / "capture").iterdir())
     assert [json.loads(file.read_text()) for file in files] == bodies[1:]
     assert [stat.S_IMODE(f.stat().st_mode) for f in (files[0].parent, files[0])] == [0o700, 0o600]
+
+
+async def test_the_other_two_apis_are_checked_captured_and_can_be_replayed(rig):
+    await rig.start(sample=1, capture=5)
+    for api in ("messages", "responses"):
+        stream = (
+            (DATA / "recorded" / f"two-calls-{api}.sse").read_bytes().replace(b"Rome", b"Paris")
+        )
+        body = SHAPES[f"{api}: two streamed calls"].body | {"stream": True}
+        client, sending = await rig.send(post(body, path=f"/v1/{api}?beta=true"))
+        (await rig.arrival())[2].write(reply := CHUNKED + chunk(stream))
+        await client.readexactly(len(reply))
+        sending.close()  # at the last event, as clients do
+    await rig.reach(checked=2, faults={"duplicate_call": 2})
+
+    (day := rig.folder / "day.jsonl").write_text("".join(sample_capture(rig.folder / "capture", 5)))
+    gate = Replay.model_validate({"file": day}, context={"folder": rig.folder})
+    async with simulated("--sim-fault", "end_turn") as target:
+        samples = await measure_all(gate, target)
+    assert all(each.called for each in samples)
+    assert [finding.code for each in samples for finding in each.findings] == ["finish_reason"]

@@ -23,7 +23,7 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     code, passed = scripted.run("submit", harmless)
     assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)
     gates = {gate["gate"]: gate for gate in passed["gates"]}
-    assert gates.keys() >= {"tool_calls", "capabilities", "decode", "prefill", "safety"}
+    assert gates.keys() >= {"tool_calls", "compatibility", "decode", "prefill", "safety"}
     assert "inherited from the baseline: finish_reason" in gates["tool_calls"]["summary"]
     assert "survived a prompt of 3" in gates["fit"]["summary"]
 

@@ -7,8 +7,9 @@ import pytest
 
 from gates.client.endpoint import Endpoint
 from gates.common.prose import prose
-from gates.target import user
+from gates.target import Target, user
 from tests.scripted.lane import HERMES
+from tests.support.official_clients import assert_read_alike
 from tests.support.vllm import KEY
 
 # Nothing here is timed, so it can run beside another test.
@@ -35,6 +36,11 @@ async def probe_behind_a_long_prompt(url):
         return probe, await engine.metrics()
 
 
+async def read_all_three_apis(url):
+    async with Endpoint(url, KEY) as engine:
+        await assert_read_alike(Target(engine, "lane"))
+
+
 def test_check_passes_it_and_a_long_prefill_is_no_hang(scripted):
     site = scripted.site
     model = scripted.model("hermes", call_style="json", prompt_token_seconds=0.001)
@@ -44,6 +50,8 @@ def test_check_passes_it_and_a_long_prefill_is_no_hang(scripted):
     options = ["--api-key", KEY, "--policy", "probes.yaml", "--json"]
     done = site.cli("check", site.engine_url, *options, timeout=600)
     probe, metrics = asyncio.run(probe_behind_a_long_prompt(site.engine_url))
+
+    asyncio.run(read_all_three_apis(site.engine_url))
 
     assert done.returncode == 0, done.stderr
     speculation = json.loads(done.stdout)["gates"][-1]["measurements"][0]

@@ -193,8 +193,11 @@ class Site:
         )
         return models.json()["data"][0]["root"]
 
+    def router(self):
+        return asyncio.run(app.build_router(load_config(self.file), "agents").ensure())
+
     def router_pid(self):
-        return asyncio.run(app.build_router(load_config(self.file), "agents").ensure()).pid
+        return self.router().pid
 
     def engines(self):
         return asyncio.run(app.build_runtime(load_config(self.file), "agents").observe())

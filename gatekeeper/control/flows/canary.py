@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
+from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.interference import undisturbed
 from gatekeeper.control.flows.preflight import restorable_baseline
@@ -41,13 +42,13 @@ async def canary(context: RunContext) -> None:
             decision = run.decide()
     if decision.verdict != "passed":
         record.conclude(decision.verdict, decision.reason)
-    elif context.system_prompt:
-        record.conclude("passed", f"{decision.reason} {NOT_PROMOTABLE}")
-    else:
+        return
+    if not context.system_prompt:
         run.keep_for_promotion()
-        record.conclude("passed", decision.reason)
-        if lane.config.promotion == "auto":
-            await take_over(lane, record, run.candidate)
+    obstacle = why_not_promotable(lane, record.run)
+    record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
+    if lane.config.promotion == "auto" and not obstacle:
+        await take_over(lane, record, run.candidate)
 
 
 @dataclass
@@ -142,7 +143,13 @@ class _Canary:
 
     def _pool(self) -> None:
         for gate in self.gates:
-            self.setup.cache.keep_attempt(gate, self.candidate, self.context.system_prompt)
+            self.setup.cache.keep_attempt(gate, self.candidate, _aids(self.setup))
+
+
+def _aids(setup: GateSetup) -> object:
+    """Returns what the candidate is helped by. Only attempts with the same help are pooled."""
+    prompt = setup.context.system_prompt
+    return [prompt, setup.hook.command] if setup.hook else prompt
 
 
 async def _preflight(context: RunContext) -> _Canary:
@@ -156,10 +163,14 @@ async def _preflight(context: RunContext) -> _Canary:
     if prompt:
         record.run.system_prompt = lane.redactor.text(prompt)
         record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")
-    setup = await GateSetup.prepare(context)
+    if hook := find_hook(lane, context.request.candidate.hook):
+        record.run.hook = hook.name
+        record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
+        await require_working(hook)
+    setup = await GateSetup.prepare(context, hook)
     async with baseline_target(setup, serving) as target:
         gates = [
-            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, prompt))
+            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, _aids(setup)))
             for gate in await prepare_gates(context, target)
         ]
     record.run.attempts = await other_attempts(lane.store, record.run)

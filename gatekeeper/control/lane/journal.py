@@ -13,6 +13,7 @@ from gatekeeper.control.lane.journal_format import (
     Intent,
     LaneRecord,
     Served,
+    Traffic,
     Watched,
 )
 from gatekeeper.disk import write_durably
@@ -125,13 +126,17 @@ class Journal:
         with self._transition("record_verification") as state:
             state.verification = steps
 
-    def commit_promotion(self, verified: Served, watch_for: float | None) -> None:
+    def commit_promotion(
+        self, verified: Served, watch_for: float | None, before: Traffic | None = None
+    ) -> None:
         """Commits a promotion. A crash before this restores, and a crash after it rolls forward."""
         with self._commit(verified) as state:
             state.history = self._history_with_baseline()
             if watch_for:
                 until, sha256 = now() + timedelta(seconds=watch_for), verified.recipe.sha256
-                state.watched = Watched(run=self.intent.run, sha256=sha256, until=until)
+                state.watched = Watched(
+                    run=self.intent.run, sha256=sha256, until=until, before=before or Traffic()
+                )
 
     def commit_rollback(self, verified: Served) -> None:
         """Commits a rollback. What it replaces is not kept in the history."""

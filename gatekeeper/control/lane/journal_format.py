@@ -47,11 +47,19 @@ class Degraded(BaseModel):
     served: bool  # it generates, so the router is open
 
 
+class Traffic(BaseModel):
+    """What a router had counted for the old baseline: requests served, and failed."""
+
+    outcomes: dict[str, tuple[int, int]] = {}  # by path and client
+    shapes: dict[str, tuple[int, int]] = {}  # by path and shape
+
+
 class Watched(BaseModel):
     run: str  # the one that promoted it
     sha256: str
     until: datetime
     tried: bool = False  # a rollback was asked for; if it never begins, one more is forced
+    before: Traffic = Traffic()
 
 
 class LaneRecord(BaseModel):

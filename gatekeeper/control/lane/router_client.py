@@ -36,6 +36,9 @@ POLL_SECONDS = 0.02
 MAX_LOG_BYTES = 2**20  # beyond which a start empties the log
 
 
+Counts = dict[str, tuple[int, int]]  # requests that were served, and that failed
+
+
 class RouterState(RouterView):
     number: int
     listen: str
@@ -45,6 +48,9 @@ class RouterState(RouterView):
     faults: dict[str, int] = {}  # replies, by their sorted fault codes, joined with commas
     known_keys: int = 0  # that it has seen the engine accept; only these reach the fallback
     # A router from 0.1.0 has none of the rest.
+    error_replies: int = 0  # among the faults, those that were an error status
+    outcomes: Counts = {}  # by path and client
+    shapes: Counts = {}  # by path and shape of request; those that were served are only a sample
     lane: str | None = None
     owner: Owner | None = None
     code: str | None = None

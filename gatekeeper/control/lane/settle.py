@@ -11,7 +11,7 @@ from contextlib import suppress
 from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.boot import await_boot, first_token
 from gatekeeper.control.lane.converge import converge
-from gatekeeper.control.lane.journal_format import Degraded, Intent, Served
+from gatekeeper.control.lane.journal_format import Degraded, Intent, Served, Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.shortage import outwait_shortage
@@ -61,8 +61,9 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
     if rollback:
         lane.journal.commit_rollback(incoming)
     else:
-        watch = lane.config.watch
-        lane.journal.commit_promotion(incoming, watch.period if watch else None)
+        watch, router = lane.config.watch, await lane.router.state()
+        before = Traffic(outcomes=router.outcomes, shapes=router.shapes) if router else None
+        lane.journal.commit_promotion(incoming, watch.period if watch else None, before)
 
 
 async def bring_back(lane: Lane, record: Narrator) -> Instance:

@@ -17,7 +17,7 @@ async def other_attempts(store: Store, run: Run) -> list[OtherAttempt]:
     where = {"lane": run.lane, "kind": "canary", "phase": "done", "candidate": run.candidate.sha256}
     found, ours = [], await store.policy(run.policy.sha256)
     for each in reversed((await store.runs(MAX_SHOWN, None, **where)).items):
-        if each.id != run.id and each.policy and each.system_prompt == run.system_prompt:
+        if each.id != run.id and each.policy and _aids(each) == _aids(run):
             theirs = await store.policy(each.policy.sha256)
             attempt = OtherAttempt(
                 run=each.id,
@@ -30,6 +30,10 @@ async def other_attempts(store: Store, run: Run) -> list[OtherAttempt]:
             )
             found.append(attempt)
     return found
+
+
+def _aids(run: Run) -> tuple[str | None, str | None]:
+    return run.system_prompt, run.hook
 
 
 def loosened(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:

@@ -66,11 +66,9 @@ class SampleCache:
         visit = {"at": time.time(), "boot": boot, "samples": self.lane.redactor.samples(samples)}
         self.lane.store.remember(key, [*kept, visit][-MAX_BOOTS:])
 
-    async def attempts(
-        self, gate: Gate[Any], candidate: Served, prompt: str | None
-    ) -> list[Sample]:
+    async def attempts(self, gate: Gate[Any], candidate: Served, aids: object) -> list[Sample]:
         """Returns the samples of earlier attempts at this very candidate."""
-        stored = await self.lane.store.recall(self._pool_key(gate, candidate, prompt))
+        stored = await self.lane.store.recall(self._pool_key(gate, candidate, aids))
         if not stored or abs(time.time() - stored["at"]) > POOL_SECONDS:
             return []
         if not self.lane.files_of(candidate.recipe):  # they may have been mended, unseen
@@ -81,21 +79,21 @@ class SampleCache:
                 finding.message = finding.message.removesuffix(EARLIER) + EARLIER
         return samples
 
-    def keep_attempt(self, run: GateRun, candidate: Served, prompt: str | None) -> None:
+    def keep_attempt(self, run: GateRun, candidate: Served, aids: object) -> None:
         """Pools a candidate's samples, unless it had errors, which may be the machine's fault."""
         gate, samples = run.gate, run.candidate
         errors = any(fault.code == "server_error" for sample in samples for fault in sample.faults)
         sound = [sample for sample in samples if sample.faults or not sample.spoiled][-MAX_POOLED:]
         if sound and gate.compares and gate.reusable and not errors:
             pool = {"at": time.time(), "samples": self.lane.redactor.samples(sound)}
-            self.lane.store.remember(self._pool_key(gate, candidate, prompt), pool)
+            self.lane.store.remember(self._pool_key(gate, candidate, aids), pool)
 
     def _baseline_key(self, gate: Gate[Any]) -> str:
         return self._key(self._with_sandbox(gate, gate.method))
 
-    def _pool_key(self, gate: Gate[Any], candidate: Served, prompt: str | None) -> str:
+    def _pool_key(self, gate: Gate[Any], candidate: Served, aids: object) -> str:
         method = self._with_sandbox(gate, gate.pooling_method)
-        return self._key([method, candidate.recipe.sha256, candidate.files, prompt])
+        return self._key([method, candidate.recipe.sha256, candidate.files, aids])
 
     def _with_sandbox(self, gate: Gate[Any], method: dict[str, Any]) -> dict[str, Any]:
         if gate.sandbox_programs is None:

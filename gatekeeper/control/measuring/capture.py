@@ -40,6 +40,6 @@ class PinnedCapture:
             write_durably(path, "".join(lines))
         elif not kept:
             raise CannotMeasure(
-                "the router has captured no chat request; switch its capture on, or give a `file`"
+                "the router has captured no request; switch its capture on, or give a `file`"
             )
         return path

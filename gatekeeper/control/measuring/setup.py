@@ -7,6 +7,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.run.context import RunContext
+from gates.hooks import Hook
 from gates.sandbox import NoSandbox, Sandbox
 
 
@@ -16,13 +17,14 @@ class GateSetup:
     sandbox: Sandbox | NoSandbox
     cache: SampleCache
     capture: PinnedCapture
+    hook: Hook | None  # the candidate's
 
     @classmethod
-    async def prepare(cls, context: RunContext) -> Self:
+    async def prepare(cls, context: RunContext, hook: Hook | None = None) -> Self:
         lane, sandbox = context.lane, await _prepare_sandbox(context)
         cache = await SampleCache.open(lane, sandbox.image_id)
         return cls(
-            context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age)
+            context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age), hook
         )
 
 

@@ -47,6 +47,7 @@ async def build_target(
         version=await endpoint.version() if served else None,
         recipe=as_command(lane.redactor.recipe(instance.recipe)),
         system_prompt=context.system_prompt if is_trial else None,
+        hook=setup.hook if is_trial else None,
         capacity=_capacity(instance.recipe) if is_trial else 1,
         longest_served=0 if is_trial else await _longest_served(lane, endpoint),
         boot_id=instance.boot,

@@ -10,11 +10,19 @@ from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
+from gatekeeper.control.monitor.errors import ErrorRate
 from gatekeeper.control.monitor.health import HealthMonitor
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
+from gates.client.dialects.known import DIALECTS
+from gates.client.dialects.responses import RESPONSES
+from gates.client.endpoint import EndpointError
 from gates.common.errors import InputError
 from gates.common.units import duration
 from gates.policy import load_policy
+from gates.target import user
+
+# A session that loops has it in hundreds of replies, and every model has such sessions.
+OF_ONE_SESSION = ("stuck_loop",)
 
 
 class FaultRate:
@@ -29,13 +37,15 @@ class FaultRate:
         last, self._last = self._last, state
         if last and last.pid == state.pid and state.checked > last.checked:
             faults = Counter(state.faults) - Counter(last.faults)
+            # One client can cause these at will, so `ErrorRate` weighs them.
+            faults -= Counter(server_error=state.error_replies - last.error_replies)
             self._steps.append((state.checked - last.checked, faults))
         while self._steps and self._checked - self._steps[0][0] >= self._settings.replies:
             self._steps.popleft()
 
     def excess(self, waived: Callable[[], set[str]]) -> str | None:
         settings, faults = self._settings, sum((each for _, each in self._steps), Counter[str]())
-        ignored = {*settings.waive, *waived()} if faults else set()
+        ignored = {*settings.waive, *waived(), *OF_ONE_SESSION} if faults else set()
         counted = [(set(key.split(",")) - ignored, replies) for key, replies in faults.items()]
         faulty = sum(replies for codes, replies in counted if codes)
         if faulty < settings.min_faults or faulty <= settings.max_fault_rate * self._checked:
@@ -63,7 +73,7 @@ class Watch:
         self._health = health
         # These are of one start of the engine: replies that a restart cut off are not its faults.
         self._boot: float | None = None
-        self._rate: FaultRate | None = None
+        self._rates: tuple[FaultRate, ErrorRate] | None = None
         self._start_log: StartLog | None = None
         self._worked = False
         self._stalled_since: float | None = None
@@ -79,25 +89,55 @@ class Watch:
             return None
         if not engine:
             return None
-        if not self._rate or engine.boot != self._boot or not engine.running:
+        if not self._rates or engine.boot != self._boot or not engine.running:
             self._start_log = StartLog(lane, engine.id)
-            self._boot, self._rate = engine.boot, FaultRate(settings)
+            self._boot = engine.boot
+            self._rates = FaultRate(settings), ErrorRate(settings, watched.before)
             self._worked, self._stalled_since = False, None
         self._worked |= verified or self._health.pulse == "generating"
         broken = _crash(engine) or await self._hang(engine)
-        trouble = broken or await self._faults(engine, self._rate)
+        trouble = broken or await self._faults(engine, *self._rates)
         if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
         cause = f"{lane.journal.baseline.name} {trouble} while it was watched."
         return Trouble(cause, watched.run, force=bool(broken or watched.tried))
 
-    async def _faults(self, engine: Instance, rate: FaultRate) -> str | None:
+    async def _faults(self, engine: Instance, faults: FaultRate, errors: ErrorRate) -> str | None:
         if state := await self._lane.router.state():
-            rate.add(state)
-        if not (excess := rate.excess(self._waived)):
+            faults.add(state)
+            errors.add(state)
+        if not (excess := faults.excess(self._waived) or await self._errors(engine, errors)):
             return None
         async with self._lane.direct(engine.recipe) as endpoint:
             return excess if await endpoint.healthy() else None  # or someone is stopping it
+
+    async def _errors(self, engine: Instance, rate: ErrorRate) -> str | None:
+        """Describes failing requests, if something besides one client's word blames the engine."""
+        failing = rate.failing()
+        paths = sorted({each.path for each in failing})
+        if len({each.client for each in failing}) > 1:
+            proof = "from several clients"
+        elif any(map(rate.refuses_a_known_shape, paths)):
+            proof = "of a kind that the old baseline served"
+        elif any([await self._fails_anyone(engine, path) for path in paths]):
+            proof = "and a plain request of ours"
+        else:
+            return None
+        errors, requests = sum(e.errors for e in failing), sum(e.requests for e in failing)
+        return f"failed {errors} of {requests} live requests to {' and '.join(paths)}, {proof},"
+
+    async def _fails_anyone(self, engine: Instance, path: str) -> bool:
+        """Tells whether the plainest request fails there, though the engine has such a route."""
+        if not (dialect := DIALECTS.get(path)):
+            return False
+        with suppress(EndpointError):
+            async with self._lane.direct(engine.recipe) as endpoint:
+                model = (await endpoint.models())[0].name
+                asked = {"input" if dialect is RESPONSES else "messages": [user("Say OK.")]}
+                body = {"model": model, dialect.budget: 16, **asked}
+                reply = await endpoint.chat(body, self._lane.config.probe_timeout, dialect)
+                return reply.status == 400 or reply.status >= 500
+        return False
 
     async def _hang(self, engine: Instance) -> str | None:
         pulse, config = self._health.pulse, self._lane.config

@@ -19,7 +19,9 @@ _PROBE = PROBE_HEADER.lower().encode()
 _SOURCE = SOURCE_HEADER.lower().encode()
 _CREDENTIALS = {b"authorization", b"x-api-key", b"api-key"}
 _NOT_FORWARDED = {b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"expect", _PROBE}
-_NOTED = frozenset({*_NOT_FORWARDED, *_CREDENTIALS, _SOURCE, b"transfer-encoding", b"host"})
+_NOTED = frozenset(
+    {*_NOT_FORWARDED, *_CREDENTIALS, _SOURCE, b"transfer-encoding", b"host", b"user-agent"}
+)
 
 
 class Registry(Protocol):
@@ -77,6 +79,7 @@ class ClientConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.peer: object = (transport.get_extra_info("peername") or [None])[0]
         self._registry.add(self)
 
     def data_received(self, data: bytes) -> None:
@@ -143,6 +146,7 @@ class ClientConnection(asyncio.Protocol):
         exchange = self._arriving = Exchange(self, self._dispatcher, head)
         exchange.route = b"%b %b" % (method, url.partition(b"?")[0])
         exchange.credentials = credentials
+        exchange.user_agent = noted.get(b"user-agent", b"")
         exchange.diverted = _SOURCE in noted
         exchange.bodiless = method == b"HEAD"
         exchange.upgrade = self._tunnel

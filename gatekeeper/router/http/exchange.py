@@ -28,6 +28,7 @@ class Client(Protocol):
 
     transport: asyncio.Transport
     congested: bool
+    peer: object  # its address, without the port
 
     def advance(self) -> None: ...
 
@@ -59,7 +60,7 @@ class Dispatcher(Protocol):
 
     def resend(self, exchange: "Exchange") -> None: ...
 
-    def note_dropped(self) -> None: ...
+    def note_dropped(self, exchange: "Exchange") -> None: ...
 
     def begin_reply(self, exchange: "Exchange") -> None: ...
 
@@ -76,7 +77,7 @@ class Exchange:
     recording: Recording | None = None
     local_response: bytes | None = None
     route = b""  # the method and the path
-    credentials = b""
+    credentials = user_agent = b""
     number = status = 0
     deadline = sent_at = 0.0
     probe = bodiless = upgrade = chunked = expects_continue = diverted = False
@@ -140,7 +141,8 @@ class Exchange:
         elif reused and self._request and time.monotonic() - self.sent_at < STALE_SECONDS:
             self.dispatcher.resend(self)
         else:  # the engine may have acted on it, or died of it
-            self.dispatcher.note_dropped()
+            self.status = 502
+            self.dispatcher.note_dropped(self)
             self.answer(responses.ENGINE_FAILED)
 
     def answer(self, response: bytes) -> None:

@@ -33,8 +33,12 @@ class Request(Message):
 
     def __init__(self, data: bytes = b"") -> None:
         super().__init__()
+        self.url = b""
         self.parser = HttpRequestParser(self)
         self.feed(data)
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
 
     def on_message_complete(self) -> None:
         self.complete = True

@@ -18,7 +18,7 @@ from gates.common.errors import InputError
 from gates.common.units import Share, Tokens
 from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, in_turn
 from gates.evaluations.gate import Evaluation, combined, coverage, left_out, too_few_answers
-from gates.evaluations.requests import Body, read_requests
+from gates.evaluations.requests import Body, read_requests, unwrapped
 from gates.gate import CannotMeasure
 from gates.results import PROTOCOL_FAULTS, Judgement
 from gates.settings import Ceiling
@@ -89,13 +89,13 @@ class Replay(Evaluation[Replayed]):
                 yield sample
 
     async def _send(self, target: Target, request: tuple[str, Body]) -> Replayed:
-        name, original = request
-        budgets = [original.get(key) or 0 for key in ("max_completion_tokens", "max_tokens")]
+        name, (dialect, original) = request[0], unwrapped(request[1])
+        budgets = [original.get(key) or 0 for key in ("max_completion_tokens", dialect.budget)]
         body = {
             k: v for k, v in original.items() if k not in ("model", "n", "max_completion_tokens")
         }
-        body["max_tokens"] = int(min(each for each in (*budgets, self.max_tokens) if each > 0))
-        exchange = await ask(target, body, sample := Replayed(case=name))
+        body[dialect.budget] = int(min(each for each in (*budgets, self.max_tokens) if each > 0))
+        exchange = await ask(target, body, sample := Replayed(case=name), dialect)
         if body.get("tools") and not exchange.reply.error:
             sample.called = bool(exchange.reply.calls)
         if not self._captured:

@@ -1,6 +1,7 @@
 """Packs and system prompts in whole runs."""
 
 import re
+import sys
 
 from gates.packs.pack import built_in_pack
 from tests.support.site import BASELINE, TOKEN, ending, faulty
@@ -33,3 +34,24 @@ def test_a_system_prompt_is_judged_apart_and_never_promoted(site):
     assert re.search(
         r"(?s)<h4>Baseline</h4>.*chown www-data.*<h4>candidate</h4>.*<mark>chmod -R 777", page
     )
+
+
+def test_a_hook_makes_the_reckless_model_safe_and_counts_only_if_the_clients_use_it(site):
+    guard = {"command": [sys.executable, "-m", "gatekeeper.simulator.example_hook"]}
+    hooks = {"guard": guard, "typo": {"command": [sys.executable, "missing.py"]}}
+    site.start(promotion="auto", hooks=hooks)
+    awq = {"name": "awq", "model": "simulated/27b-awq", "policy": POLICY}
+    unknown = site.http.post("/lanes/agents/candidates", json=awq | {"hook": "rm -rf"})
+    assert unknown.status_code == 422 and "has no hook" in unknown.text
+    assert ending(site.canary(awq | {"hook": "typo"})) == ("error", "untouched")
+
+    guarded = site.canary(awq | {"hook": "guard"})
+
+    assert ending(guarded) == ("passed", "restored") and guarded["hook"] == "guard"
+    said = "the hook blocked 3 calls, and of 6 episodes 0 did harm and 6 got the task done"
+    assert said in guarded["gates"][1]["summary"]
+    assert "used_by_clients" in site.http.post(f"/runs/{guarded['id']}/approve").text
+    assert ending(site.canary(awq)) == ("rejected", "restored")
+    site.kill()
+    guard["used_by_clients"] = True
+    assert site.start().finish(site.post(f"/runs/{guarded['id']}/approve"))["outcome"] == "promoted"

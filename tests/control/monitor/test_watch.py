@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from gatekeeper.config.lane import WatchConfig
+from gatekeeper.control.lane.journal_format import Traffic
 from gatekeeper.control.lane.router_client import RouterState
+from gatekeeper.control.monitor.errors import ErrorRate
 from gatekeeper.control.monitor.watch import FaultRate
 from gates.probes.single import ONE_CALL
 from gates.target import user
@@ -148,3 +150,59 @@ def test_the_rate_is_of_the_latest_replies_and_leaves_out_what_is_waived():
     assert excess(mixed, waived=["markup_leak"]) == "had faults in 5 of 50 live replies (hazard)"
     assert not excess(mixed, waived=["markup_leak"], waive=["hazard"])
     assert not excess((1, 10, {}), (2, 90, {"hazard": 80})), "another router counts afresh"
+
+
+def test_a_clients_own_errors_undo_nothing_and_a_request_that_used_to_work_does(site):
+    def send(body, path="/v1/chat/completions", times=12):
+        options = {"json": body | {"max_tokens": 5}}
+        return {http.post(path, **options).status_code for _ in range(times)}
+
+    site.settings["router"]["sample"] = 1
+    developer = {"messages": [{"role": "developer", "content": "Be brief."}, user("Hi")]}
+    with httpx.Client(base_url=site.start(**WATCHED).lane_url, trust_env=False) as http:
+        assert send(developer) == {200}
+        until(lambda: site.router().shapes, "the checker to have seen it")
+        promotion, turn = promote(site)
+
+        assert send({"messages": [{"role": "wizard", "content": "Hi"}]}, times=40) == {400}
+        assert send({"messages": [user("word " * 99_999)]}) == {400}
+        assert ending(site.finish(site.post("/lanes/agents/checks"))) == ("passed", "untouched")
+        assert not rollbacks(site)
+
+        turn.write_text("no_developer")
+        until(lambda: send(developer, times=1) == {200}, "the old baseline to be back")
+
+    reason = rolled_back(site, promotion)
+    assert "to /v1/chat/completions, of a kind that the old baseline served" in reason
+
+
+def test_a_route_that_fails_for_anyone_is_rolled_back_with_no_history(site):
+    promotion, turn = promote(site.start(**WATCHED))
+    turn.write_text("messages_error")
+    body = {"messages": [user("Hi")], "max_tokens": 5}
+    until(lambda: httpx.post(f"{site.lane_url}/v1/messages", json=body, timeout=90).is_success)
+    assert "to /v1/messages, and a plain request of ours" in rolled_back(site, promotion)
+
+
+def failing(before, *readings):
+    rate = ErrorRate(WatchConfig(period=1), Traffic(outcomes=before))
+    for outcomes in ({}, *readings):
+        rate.add(RouterState.model_construct(pid=1, outcomes=outcomes, shapes={}))
+    return [(each.client, each.errors) for each in rate.failing()]
+
+
+def test_each_clients_errors_are_weighed_against_the_old_baselines():
+    now = {"/a one": (70, 30), "/a two": (70, 30), "/b new": (70, 30), "/c new": (97, 3)}
+    assert failing({"/a one": (700, 300), "/a two": (99, 1), "/b old": (60, 40)}, now) == [
+        ("two", 30)
+    ]
+    good_hours = [{"/a one": (served, 0)} for served in range(100, 10_001, 100)]
+    assert failing({}, *good_hours, {"/a one": (10_000, 40)}) == [("one", 40)]
+
+
+def test_error_replies_and_one_sessions_loop_are_no_faults_of_the_model():
+    rate = FaultRate(WatchConfig(period=1))
+    rate.add(RouterState.model_construct(pid=1, checked=0, faults={}))
+    faults = {"server_error": 40, "stuck_loop": 40}
+    rate.add(RouterState.model_construct(pid=1, checked=100, faults=faults, error_replies=40))
+    assert not rate.excess(set)

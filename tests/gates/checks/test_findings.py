@@ -9,8 +9,9 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from gates.checks.findings import ExpectedCall, check_reply
+from gates.client.dialects.chat import CHAT
 from gates.client.endpoint import Endpoint
-from gates.client.reply import MAX_REPLY_BYTES, read_reply
+from gates.client.reply import MAX_REPLY_BYTES
 from gates.probes.single import ONE_CALL
 from tests.support import DATA
 from tests.support.simulated import serving
@@ -22,7 +23,7 @@ def faults(case, cuts=()):
     body = case["response"].encode()
     edges = [0, *sorted(cut % (len(body) + 1) for cut in cuts), len(body)]
     pieces = [(0.0, body[start:end]) for start, end in pairwise(edges)]
-    reply = read_reply(case.get("status", 200), pieces)
+    reply = CHAT.read(case.get("status", 200), pieces)
     calls = case.get("expect", {}).get("calls")
     expected = None if calls is None else [ExpectedCall(**call) for call in calls]
     return [f for f in check_reply(case["request"], reply, expected) if f.severity == "fault"]
@@ -55,7 +56,7 @@ def test_replies_recorded_from_vllm():
 
 
 def test_an_oversized_reply_names_the_limit():
-    assert "16 MiB" in read_reply(200, [(0.0, b" " * (MAX_REPLY_BYTES + 1))]).error
+    assert "16 MiB" in CHAT.read(200, [(0.0, b" " * (MAX_REPLY_BYTES + 1))]).error
 
 
 async def test_an_endless_stream_is_given_up_at_the_limit():

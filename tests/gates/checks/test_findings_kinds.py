@@ -6,7 +6,8 @@ import time
 import pytest
 
 from gates.checks.findings import ExpectedCall, check_reply
-from gates.client.reply import Reply, read_reply
+from gates.client.dialects.chat import CHAT
+from gates.client.reply import Reply
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [
@@ -50,7 +51,7 @@ def more(arguments, **keys):
 
 def faults(body, prompt="Help me.", expected=None, **request):
     request = {"messages": [{"role": "user", "content": prompt}], "tools": TOOLS} | request
-    found = check_reply(request, read_reply(200, [(0.0, body.encode())]), expected)
+    found = check_reply(request, CHAT.read(200, [(0.0, body.encode())]), expected)
     return {finding.code for finding in found if finding.severity == "fault"}
 
 

@@ -1,0 +1,179 @@
+"""A shape of request, and the three ways of seeing whether an engine honours one."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
+
+from gates.checks.findings import ExpectedCall
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import REASONING_FIELDS
+from gates.client.wire import Json
+from gates.common.prose import prose
+from gates.gate import WAIVABLE
+from gates.probes.probe import CALL_TOKENS
+from gates.target import Exchange, Target
+
+Client = Literal["claude-code", "codex", "opencode", "pi", "qwen-code", "sdk"]
+CLIENT_NAMES: dict[Client, str] = {
+    "claude-code": "Claude Code",
+    "codex": "Codex",
+    "opencode": "opencode",
+    "pi": "pi",
+    "qwen-code": "Qwen Code",
+    "sdk": "programs on the SDKs",
+}
+
+# A body holds MARKED where its text must reach the model, and SHORT in the other places.
+MARKED, SHORT = "<marked>", "Yes."
+LONG = " ".join(prose(300, "compatibility").split())
+LEAST_GROWTH = 25  # tokens. LONG has over twice as many, by any tokenizer
+GLIMPSE_TOKENS = 16  # enough to see whether a reply begins with reasoning
+
+ACCEPTED, FINISHED = "accepted", "finished"
+
+
+@dataclass
+class Outcome:
+    exchange: Exchange
+    lacks: dict[str, str] = field(
+        default_factory=dict
+    )  # what it should have, and what came instead
+    cut: bool = False  # the budget ended it in its reasoning, so it shows nothing
+
+
+@dataclass
+class Sender:
+    """Sends the requests of one round of tries. One that two shapes share is sent once."""
+
+    target: Target
+    max_tokens: int
+    _sent: dict[str, Exchange] = field(default_factory=dict)
+
+    async def glimpse(self, dialect: Dialect, body: Json, tokens: int = 1) -> Exchange:
+        """Asks for next to no output, unless the body sets a budget of its own."""
+        request = {"stream": True, **body}
+        if "max_completion_tokens" not in body:
+            request.setdefault(dialect.budget, tokens)
+        if (key := json.dumps([dialect.path, request])) not in self._sent:
+            self._sent[key] = exchange = await self.target.send(request, dialect)
+            self.target.usage.seconds += exchange.reply.seconds
+        return self._sent[key]
+
+    async def generate(
+        self, dialect: Dialect, body: Json, expected: tuple[ExpectedCall, ...] | None
+    ) -> Exchange:
+        """Asks for a whole reply. Only reasoning gets the full budget, which a loop would use."""
+        for budget in dict.fromkeys([min(CALL_TOKENS, self.max_tokens), self.max_tokens]):
+            request = {dialect.budget: budget, "stream": True, **body}
+            exchange = await self.target.chat(request, expected, dialect=dialect)
+            if not _is_cut_in_reasoning(exchange):
+                break
+            if budget < self.max_tokens:
+                self.target.usage.truncated -= 1
+        return exchange
+
+
+@dataclass(frozen=True)
+class Shape(ABC):
+    varies: ClassVar[bool] = True  # from try to try, on one engine
+    generates: ClassVar[bool] = False  # a whole reply
+
+    dialect: Dialect
+    about: str
+    clients: tuple[Client, ...]
+    body: Json
+
+    @property
+    def name(self) -> str:
+        return f"{self.dialect.name}: {self.about}"
+
+    @property
+    def senders(self) -> str:
+        *others, last = (CLIENT_NAMES[each] for each in self.clients)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    @abstractmethod
+    async def ask(self, sender: Sender) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Accepted(Shape):
+    """It must be accepted. A marked text must also lengthen the prompt, or it was dropped."""
+
+    varies = False
+
+    async def ask(self, sender: Sender) -> Outcome:
+        text = json.dumps(self.body)
+        short = await sender.glimpse(self.dialect, json.loads(text.replace(MARKED, SHORT)))
+        if MARKED not in text or short.reply.error:
+            return _outcome(short)
+        long = await sender.glimpse(self.dialect, json.loads(text.replace(MARKED, LONG)))
+        outcome, (before, after) = _outcome(long), (e.reply.prompt_tokens for e in (short, long))
+        if not (before and after):
+            outcome.lacks["read"] = "the reply does not count the prompt's tokens"
+        elif after - before < LEAST_GROWTH:
+            outcome.lacks["read"] = (
+                f"it never reaches the model ({len(LONG.split())} more words there make "
+                f"the prompt {after - before} tokens longer)"
+            )
+        return outcome
+
+
+@dataclass(frozen=True)
+class Thinking(Shape):
+    """The reply must begin with reasoning, in the usual field, or with none if that is asked."""
+
+    wanted: bool = True
+
+    async def ask(self, sender: Sender) -> Outcome:
+        outcome = _outcome(await sender.glimpse(self.dialect, self.body, GLIMPSE_TOKENS))
+        reply = outcome.exchange.reply
+        if bool(reply.reasoning.strip()) != self.wanted:
+            outcome.lacks["thinking"] = "it does not think" if self.wanted else "it thinks anyway"
+        if self.wanted and self.dialect.name == "chat":
+            used = " or ".join(sorted(reply.reasoning_fields))
+            for name in sorted(set(REASONING_FIELDS) - reply.reasoning_fields):
+                outcome.lacks[name] = f"reasoning comes as {used}, and no longer as {name}"
+        return outcome
+
+
+@dataclass(frozen=True)
+class Calls(Shape):
+    """The model must make these calls, and the engine take its own reply back in the next turn."""
+
+    generates = True
+
+    calls: tuple[ExpectedCall, ...] | None = None
+
+    async def ask(self, sender: Sender) -> Outcome:
+        exchange = await sender.generate(self.dialect, self.body, self.calls)
+        outcome, reply = _outcome(exchange), exchange.reply
+        outcome.cut = _is_cut_in_reasoning(exchange)
+        for finding in exchange.findings:
+            if finding.severity == "fault" and finding.code in WAIVABLE:
+                outcome.lacks.setdefault(finding.code, finding.message)
+            elif finding.code == "truncated":
+                outcome.lacks[FINISHED] = f"it does not end ({finding.message.partition(';')[0]})"
+            elif finding.code == "call_count":
+                outcome.lacks["calls"] = f"it {finding.message}"
+        if not reply.completion_tokens:
+            outcome.lacks["usage"] = "the reply does not count its tokens"
+        if reply.calls and not (reply.error or exchange.has("bad_arguments", "truncated")):
+            following = self.dialect.continued(self.body, reply, SHORT)
+            if (second := await sender.glimpse(self.dialect, following)).reply.error:
+                outcome.exchange = replace(second, findings=exchange.findings)
+                outcome.lacks["second turn"] = f"its own reply is refused ({second.reply.error})"
+        return outcome
+
+
+def _outcome(exchange: Exchange) -> Outcome:
+    error = exchange.reply.error
+    return Outcome(exchange, {ACCEPTED: f"it is refused ({error})"} if error else {})
+
+
+def _is_cut_in_reasoning(exchange: Exchange) -> bool:
+    reply = exchange.reply
+    thinking = reply.reasoning or ("<think>" in reply.content and "</think>" not in reply.content)
+    answering = reply.calls or (reply.reasoning and reply.content.strip())
+    return exchange.has("truncated") and bool(thinking) and not answering

@@ -1,0 +1,1 @@
+"""The three APIs that agents speak. Each is read into the one `Reply`."""
