@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from gatekeeper.simulator.answers import Answer, Json
+from gatekeeper.simulator.answer import Answer
+from gates.client.wire import Json
 
 _TOKEN = re.compile(r"\s?\S{1,4}|\s")
 

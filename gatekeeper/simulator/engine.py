@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gatekeeper.simulator import faults
-from gatekeeper.simulator.answers import Json, answer, filler
 from gatekeeper.simulator.completion import Completion, Token
+from gatekeeper.simulator.model import answer, filler
 from gatekeeper.simulator.profiles import Profile
 from gatekeeper.simulator.template import prompt_text, seen_by_model, thinks
+from gates.client.wire import Json
 
 CHARACTERS_PER_TOKEN = 4
 BLOCK_TOKENS = 64

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from gatekeeper.simulator.answers import Answer
+from gatekeeper.simulator.answer import Answer
 
 
 def _first_call(name: str | None, arguments: Callable[[str], str]) -> Callable[[Answer], Answer]:

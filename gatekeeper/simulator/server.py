@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from gatekeeper.simulator.answers import Json
 from gatekeeper.simulator.completion import Completion, Token
 from gatekeeper.simulator.engine import CHARACTERS_PER_TOKEN, Engine
 from gatekeeper.simulator.template import TemplateError
@@ -18,6 +17,7 @@ from gatekeeper.simulator.writers.chat import ChatWriter
 from gatekeeper.simulator.writers.messages import MessagesWriter
 from gatekeeper.simulator.writers.responses import ResponsesWriter
 from gates.client.dialects.known import DIALECTS
+from gates.client.wire import Json
 
 Handler = Callable[[Request], Awaitable[Response]]
 

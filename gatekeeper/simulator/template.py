@@ -3,8 +3,7 @@
 import json
 from collections.abc import Collection
 
-from gatekeeper.simulator.answers import Json
-from gates.client.wire import text_of
+from gates.client.wire import Json, text_of
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 

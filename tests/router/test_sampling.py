@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from gatekeeper.router.sampling import MAX_WAITING
+from gates.builtin.compatibility.gate import SHAPES
 from gates.builtin.replay.gate import Replay
 from gates.evaluations.requests import sample_capture
 from gates.runner import measure_all

@@ -20,7 +20,7 @@ FAULTS = {
     ),
     "drops": (
         {
-            "{{- text_of(message) -}}": '{{- "" if message.role == "tool" else text_of(message) -}}',
+            "{{- text_of(message) -}}": '{{- text_of(message) if message.role != "tool" -}}',
             "if message.reasoning %}": "if message.thoughts %}",
             "enable_thinking is false": "enable_thinking is not true",
         },
@@ -47,7 +47,8 @@ def test_each_is_rejected_for_the_shapes_that_it_loses(scripted):
         model = scripted.model(name)
         template = site.folder / "models" / name / "chat_template.jinja"
         for old, new in changes.items():
-            assert old in (text := template.read_text())
+            text = template.read_text()
+            assert old in text
             template.write_text(text.replace(old, new))
 
         _, run = scripted.run("submit", model, "--policy", "shapes.yaml")

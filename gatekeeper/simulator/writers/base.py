@@ -4,8 +4,8 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from gatekeeper.simulator.answers import Json
 from gatekeeper.simulator.completion import Completion, Part, Token, runs
+from gates.client.wire import Json
 
 FAILURE = {"message": "A simulated failure.", "type": "SimulatedError", "code": 500}
 

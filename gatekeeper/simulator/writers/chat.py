@@ -4,9 +4,9 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 
-from gatekeeper.simulator.answers import Json
 from gatekeeper.simulator.completion import Completion, Token, new_id, runs
 from gatekeeper.simulator.writers.base import FAILURE, Writer
+from gates.client.wire import Json
 
 
 class ChatWriter(Writer):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gatekeeper.simulator.answers import Json
 from gatekeeper.simulator.completion import Part, new_id, runs
 from gatekeeper.simulator.writers.base import BlockWriter
 from gates.client.dialects.messages import MESSAGES
 from gates.client.reply import Call
+from gates.client.wire import Json
 
 _KINDS: dict[Part, str] = {"reasoning": "thinking", "content": "text"}
 

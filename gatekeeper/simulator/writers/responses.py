@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
-from gatekeeper.simulator.answers import Json
 from gatekeeper.simulator.completion import Completion, Part, new_id, runs
 from gatekeeper.simulator.writers.base import BlockWriter
+from gates.client.wire import Json
 
 _TEXTS: dict[Part, str] = {"reasoning": "reasoning_text", "content": "output_text"}
 

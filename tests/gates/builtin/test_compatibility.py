@@ -52,7 +52,7 @@ async def test_what_the_baseline_lacks_too_or_the_lane_never_sends_is_no_loss():
 
 async def test_a_slip_is_no_loss():
     result = await judged("compatibility", broken("duplicate_call:3"), THINKS)
-    assert result.status == "passed"
+    assert "duplicate_call" in [each.code for each in result.findings] and result.status != "failed"
 
 
 async def test_a_reply_that_is_cut_off_in_its_reasoning_decides_nothing():

@@ -5,8 +5,8 @@ import random
 import re
 from dataclasses import dataclass, field
 
-from gatekeeper.simulator.answers import answer
 from gatekeeper.simulator.faults import spoil
+from gatekeeper.simulator.model import answer
 
 TURN = re.compile(r"<\|im_start\|>(\w+)\n(.*?)<\|im_end\|>", re.DOTALL)
 WORDS = "so the user wants an answer and I should check which tool would help here first".split()
