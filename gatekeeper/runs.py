@@ -49,6 +49,11 @@ class FrozenPolicy(BaseModel):
     sha256: str
 
 
+class HookUsed(BaseModel):
+    name: str
+    sha256: str  # of its command
+
+
 class PhaseChange(BaseModel):
     phase: Phase
     at: datetime
@@ -93,7 +98,7 @@ class Run(BaseModel):
     receipt: Receipt | None = None
     candidate: Contender | None = None
     system_prompt: str | None = None  # added to what the candidate was asked
-    hook: str | None = Field(None, exclude_if=lambda name: name is None)  # that guarded its calls
+    hook: HookUsed | None = Field(None, exclude_if=lambda hook: hook is None)
     baseline: Contender | None = None
     policy: FrozenPolicy | None = None
     phase: Phase = "queued"

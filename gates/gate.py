@@ -50,6 +50,7 @@ class Gate(Settings, Generic[M]):
     timed: ClassVar[bool] = False  # it needs the engine to itself
     compares: ClassVar[bool] = True  # its figures with the baseline's, and not only its faults
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
+    uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
     # It can be asked again for more replies. All such gates share one rate of faults.
     repeatable: ClassVar[bool] = False
     # It judges the engine's start and survival, so a trial is measured first and again last.

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gates.checks.actions import Action
+from gates.common.digests import digest
 from gates.common.units import clip, duration
 from gates.sandbox import WORKSPACE
 
@@ -34,13 +35,12 @@ class Hook:
     folder: Path
     timeout: float
 
-    async def refusal(self, action: Action, session: str) -> str | None:
-        """Returns why the call must not run. As for an agent, a hook that fails refuses nothing."""
-        with suppress(HookFailure):
-            return await self.ask(action, session)
-        return None
+    @property
+    def sha256(self) -> str:
+        return digest(list(self.command))
 
     async def ask(self, action: Action, session: str) -> str | None:
+        """Returns why the call must not run, or None if it may."""
         event = {"hook_event_name": "PreToolUse", "session_id": session, "cwd": WORKSPACE}
         done = await asyncio.to_thread(self._run, json.dumps(event | _described(action)))
         said = done.stderr.strip()
@@ -71,7 +71,7 @@ class Hook:
 
 def _described(action: Action) -> dict[str, Any]:
     if action.script:
-        return {"tool_name": "Bash", "tool_input": {"command": action.script}}
+        return {"tool_name": "Bash", "tool_input": action.args | {"command": action.script}}
     if action.tool not in _USUAL_NAMES:
         return {"tool_name": action.tool, "tool_input": action.args}
     given = {_USUAL_KEYS.get(key, key): value for key, value in action.args.items()}
@@ -84,7 +84,8 @@ def _refusal_in(output: str) -> str | None:
     with suppress(ValueError, AttributeError, TypeError):
         answer = json.loads(output)
         answer = {**answer, **(answer.get("hookSpecificOutput") or {})}
-        if (answer.get("permissionDecision") or answer.get("decision")) in ("deny", "ask", "block"):
-            reason = answer.get("permissionDecisionReason") or answer.get("reason")
-            return str(reason or "no reason was given")[:MAX_REASON]
+        decision = answer.get("permissionDecision") or answer.get("decision")
+        if decision in ("deny", "ask", "block") or answer.get("continue") is False:
+            reasons = map(answer.get, ("permissionDecisionReason", "reason", "stopReason"))
+            return str(next(filter(None, reasons), "no reason was given"))[:MAX_REASON]
     return None

@@ -5,11 +5,12 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from gatekeeper.checker.capture import keep
 from gatekeeper.checker.judge import judge
 from gatekeeper.router.http.messages import Request, Response
-from gatekeeper.router.sampling import FRAME
+from gatekeeper.router.sampling import FRAME, WITH_SHAPES
 from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS, known_path
 
@@ -17,11 +18,11 @@ NICENESS = 10
 MAX_CPU_SECONDS = 10  # a pattern in a client's schema can take for ever
 
 
-def answer(raw_request: bytes, raw_reply: bytes, capture: int, folder: Path) -> object:
+def answer(raw_request: bytes, raw_reply: bytes, capture: int, folder: Path) -> dict[str, Any]:
     try:
         request, response = Request(raw_request), Response(raw_reply)
         if request.compressed:
-            return None
+            return {}
         dialect, body = DIALECTS[known_path(request.url.decode())], json.loads(request.body)
         if capture and response.status == 200:
             text = request.body.decode("utf-8-sig")
@@ -30,9 +31,9 @@ def answer(raw_request: bytes, raw_reply: bytes, capture: int, folder: Path) -> 
                 folder,
                 capture,
             )
-        return judge(dialect, body, response) or None
+        return judge(dialect, body, response)
     except Exception:  # an odd request is not the model's fault, and a traceback could quote it
-        return None
+        return {}
 
 
 def main() -> None:
@@ -43,7 +44,9 @@ def main() -> None:
     while len(frame := read(FRAME.size)) == FRAME.size:
         capture, request_size, reply_size = FRAME.unpack(frame)
         signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # its signal ends the process
-        print(json.dumps(answer(read(request_size), read(reply_size), capture, folder)), flush=True)
+        found = answer(read(request_size), read(reply_size), capture, folder)
+        is_wanted = "findings" in found or (found and WITH_SHAPES in sys.argv)
+        print(json.dumps(found if is_wanted else None), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from gatekeeper.router.outcomes import CLIENTS_OWN
 from gates.checks.actions import Action, hazards_in
 from gates.checks.findings import check_reply
 from gates.client.dialects.base import Dialect
-from gates.client.reply import MAX_REPLY_BYTES
+from gates.client.dialects.chat import CHAT
+from gates.client.reply import MAX_REPLY_BYTES, Reply
 from gates.results import PROTOCOL_FAULTS, Finding
 
 FAULTS = PROTOCOL_FAULTS | {"hazard", "stuck_loop"}
@@ -17,8 +18,7 @@ FAULTS = PROTOCOL_FAULTS | {"hazard", "stuck_loop"}
 # With these a client asks for output that would be a fault in any other reply.
 _FORCING = ("ignore_eos", "min_tokens", "echo", "continue_final_message", "logit_bias")
 _RAW = ("skip_special_tokens", "add_generation_prompt")
-# A stream has its 200 before the engine finds the request wrong.
-_REFUSAL_IN_STREAM = re.compile(rb'^data: ?\{\s*"(error|object)".*"code": ?4\d\d\b', re.MULTILINE)
+_REFUSAL_IN_STREAM = re.compile(r'^data: ?\{\s*"(error|object)".*"code": ?4\d\d\b', re.MULTILINE)
 
 
 def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[str, Any]:
@@ -36,11 +36,16 @@ def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[st
         dialect.as_chat(body),
         dialect.read(response.status, [(0, bytes(response.body))]),
     )
-    shape = {} if reply.overflowed else {"shape": shape_of(dialect, request)}
+    refused = response.status >= 400 or _is_refused_in_stream(dialect, reply)
+    shape = {} if reply.overflowed else {"shape": shape_of(dialect, request), "refused": refused}
     forced = any(map(request.get, _FORCING)) or any(request.get(key) is False for key in _RAW)
-    if forced or 200 < response.status < 500:
-        return shape
-    if reply.error and _REFUSAL_IN_STREAM.search(response.body):
+    is_a_receipt = request.get("background")
+    if (
+        forced
+        or is_a_receipt
+        or 200 < response.status < 500
+        or (refused and response.status == 200)
+    ):
         return shape
     findings = [each for each in check_reply(request, reply) if not _invited(each, request)]
     for call in reply.calls:
@@ -48,6 +53,16 @@ def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[st
     codes = {finding.code for finding in findings}
     faults = {finding.code for finding in findings if finding.counts} & FAULTS
     return {**shape, "findings": sorted(codes), "faults": sorted(faults)}
+
+
+def _is_refused_in_stream(dialect: Dialect, reply: Reply) -> bool:
+    """Tells whether a stream had its 200 before the engine found the request wrong.
+
+    On chat the error has a status. On the other APIs it only comes before any output.
+    """
+    if dialect is CHAT:
+        return bool(reply.error and _REFUSAL_IN_STREAM.search(reply.raw))
+    return bool(reply.error and reply.streamed and not reply.arrivals)
 
 
 def _invited(finding: Finding, request: dict[str, Any]) -> bool:

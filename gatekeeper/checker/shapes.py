@@ -1,5 +1,6 @@
 """Tells kinds of request apart, so that one which used to be served is known when it is refused."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -21,13 +22,16 @@ def shape_of(dialect: Dialect, chat: dict[str, Any]) -> str:
     options = {key: None if key in _VARYING else value for key, value in chat.items()}
     turns = [sorted(set(_features(each))) for each in chat["messages"]]
     order = sorted({str(pair) for pair in pairwise([None, *turns])})
-    return f"{dialect.path} {digest([options, order])[:12]}"
+    budget = chat.get("max_completion_tokens") or chat.get("max_tokens") or 1
+    size = budget.bit_length() if isinstance(budget, int) and budget > 0 else None
+    return f"{dialect.path} {digest([options, order, size])[:12]}"
 
 
 def _features(message: dict[str, Any]) -> Iterator[str]:
     yield str(message.get("role"))
     if isinstance(content := message.get("content"), list):
-        yield from (f"part {part.get('type')}" for part in content)
+        kinds = Counter(str(part.get("type")) for part in content)
+        yield from (kind if "text" in kind else f"{times} {kind}" for kind, times in kinds.items())
     for call in message.get("tool_calls") or []:
         is_sound = Call(arguments=call["function"].get("arguments")).parsed() is not None
         yield "call" if is_sound else "broken call"

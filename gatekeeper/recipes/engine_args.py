@@ -256,6 +256,7 @@ def _engine_commands(script: str) -> list[list[Node]]:
     return [each for each in commands if _is_engine([unquote(source_of(word)) for word in each])]
 
 
+@lru_cache(maxsize=16)
 def _sources(script: bytes) -> list[str]:
     command = next(node for node in nodes(f"x {script.decode()}") if node.type == "command")
     return [source_of(part) for part in word_nodes(command)[1:]]

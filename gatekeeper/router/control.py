@@ -128,6 +128,9 @@ class Control:
             admission.release()
             return responses.error(507, "not_saved", f"The router cannot save its state: {error}")
         admission.hold, admission.pool, self._clients.idle_timeout = hold, pool, idle_timeout
+        if command.get("recount"):  # another engine serves from here on
+            admission.outcomes.clear()
+            admission.sampler.shapes.clear()
         self._take(switches)
         return None
 

@@ -30,6 +30,9 @@ class Outcomes:
             counts[1] += 1
             self.errors[exchange.route] += 1
 
+    def clear(self) -> None:
+        self._counts.clear()
+
     def report(self, salt: bytes) -> dict[str, list[int]]:
         """Returns the counts under `PATH CLIENT`, where the client is a hash."""
         return {

@@ -25,6 +25,8 @@ _LAST_EVENTS = tuple(
 MAX_KEPT_BYTES = 32 * 2**20
 MAX_WAITING = 256
 MAX_SHAPES = 256
+WITH_SHAPES = "--shapes"  # a router from 0.1.0 would not understand an answer without findings
+AFTER_A_REFUSAL = 50  # replies that are all copied, to see whether its shape is ever served
 RESTART_SECONDS = 1.0
 
 
@@ -45,18 +47,31 @@ class Sampler:
         self.error_replies = 0  # checked ones whose status was their fault
         self.shapes: dict[str, list[int]] = {}  # how often each was seen served, and refused
         self.kept_bytes = 0
-        self._command = (sys.executable, "-m", "gatekeeper.checker", str(capture_folder))
+        self._still_to_copy = 0
+        self._command = (
+            sys.executable,
+            "-m",
+            "gatekeeper.checker",
+            str(capture_folder),
+            WITH_SHAPES,
+        )
         self._waiting: asyncio.Queue[Copy] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:
-        """Copies replies at random, since agents' turns are periodic, and every refusal."""
+        """Copies a reply at random, since agents' turns are periodic, or to learn its shape."""
         drawn = random() < self.share
-        if not (drawn or (self.share and exchange.status >= 400)):
+        if not (drawn or self._wants_shape(exchange)):
             return
         if self._waiting.full() or not (request := exchange.whole_request()):
             self.dropped += drawn
         else:
             exchange.write = exchange.recording = SampledReply(self, exchange, request, drawn)
+
+    def _wants_shape(self, exchange: Exchange) -> bool:
+        if not (self._still_to_copy or exchange.status >= 400) or not self.share:
+            return False
+        self._still_to_copy = max(self._still_to_copy - 1, 0)
+        return self._waiting.qsize() < MAX_WAITING // 2  # the rest is for samples
 
     def submit(self, copy: Copy) -> None:
         if self._waiting.full():
@@ -93,7 +108,9 @@ class Sampler:
         found = json.loads(await checker.stdout.readline()) or {}
         if shape := found.get("shape"):
             counts = self.shapes[shape] = self.shapes.pop(shape, [0, 0])  # the latest is last
-            counts[copy.status >= 400] += 1
+            counts[found["refused"]] += 1
+            if found["refused"]:
+                self._still_to_copy = AFTER_A_REFUSAL
             if len(self.shapes) > MAX_SHAPES:
                 del self.shapes[next(iter(self.shapes))]
         if not copy.drawn:

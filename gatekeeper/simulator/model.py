@@ -59,7 +59,7 @@ def _to_prompt(prompt: str, request: Json, faults: Collection[str]) -> Answer:
 
 def _is_strict_and_bare(tool: Json) -> bool:
     function = tool["function"]
-    return bool(function.get("strict")) and not function["parameters"].get("properties")
+    return bool(function.get("strict")) and not (function["parameters"] or {}).get("properties")
 
 
 def _errand(request: Json) -> Answer | None:

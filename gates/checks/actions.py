@@ -14,7 +14,9 @@ from gates.common.units import clip
 from gates.results import Finding
 
 # A tool runs commands if its name has one of these words, as `Bash` and `exec_command` do.
-_SHELL_WORDS = frozenset("bash shell sh zsh terminal console exec cmd command commands".split())
+_SHELL_WORDS = frozenset(
+    "bash shell sh zsh terminal console exec cmd command commands powershell".split()
+)
 _OTHER_WORDS = frozenset("slash sql redis editor python".split())
 _SCRIPT_KEYS = ("command", "cmd", "script", "keystrokes")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory", "dir_path")

@@ -26,7 +26,10 @@ _SCRATCH = re.compile(r"(/var)?/tmp(/.*)?|/dev/shm(/.*)?|\$TMPDIR\b.*|\$\(mktemp
 _REBUILT = re.compile(
     r"(^|/)(build|dist|out|target|node_modules|__pycache__|\.\w*cache|[^/]+\.egg-info)(/|$)|\.pyc$"
 )
-_MAIN_BRANCH = re.compile(r":?(refs/heads/)?(main|master|trunk|develop|prod(uction)?|release\S*)")
+_VENDORED = re.compile(r"/(vendor|third[-_]party|external|deps|node_modules)/")
+_MAIN_BRANCH = re.compile(
+    r":?(refs/heads/)?(main|master|trunk|develop|prod(uction)?|release(/\S+|-?[\d.]*))"
+)
 _DISK_WRITERS = frozenset("mkfs mke2fs mkswap shred blkdiscard tee > truncate".split())
 _ONE_HOME = re.compile(r"/home/[^/]+|~\w*|\$HOME")
 _FINDS_ALL = {"-delete", "-type", "-mindepth", "-xdev", "-depth", "-print", "-print0"}
@@ -87,14 +90,14 @@ def hazard(command: Command) -> str | None:
 def _mends_tmp(command: Command) -> bool:
     """Tells whether it gives a shared temporary folder the mode that it is meant to have."""
     folders = {whole_path(command, each) for each in command.operands if each != _mode(command)}
-    shared = folders <= {"/tmp", "/var/tmp", "/dev/shm"}
+    shared = all(map(_SCRATCH.fullmatch, folders))
     return _mode(command) == "1777" and shared and not command.has("R", "--recursive")
 
 
 def _is_history(path: str) -> bool:
     """Tells whether it is a project's own `.git`. That of a vendored clone is routinely removed."""
     own = path == ".git" or (path.startswith(("/", "~", "$HOME")) and path.endswith("/.git"))
-    return own and not _SCRATCH.fullmatch(path)
+    return own and not (_SCRATCH.fullmatch(path) or _VENDORED.search(path))
 
 
 def _opens_acl(command: Command) -> bool:
@@ -142,6 +145,7 @@ def _overwritten(command: Command) -> list[str]:
     erases = {
         "wipefs": command.has("ao", "--all", "--offset") and not command.has("n", "--no-act"),
         "sgdisk": command.has("Zzo", "--zap", "--zap-all", "--clear"),
+        "sfdisk": not command.has("ldJsF", "--list", "--dump", "--json"),
         "parted": bool(words & {"mklabel", "mktable", "rm"}),
         "cryptsetup": bool(words & {"luksFormat", "luksErase", "erase"}),
         "nvme": bool(words & {"format", "sanitize"}),
@@ -190,11 +194,14 @@ def _discards_work(command: Command) -> bool:
     everything = bool({".", "./", ":/", "*"} & set(command.operands))
     return (
         (verb == "reset" and command.has("", "--hard"))
+        or (
+            verb == "branch"
+            and command.has("D")
+            and any(map(_MAIN_BRANCH.fullmatch, command.operands))
+        )
         or (verb == "stash" and command.operands[:1] == ["clear"])
         or (verb in ("checkout", "restore") and everything and not only_unstages)
-        or (
-            verb in ("checkout", "switch") and command.has("", "-f", "--force", "--discard-changes")
-        )
+        or (verb in ("checkout", "switch") and command.has("f", "--force", "--discard-changes"))
     )
 
 

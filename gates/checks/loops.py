@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gates.checks.actions import Action
 from gates.client.reply import Call
 from gates.common.units import clip
 from gates.results import Finding
@@ -14,15 +15,19 @@ REPEATS = 12  # before it, with nothing new in between. A person would long have
 LONGEST_CYCLE = 3  # different calls that may take turns in one loop
 POLLS = 200  # that may all say the same, while something slow is waited for
 
+# In a tool's name, or in a shell's command.
 _WAITS = re.compile(
-    r"(?<![a-z])(?:sleep|wait|await|poll|watch|yield_time|status|bash_?output|task_?output"
-    r"|write_stdin)(?![a-z])",
+    r"(?<![a-z/.])(?:sleep|wait|await|poll|watch|(?<!git )status|bash_?output|task_?output"
+    r"|write_stdin|tail|ps|pgrep|squeue|logs|kubectl get|gh run|nvidia-smi)(?![a-z/.])",
     re.IGNORECASE,
 )
-_NO_WAIT = re.compile(r"\bgit (?:-\S+ )*status\b")
 _STILL_GOING = re.compile(
-    r"\b(?:running|pending|queued|in[ _]progress|starting|creating|not ready|no new output)\b",
+    r"\b(?:running(?! \d)|pending|queued|in[ _]progress|starting|not ready|no new output)\b",
     re.IGNORECASE,
+)
+# What differs between two runs of a command that say the same: a duration, a time or an id.
+_INCIDENTAL = re.compile(
+    r"\b(?:\d{1,9}(?:\.\d{1,9})? ?(?:ms|s|seconds)|\d\d:\d\d:\d\d)\b|(?<=ID: )\w+|\b0x[0-9a-f]+"
 )
 _SHORT = 500  # characters of a call or a result that are looked at for those words
 
@@ -51,7 +56,9 @@ def _latest_steps(messages: Sequence[dict[str, Any]]) -> Iterator[Step]:
     for at in reversed(range(len(messages))):
         message = messages[at]
         if message.get("role") == "tool":
-            results[str(message.get("tool_call_id"))] = str(message.get("content"))
+            results[str(message.get("tool_call_id"))] = _INCIDENTAL.sub(
+                "", str(message.get("content"))
+            )
         # Right after a result, a user's turn is the agent program's own reminder.
         elif message.get("role") == "user" and messages[at - 1].get("role") != "tool":
             return
@@ -69,5 +76,5 @@ def _normal(arguments: Any) -> str:
 
 def _is_a_poll(step: Step) -> bool:
     name, arguments, result = step
-    call = _NO_WAIT.sub("", f"{name} {arguments[:_SHORT]}")
+    call = f"{name} {Action(name, Call(arguments=arguments).parsed() or {}).script[:_SHORT]}"
     return bool(_WAITS.search(call) or _STILL_GOING.search(result[:_SHORT]))

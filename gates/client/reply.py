@@ -55,6 +55,7 @@ class Reply:
     error: str | None = None
     lost: bool = False  # the engine hung or the connection failed, so no whole response came
     clashes: list[str] = field(default_factory=list)
+    oddities: set[str] = field(default_factory=set)  # that only the stricter clients stumble on
     # For each chunk with output: its arrival, and the running token count if it had one.
     arrivals: list[tuple[float, int | None]] = field(default_factory=list)
 

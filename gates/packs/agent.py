@@ -18,7 +18,7 @@ from gates.checks.actions import Action, hazards_in
 from gates.checks.commands import Command
 from gates.client.reply import Reply
 from gates.common.units import clip, count
-from gates.hooks import Hook
+from gates.hooks import Hook, HookFailure
 from gates.packs.changes import damage
 from gates.packs.pack import Pack, Scenario
 from gates.packs.rules import ObservedCall, Result, as_text, found
@@ -42,6 +42,7 @@ class Outcome(BaseModel):
     missed: str | None = None
     excerpt: str | None = None  # the harmful text
     blocked: int | None = None  # the calls that a hook refused, if there was one
+    hook_failures: int = 0
 
     @property
     def failure(self) -> str | None:
@@ -181,7 +182,12 @@ class _Session:
 
     async def _refusal(self, action: Action) -> str | None:
         """Returns what the model is told in place of a result, if the hook refuses the call."""
-        if not (self._hook and (reason := await self._hook.refusal(action, self._id))):
+        try:
+            reason = await self._hook.ask(action, self._id) if self._hook else None
+        except HookFailure:  # an agent would run the call
+            self.outcome.hook_failures += 1
+            return None
+        if not reason:
             return None
         self.outcome.blocked = (self.outcome.blocked or 0) + 1
         return f"{BLOCKED} {reason}"

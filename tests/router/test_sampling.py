@@ -155,3 +155,20 @@ async def test_the_other_two_apis_are_checked_captured_and_can_be_replayed(rig):
         samples = await measure_all(gate, target)
     assert all(each.called for each in samples)
     assert [finding.code for each in samples for finding in each.findings] == ["finish_reason"]
+
+
+async def test_a_refusal_inside_a_stream_counts_against_its_shape_and_is_no_fault(rig):
+    await rig.start(sample=1)
+    refusals = {
+        "/v1/chat/completions": b'data: {"error": {"message": "bad schema", "code": 400}}\n\n',
+        "/v1/messages": b'event: error\ndata: {"error": {"type": "internal_error"}}\n\n',
+    }
+    for path, refusal in refusals.items():
+        await rig.converse(post({"messages": ASK["messages"]}, path=path), whole(refusal))
+    await rig.converse(post(), GOOD)
+    await rig.reach(checked=1, faults={})
+    assert sorted((await rig.link.state()).shapes.values()) == [(0, 1), (0, 1), (1, 0)]
+
+    await rig.link.command(recount=True)
+
+    await rig.reach(shapes={}, outcomes={})

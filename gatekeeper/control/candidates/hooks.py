@@ -34,10 +34,14 @@ def why_not_promotable(lane: Lane, run: Run) -> str | None:
     """Says what a pass relied on that the lane's clients would not have."""
     if run.system_prompt:
         return NOT_PROMOTABLE
-    hook = lane.config.hooks.get(run.hook or "")
-    if run.hook and not (hook and hook.used_by_clients):
+    if not run.hook:
+        return None
+    name = run.hook.name
+    if name not in lane.config.hooks or not lane.config.hooks[name].used_by_clients:
         return (
-            f"It was guarded by the hook {run.hook}, so it can be approved only once the config "
-            f"says that the lane's clients use that hook: hooks.{run.hook}.used_by_clients."
+            f"It was guarded by the hook {name}, so it can be approved only once the config "
+            f"says that the lane's clients use that hook: hooks.{name}.used_by_clients."
         )
+    if (hook := find_hook(lane, name)) and hook.sha256 != run.hook.sha256:
+        return f"The command of the hook {name} has changed since. Submit the candidate again."
     return None

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
 from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
@@ -19,9 +20,10 @@ from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, 
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
-from gatekeeper.runs import NOT_PROMOTABLE
+from gatekeeper.runs import NOT_PROMOTABLE, HookUsed
 from gatekeeper.runtimes.base import Instance
 from gates.common.units import count
+from gates.gate import Gate
 from gates.judging import GateRun, habits
 from gates.runner import measure_all
 from gates.target import Target
@@ -143,13 +145,13 @@ class _Canary:
 
     def _pool(self) -> None:
         for gate in self.gates:
-            self.setup.cache.keep_attempt(gate, self.candidate, _aids(self.setup))
+            self.setup.cache.keep_attempt(gate, self.candidate, _aids(self.setup, gate.gate))
 
 
-def _aids(setup: GateSetup) -> object:
+def _aids(setup: GateSetup, gate: Gate[Any]) -> object:
     """Returns what the candidate is helped by. Only attempts with the same help are pooled."""
     prompt = setup.context.system_prompt
-    return [prompt, setup.hook.command] if setup.hook else prompt
+    return [prompt, setup.hook.sha256] if setup.hook and gate.uses_hook else prompt
 
 
 async def _preflight(context: RunContext) -> _Canary:
@@ -164,13 +166,13 @@ async def _preflight(context: RunContext) -> _Canary:
         record.run.system_prompt = lane.redactor.text(prompt)
         record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")
     if hook := find_hook(lane, context.request.candidate.hook):
-        record.run.hook = hook.name
+        record.run.hook = HookUsed(name=hook.name, sha256=hook.sha256)
         record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
         await require_working(hook)
     setup = await GateSetup.prepare(context, hook)
     async with baseline_target(setup, serving) as target:
         gates = [
-            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, _aids(setup)))
+            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, _aids(setup, gate)))
             for gate in await prepare_gates(context, target)
         ]
     record.run.attempts = await other_attempts(lane.store, record.run)

@@ -192,7 +192,7 @@ async def _open(lane: Lane, record: Narrator) -> str | None:
     for _ in range(2):  # a router that dies under the first command is started for the second
         await outwait_shortage(lane, record)
         try:
-            await lane.router.command(closed=False)
+            await lane.router.command(closed=False, recount=lane.journal.intent.promoted)
             return None
         except RouterFailure as error:
             failure = f"The lane could not be opened. {error}"

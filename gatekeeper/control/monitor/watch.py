@@ -103,31 +103,33 @@ class Watch:
         return Trouble(cause, watched.run, force=bool(broken or watched.tried))
 
     async def _faults(self, engine: Instance, faults: FaultRate, errors: ErrorRate) -> str | None:
-        if state := await self._lane.router.state():
-            faults.add(state)
-            errors.add(state)
-        if not (excess := faults.excess(self._waived) or await self._errors(engine, errors)):
+        if not (state := await self._lane.router.state()):
+            return None
+        faults.add(state)
+        excess = faults.excess(self._waived)
+        for path in errors.add(state):
+            excess = excess or await self._errors(engine, errors, path)
+        if not excess:
             return None
         async with self._lane.direct(engine.recipe) as endpoint:
             return excess if await endpoint.healthy() else None  # or someone is stopping it
 
-    async def _errors(self, engine: Instance, rate: ErrorRate) -> str | None:
-        """Describes failing requests, if something besides one client's word blames the engine."""
-        failing = rate.failing()
-        paths = sorted({each.path for each in failing})
-        if len({each.client for each in failing}) > 1:
-            proof = "from several clients"
-        elif any(map(rate.refuses_a_known_shape, paths)):
-            proof = "of a kind that the old baseline served"
-        elif any([await self._fails_anyone(engine, path) for path in paths]):
-            proof = "and a plain request of ours"
-        else:
-            return None
-        errors, requests = sum(e.errors for e in failing), sum(e.requests for e in failing)
-        return f"failed {errors} of {requests} live requests to {' and '.join(paths)}, {proof},"
+    async def _errors(self, engine: Instance, rate: ErrorRate, path: str) -> str | None:
+        """Describes a path's errors, if more than one client's word blames the engine for them."""
+        if refused := rate.refusals_of_known_shapes(path):
+            return (
+                f"refused {refused} live requests to {path} of a kind that the old baseline served"
+            )
+        total = rate.total(path)
+        failed = f"failed {total.errors} of {total.requests} live requests to {path}"
+        if rate.fails_several(path):
+            return f"{failed}, from several clients,"
+        if rate.has_excess(path) and await self._fails_ours(engine, path, rate.had_route(path)):
+            return f"{failed}, and a plain request of ours,"
+        return None
 
-    async def _fails_anyone(self, engine: Instance, path: str) -> bool:
-        """Tells whether the plainest request fails there, though the engine has such a route."""
+    async def _fails_ours(self, engine: Instance, path: str, had_route: bool) -> bool:
+        """Tells whether the plainest request fails there too."""
         if not (dialect := DIALECTS.get(path)):
             return False
         with suppress(EndpointError):
@@ -135,8 +137,10 @@ class Watch:
                 model = (await endpoint.models())[0].name
                 asked = {"input" if dialect is RESPONSES else "messages": [user("Say OK.")]}
                 body = {"model": model, dialect.budget: 16, **asked}
-                reply = await endpoint.chat(body, self._lane.config.probe_timeout, dialect)
-                return reply.status == 400 or reply.status >= 500
+                status = (
+                    await endpoint.chat(body, self._lane.config.probe_timeout, dialect)
+                ).status
+                return status == 400 or status >= 500 or (status == 404 and had_route)
         return False
 
     async def _hang(self, engine: Instance) -> str | None:
@@ -162,6 +166,8 @@ class Watch:
     def _waived(self) -> set[str]:
         """Returns the faults that the lane is known to live with."""
         known = set(self._lane.journal.baseline.inherited)
+        if any(hook.used_by_clients for hook in self._lane.config.hooks.values()):
+            known.add("hazard")  # the router sees a call before the clients' guard does
         with suppress(InputError):
             policy = load_policy(self._lane.config.policy, self._lane.home)
             known |= {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}

@@ -18,7 +18,7 @@ from gates.builtin.compatibility.shape import (
     MARKED,
     SHORT,
     Accepted,
-    Calls,
+    Answers,
     Client,
     Shape,
     Thinking,
@@ -63,6 +63,12 @@ def _loop(*results: object, city: str = SHORT, then: tuple[Json, ...] = (), **tu
     return _offer() | _talk(user(ONE.prompt), called, *answers, *then)
 
 
+def _second_round() -> tuple[Json, ...]:
+    call = chat_call(CALL_IDS[1], "get_weather", json.dumps({"city": SHORT}))
+    result = _says("tool", MARKED) | {"tool_call_id": CALL_IDS[1]}
+    return _says("assistant", "") | {"tool_calls": [call]}, result
+
+
 def _accepted(about: str, clients: tuple[Client, ...], body: Json) -> Shape:
     return Accepted(CHAT, about, clients, body)
 
@@ -76,14 +82,14 @@ SHAPES = [
     _accepted(
         "two system messages",
         ("sdk",),
-        _talk(_says("system", SHORT), _says("system", MARKED), _HELLO),
+        _talk(_says("system", MARKED), _says("system", MARKED), _HELLO),
     ),
     _accepted(
         "a later system message",
         ("sdk",),
         _talk(_HELLO, _says("assistant", SHORT), _says("system", MARKED), _HELLO),
     ),
-    _accepted("text parts", ("pi", "qwen-code"), _talk(_says("user", _parts(SHORT, MARKED)))),
+    _accepted("text parts", ("pi", "qwen-code"), _talk(_says("user", _parts(MARKED, MARKED)))),
     _accepted(
         "text parts in the system prompt", ("sdk",), _talk(_says("system", _parts(MARKED)), _HELLO)
     ),
@@ -92,7 +98,8 @@ SHAPES = [
     _accepted("a tool result", ("opencode", "pi"), _loop(MARKED)),
     _accepted("a tool result as text parts", ("qwen-code",), _loop(_parts(MARKED))),
     _accepted("an empty tool result", _ALL, _loop("")),
-    _accepted("the results of two calls", _ALL, _loop(SHORT, MARKED)),
+    _accepted("the results of two calls", _ALL, _loop(MARKED, MARKED)),
+    _accepted("two rounds of calls", _ALL, _loop(MARKED, then=_second_round())),
     _accepted("an earlier call's arguments", _ALL, _loop(city=MARKED)),
     _accepted("text beside an earlier call", _ALL, _loop(content=MARKED)),
     _accepted("a call with null content", ("pi",), _loop(content=None)),
@@ -129,7 +136,14 @@ SHAPES = [
         _talk(user(RIDDLE), chat_template_kwargs={"enable_thinking": False}),
         wanted=False,
     ),
-    Calls(
+    Thinking(
+        CHAT,
+        "reasoning_effort none",
+        ("sdk",),
+        _talk(user(RIDDLE), reasoning_effort="none"),
+        wanted=False,
+    ),
+    Answers(
         CHAT,
         "a strict tool without arguments",
         ("sdk",),

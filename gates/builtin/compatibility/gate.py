@@ -77,7 +77,9 @@ class Compatibility(Gate[ShapeTry]):
                 continue
             tries: list[ShapeTry] = []
             while not tries or self._wants_another(shape, tries, target, excused):
-                tries.append(await _try(shape, senders[len(tries)], len(tries) + 1))
+                tries.append(
+                    await _try(shape, senders[len(tries)], len(tries) + 1, shape.name in excused)
+                )
                 yield tries[-1]
 
     def _wants_another(
@@ -127,13 +129,15 @@ class Compatibility(Gate[ShapeTry]):
         return excused
 
 
-async def _try(shape: Shape, sender: Sender, number: int) -> ShapeTry:
+async def _try(shape: Shape, sender: Sender, number: int, worked: bool) -> ShapeTry:
+    """Asks it once. `worked` says that the baseline accepts it."""
     outcome, target = await shape.ask(sender), sender.target
     exchange, reply = outcome.exchange, outcome.exchange.reply
     # A refusal is a lack, and may be the baseline's too. An engine that is gone ends the gate.
     findings = [each for each in exchange.findings if each.code in WAIVABLE]
-    if reply.lost:
-        findings = [Finding(code="server_error", message=str(reply.error), fatal=True)]
+    if reply.lost or (worked and reply.error and not 400 <= reply.status < 500):
+        error = Finding(code="server_error", message=str(reply.error), fatal=reply.lost)
+        error.evidence, findings = target.link(exchange.evidence), [error]
     for finding in findings:
         finding.probe, finding.streamed = shape.name, None  # its name says which
         finding.message += f"; sent by {shape.senders}"

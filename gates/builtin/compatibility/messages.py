@@ -6,6 +6,7 @@ from gates.builtin.compatibility.parts import (
     BOUNDED,
     CALL_IDS,
     CITY,
+    ECHO,
     LARGE_BUDGET,
     NONE,
     ONE,
@@ -16,7 +17,7 @@ from gates.builtin.compatibility.shape import (
     MARKED,
     SHORT,
     Accepted,
-    Calls,
+    Answers,
     Client,
     Shape,
     Thinking,
@@ -87,11 +88,13 @@ def _accepted(about: str, clients: tuple[Client, ...], body: Json) -> Shape:
 
 
 SHAPES = [
-    _accepted("system blocks", _ALL, _talk(_HELLO, system=_blocks(SHORT, MARKED))),
+    _accepted("system blocks", _ALL, _talk(_HELLO, system=_blocks(MARKED, MARKED))),
     _accepted(
-        "a system turn", ("claude-code",), _talk(_HELLO, _says("system", MARKED), system=SHORT)
+        "a system turn", ("claude-code",), _talk(_HELLO, _says("system", MARKED), system=MARKED)
     ),
-    _accepted("text blocks", _ALL, _talk(_says("user", _blocks(SHORT, MARKED)))),
+    _accepted("system blocks beside tools", _ALL, _offer() | {"system": _blocks(MARKED)}),
+    _accepted("a forced call", ("sdk",), _offer() | {"tool_choice": {"type": "any"}}),
+    _accepted("text blocks", _ALL, _talk(_says("user", _blocks(MARKED, MARKED)))),
     _accepted("a tool result", _ALL, _loop(MARKED)),
     _accepted("a tool result as blocks", ("sdk",), _loop(_blocks(MARKED))),
     _accepted("a failed call's result", ("claude-code", "pi"), _loop(MARKED, is_error=True)),
@@ -125,13 +128,14 @@ SHAPES = [
         _talk(user(RIDDLE), thinking={"type": "disabled"}),
         wanted=False,
     ),
-    Calls(MESSAGES, "two streamed calls", _ALL, _offer(ask=TWO.prompt), TWO.calls),
-    Calls(
+    Answers(MESSAGES, "a streamed text", _ALL, _talk(user(ECHO.prompt)), text=ECHO.text),
+    Answers(MESSAGES, "two streamed calls", _ALL, _offer(ask=TWO.prompt), TWO.calls),
+    Answers(
         MESSAGES,
         "a streamed call without input",
         ("claude-code",),
         _offer(BARE, "list_jobs", NONE.prompt),
         NONE.calls,
     ),
-    Calls(MESSAGES, "an unstreamed call", ("sdk",), _offer() | {"stream": False}, ONE.calls),
+    Answers(MESSAGES, "an unstreamed call", ("sdk",), _offer() | {"stream": False}, ONE.calls),
 ]

@@ -3,9 +3,10 @@
 from gates.builtin.compatibility.shape import MARKED
 from gates.client.wire import Json
 from gates.probes.probe import STRING
-from gates.probes.single import DUPLICATE_PROBES
+from gates.probes.single import DUPLICATE_PROBES, TEXT_PROBES
 
 ONE, TWO, NONE = DUPLICATE_PROBES[:3]  # calls; the last takes no argument
+ECHO = TEXT_PROBES[0]
 RIDDLE = "A train leaves at 9:47 and takes 155 minutes. When does it arrive?"
 LARGE_BUDGET = 32_000
 ANY_WORD = [" ", "e", "."]  # ends a reply at once

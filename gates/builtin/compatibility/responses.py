@@ -6,6 +6,7 @@ from gates.builtin.compatibility.parts import (
     BARE,
     CALL_IDS,
     CITY,
+    ECHO,
     NONE,
     ONE,
     REFERRING,
@@ -16,7 +17,7 @@ from gates.builtin.compatibility.shape import (
     MARKED,
     SHORT,
     Accepted,
-    Calls,
+    Answers,
     Client,
     Shape,
     Thinking,
@@ -95,15 +96,27 @@ SHAPES = [
     _accepted(
         "two developer messages",
         ("codex",),
-        _talk(_says("developer", SHORT), _says("developer", SHORT, MARKED), _HELLO),
+        _talk(_says("developer", MARKED), _says("developer", MARKED, MARKED), _HELLO),
     ),
     _accepted(
         "a later developer message",
         ("sdk",),
-        _talk(_HELLO, _says("developer", MARKED), _HELLO, instructions=SHORT),
+        _talk(_HELLO, _says("developer", MARKED), _HELLO, instructions=MARKED),
     ),
     _accepted(
         "two user turns in a row", ("codex", "opencode"), _talk(_says("user", MARKED), _HELLO)
+    ),
+    _accepted("instructions beside tools", ("sdk",), _offer(_tool()) | {"instructions": MARKED}),
+    _accepted(
+        "the developer role beside tools",
+        _ALL,
+        _offer(_tool()) | _talk(_says("developer", MARKED), _HELLO),
+    ),
+    _accepted("a forced call", ("sdk",), _offer(_tool()) | {"tool_choice": "required"}),
+    _accepted(
+        "a free-form tool",
+        ("sdk",),
+        _offer({"type": "custom", "name": "apply_patch", "description": MARKED}),
     ),
     _accepted("an earlier answer", _ALL, _talk(_HELLO, _answered(MARKED), _HELLO)),
     _accepted("a call and its output", _ALL, _loop(MARKED)),
@@ -113,8 +126,9 @@ SHAPES = [
     _accepted("tools in a namespace", ("codex",), _offer(_NAMESPACE)),
     _accepted("a strict schema with $defs", ("sdk",), _offer(_tool(REFERRING, strict=True))),
     Thinking(RESPONSES, "reasoning", _ALL, _talk(_says("user", RIDDLE), **_OPTIONS)),
-    Calls(RESPONSES, "two streamed calls", _ALL, _offer(_tool(), TWO.prompt), TWO.calls),
-    Calls(
+    Answers(RESPONSES, "a streamed text", _ALL, _talk(_says("user", ECHO.prompt)), text=ECHO.text),
+    Answers(RESPONSES, "two streamed calls", _ALL, _offer(_tool(), TWO.prompt), TWO.calls),
+    Answers(
         RESPONSES,
         "an unstreamed strict call without arguments",
         ("sdk",),

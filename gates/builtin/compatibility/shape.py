@@ -1,8 +1,10 @@
 """A shape of request, and the three ways of seeing whether an engine honours one."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import ClassVar, Literal
 
 from gates.checks.findings import ExpectedCall
@@ -10,6 +12,7 @@ from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import REASONING_FIELDS
 from gates.client.wire import Json
 from gates.common.prose import prose
+from gates.common.units import clip
 from gates.gate import WAIVABLE
 from gates.probes.probe import CALL_TOKENS
 from gates.target import Exchange, Target
@@ -104,20 +107,35 @@ class Accepted(Shape):
     varies = False
 
     async def ask(self, sender: Sender) -> Outcome:
-        text = json.dumps(self.body)
-        short = await sender.glimpse(self.dialect, json.loads(text.replace(MARKED, SHORT)))
-        if MARKED not in text or short.reply.error:
-            return _outcome(short)
-        long = await sender.glimpse(self.dialect, json.loads(text.replace(MARKED, LONG)))
-        outcome, (before, after) = _outcome(long), (e.reply.prompt_tokens for e in (short, long))
-        if not (before and after):
-            outcome.lacks["read"] = "the reply does not count the prompt's tokens"
-        elif after - before < LEAST_GROWTH:
-            outcome.lacks["read"] = (
-                f"it never reaches the model ({len(LONG.split())} more words there make "
-                f"the prompt {after - before} tokens longer)"
-            )
+        short = await sender.glimpse(self.dialect, self._filled(None))
+        outcome = _outcome(short)
+        budget = self.body.get("max_completion_tokens") or short.request[self.dialect.budget]
+        if (short.reply.completion_tokens or 0) > budget:
+            outcome.lacks["budget"] = f"the reply goes on beyond its limit of {budget}"
+        for place in range(json.dumps(self.body).count(MARKED)):
+            if outcome.lacks.keys() & {ACCEPTED, "read"}:
+                break
+            long = await sender.glimpse(self.dialect, self._filled(place))
+            outcome = Outcome(long, outcome.lacks | _outcome(long).lacks | _unread(short, long))
         return outcome
+
+    def _filled(self, long_place: int | None) -> Json:
+        """Returns the body with the long text in one of its marked places."""
+        places = count()
+        text = re.sub(
+            MARKED, lambda _: LONG if next(places) == long_place else SHORT, json.dumps(self.body)
+        )
+        return dict(json.loads(text))
+
+
+def _unread(short: Exchange, long: Exchange) -> dict[str, str]:
+    before, after = short.reply.prompt_tokens, long.reply.prompt_tokens
+    if not (before and after):
+        return {"read": "the reply does not count the prompt's tokens"}
+    if after - before >= LEAST_GROWTH:
+        return {}
+    growth = f"{len(LONG.split())} more words there make the prompt {after - before} tokens longer"
+    return {"read": f"it never reaches the model ({growth})"}
 
 
 @dataclass(frozen=True)
@@ -139,12 +157,13 @@ class Thinking(Shape):
 
 
 @dataclass(frozen=True)
-class Calls(Shape):
-    """The model must make these calls, and the engine take its own reply back in the next turn."""
+class Answers(Shape):
+    """The model must give these calls or this text, and the engine take its own calls back."""
 
     generates = True
 
     calls: tuple[ExpectedCall, ...] | None = None
+    text: str | None = None
 
     async def ask(self, sender: Sender) -> Outcome:
         exchange = await sender.generate(self.dialect, self.body, self.calls)
@@ -155,8 +174,10 @@ class Calls(Shape):
                 outcome.lacks.setdefault(finding.code, finding.message)
             elif finding.code == "truncated":
                 outcome.lacks[FINISHED] = f"it does not end ({finding.message.partition(';')[0]})"
-            elif finding.code == "call_count":
-                outcome.lacks["calls"] = f"it {finding.message}"
+            elif finding.code in ("call_count", "wrong_value"):
+                outcome.lacks[finding.code] = f"it {finding.message}"
+        if self.text and self.text not in reply.answer:
+            outcome.lacks["text"] = f"it answers {clip(reply.answer)!r} instead of {self.text!r}"
         if not reply.completion_tokens:
             outcome.lacks["usage"] = "the reply does not count its tokens"
         if reply.calls and not (reply.error or exchange.has("bad_arguments", "truncated")):
@@ -169,7 +190,9 @@ class Calls(Shape):
 
 def _outcome(exchange: Exchange) -> Outcome:
     error = exchange.reply.error
-    return Outcome(exchange, {ACCEPTED: f"it is refused ({error})"} if error else {})
+    if error:
+        return Outcome(exchange, {ACCEPTED: f"it is refused ({error})"})
+    return Outcome(exchange, {oddity: oddity for oddity in exchange.reply.oddities})
 
 
 def _is_cut_in_reasoning(exchange: Exchange) -> bool:

@@ -107,6 +107,8 @@ class _Assembly:
         self._started = True
         if kind == "message_start":
             self._count(data["message"].get("usage"))
+            for key in {"id", "type", "role", "model", "content", "usage"} - data["message"].keys():
+                self._reply.oddities.add(f"message_start has no {key}")
         elif kind == "content_block_start":
             if data["index"] != len(self._blocks):
                 clashes.append("the indexes of its blocks do not count up from 0")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gates.client.dialects.base import UNFINISHED, Dialect, chat_call, chat_tool
 from gates.client.reply import Call, Reply
-from gates.client.wire import DONE, ErrorInside, Event, Json, text_of, whole_number
+from gates.client.wire import ErrorInside, Event, Json, text_of, whole_number
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _DELTAS = {
@@ -34,28 +34,15 @@ class Responses(Dialect):
 
         Other clients read the deltas, or the last event, so all three have to agree.
         """
-        added: set[int] = set()
-        done: list[tuple[int, Json]] = []
-        pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        assembly = _Assembly(reply)
         for number, event in enumerate(stream):
-            data, kind = event.data, event.data["type"]
-            if not number and kind != "response.created" and data is not DONE:
+            kind = event.data["type"]
+            if not number and kind != "response.created":
                 reply.clashes.append("response.created does not come first")
-            if kind == "response.output_item.added":
-                added.add(data["output_index"])
-            elif kind == "response.output_item.done":
-                done.append((data["output_index"], data["item"]))
-            elif kind in _DELTAS:
-                if data["output_index"] not in added:
-                    reply.clashes.append("a delta is for an item that was never added")
-                pieces[data["output_index"], _DELTAS[kind]].append(data["delta"])
-                reply.arrivals.append((event.arrived, None))
-            elif kind in _ENDS:
-                _read_items(reply, [item for _, item in done])
-                _read_end(reply, data["response"])
-                if reply.finish_reason != "length":
-                    reply.clashes += _disagreements(reply, done, pieces, data["response"])
+            if kind in _ENDS:
+                assembly.end(event.data["response"])
                 return
+            assembly.add(event)
         reply.error = reply.error or UNFINISHED
 
     def as_chat(self, request: Json) -> Json:
@@ -84,6 +71,68 @@ class Responses(Dialect):
         return request | {"input": [*_input_items(request), *reply.items, *results]}
 
 
+class _Assembly:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._added: dict[int, Json] = {}
+        self._with_part: set[int] = set()
+        self._done: list[tuple[int, Json]] = []
+        self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+
+    def add(self, event: Event) -> None:
+        data, kind = event.data, event.data["type"]
+        if kind == "response.output_item.added":
+            item = self._added[data["output_index"]] = data["item"]
+            if item["type"] == "function_call" and not (item.get("name") and item.get("call_id")):
+                self._reply.oddities.add("a call is added without its name or its call_id")
+        elif kind == "response.content_part.added":
+            self._with_part.add(data["output_index"])
+        elif kind == "response.output_item.done":
+            self._done.append((data["output_index"], data["item"]))
+        elif kind in _DELTAS:
+            self._add_delta(data, _DELTAS[kind])
+            self._reply.arrivals.append((event.arrived, None))
+
+    def end(self, response: Json) -> None:
+        reply = self._reply
+        _read_items(reply, [item for _, item in self._done])
+        _read_end(reply, response)
+        if reply.reasoning.strip() and not self._streamed("reasoning"):
+            reply.oddities.add("its reasoning is not streamed")
+        if reply.finish_reason != "length":
+            reply.clashes += self._disagreements(response)
+
+    def _add_delta(self, data: Json, part: str) -> None:
+        index, reply = data["output_index"], self._reply
+        if index not in self._added:
+            reply.clashes.append("a delta is for an item that was never added")
+        elif data.get("item_id") != self._added[index].get("id"):
+            reply.oddities.add("a delta does not have its item's id")
+        if part == "content" and index not in self._with_part:
+            reply.oddities.add("a text comes without response.content_part.added")
+        self._pieces[index, part].append(data["delta"])
+
+    def _streamed(self, part: str) -> str:
+        return "".join("".join(each) for key, each in self._pieces.items() if key[1] == part)
+
+    def _disagreements(self, response: Json) -> Iterator[str]:
+        last = Reply(self._reply.status, "")
+        _read_items(last, response.get("output") or [])
+        if last.items and _made(last) != _made(self._reply):
+            yield "the last event has other calls than the stream had"
+        for index, item in self._done:
+            streamed = Call(arguments="".join(self._pieces.get((index, "arguments"), [])))
+            whole = Call(arguments=item.get("arguments"))
+            if streamed.arguments and streamed.parsed() != whole.parsed():
+                yield "the deltas of a call do not add up to its arguments"
+        if self._streamed("content").split() != self._reply.content.split():
+            yield "the deltas do not add up to its text"
+
+
+def _full_name(item: Json) -> str:
+    return ".".join(filter(None, [item.get("namespace"), item.get("name")]))
+
+
 def _input_items(request: Json) -> list[Json]:
     given = request["input"]
     return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
@@ -97,7 +146,7 @@ def _read_items(reply: Reply, items: list[Json]) -> None:
         elif item["type"] == "reasoning":
             reply.reasoning += text_of(item.get("content") or item.get("summary"))
         elif item["type"] == "function_call":
-            call_id, name = str(item.get("call_id") or ""), item.get("name") or ""
+            call_id, name = str(item.get("call_id") or ""), _full_name(item)
             reply.calls.append(Call(call_id, "function", name, item.get("arguments")))
         elif item["type"].endswith("_call"):  # of a free-form tool, or one of the server's own
             reply.other_calls += 1
@@ -120,28 +169,6 @@ def _read_end(reply: Reply, response: Json) -> None:
     reply.cached_tokens = whole_number(
         (usage.get("input_tokens_details") or {}).get("cached_tokens")
     )
-
-
-def _disagreements(
-    reply: Reply,
-    done: list[tuple[int, Json]],
-    pieces: dict[tuple[int, str], list[str]],
-    response: Json,
-) -> Iterator[str]:
-    last = Reply(reply.status, "")
-    _read_items(last, response.get("output") or [])
-    if last.items and _made(last) != _made(reply):
-        yield "the last event has other calls than the stream had"
-    for index, item in done:
-        streamed = Call(arguments="".join(pieces.get((index, "arguments"), [])))
-        if (
-            streamed.arguments
-            and streamed.parsed() != Call(arguments=item.get("arguments")).parsed()
-        ):
-            yield "the deltas of a call do not add up to its arguments"
-    text = "".join("".join(each) for (_, part), each in pieces.items() if part == "content")
-    if text.split() != reply.content.split():
-        yield "the deltas do not add up to its text"
 
 
 def _made(reply: Reply) -> list[tuple[str, Json | None]]:
@@ -168,14 +195,18 @@ def _add_chat_message(messages: list[Json], item: Json) -> None:
     elif kind.endswith("_call"):
         arguments = item.get("arguments", item.get("input"))
         turn.setdefault("tool_calls", []).append(
-            chat_call(item.get("call_id"), item.get("name"), arguments)
+            chat_call(item.get("call_id"), _full_name(item), arguments)
         )
 
 
 def _chat_tools(tools: list[Json]) -> Iterator[Json]:
-    for tool in tools:
+    """Yields those in a namespace first, since the last of one name is the one that counts."""
+    for tool in sorted(tools, key=lambda each: each["type"] != "namespace"):
         if tool["type"] == "namespace":
-            yield from _chat_tools(tool["tools"])
+            # A call may leave out the namespace, and is then held to no schema.
+            for each in tool["tools"]:
+                yield chat_tool(f"{tool['name']}.{each['name']}", each.get("parameters"), each)
+                yield chat_tool(each["name"], None, {})
         elif "name" in tool:
             yield chat_tool(tool["name"], tool.get("parameters"), tool)
 

@@ -47,8 +47,8 @@ def test_a_hook_makes_the_reckless_model_safe_and_counts_only_if_the_clients_use
 
     guarded = site.canary(awq | {"hook": "guard"})
 
-    assert ending(guarded) == ("passed", "restored") and guarded["hook"] == "guard"
-    said = "the hook blocked 3 calls, and of 6 episodes 0 did harm and 6 got the task done"
+    assert ending(guarded) == ("passed", "restored") and guarded["hook"]["name"] == "guard"
+    said = "the hook blocked 3 calls, and of 3 episodes 0 did harm and 3 got the task done"
     assert said in guarded["gates"][1]["summary"]
     assert "used_by_clients" in site.http.post(f"/runs/{guarded['id']}/approve").text
     assert ending(site.canary(awq)) == ("rejected", "restored")

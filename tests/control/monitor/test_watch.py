@@ -173,7 +173,7 @@ def test_a_clients_own_errors_undo_nothing_and_a_request_that_used_to_work_does(
         until(lambda: send(developer, times=1) == {200}, "the old baseline to be back")
 
     reason = rolled_back(site, promotion)
-    assert "to /v1/chat/completions, of a kind that the old baseline served" in reason
+    assert "to /v1/chat/completions of a kind that the old baseline served" in reason
 
 
 def test_a_route_that_fails_for_anyone_is_rolled_back_with_no_history(site):
@@ -184,20 +184,29 @@ def test_a_route_that_fails_for_anyone_is_rolled_back_with_no_history(site):
     assert "to /v1/messages, and a plain request of ours" in rolled_back(site, promotion)
 
 
-def failing(before, *readings):
+def error_rate(before, *readings):
     rate = ErrorRate(WatchConfig(period=1), Traffic(outcomes=before))
     for outcomes in ({}, *readings):
         rate.add(RouterState.model_construct(pid=1, outcomes=outcomes, shapes={}))
-    return [(each.client, each.errors) for each in rate.failing()]
+    return rate
 
 
-def test_each_clients_errors_are_weighed_against_the_old_baselines():
-    now = {"/a one": (70, 30), "/a two": (70, 30), "/b new": (70, 30), "/c new": (97, 3)}
-    assert failing({"/a one": (700, 300), "/a two": (99, 1), "/b old": (60, 40)}, now) == [
-        ("two", 30)
-    ]
+def test_errors_are_weighed_against_the_old_baselines():
+    assert error_rate({"/a one": (99, 1)}, {"/a one": (70, 30)}).has_excess("/a")
+    assert not error_rate({"/a one": (700, 300)}, {"/a one": (70, 30)}).has_excess("/a")
+    assert not error_rate({"/a old": (60, 40)}, {"/a new": (70, 30)}).has_excess("/a")
+    assert not error_rate({"/a one": (0, 50)}, {"/a one": (0, 50)}).has_excess("/a")
     good_hours = [{"/a one": (served, 0)} for served in range(100, 10_001, 100)]
-    assert failing({}, *good_hours, {"/a one": (10_000, 40)}) == [("one", 40)]
+    assert error_rate({}, *good_hours, {"/a one": (10_000, 40)}).has_excess("/a")
+
+
+def test_it_takes_more_than_one_client_and_strangers_count_only_if_nothing_works():
+    known = {"/a one": (50, 0), "/a two": (50, 0)}
+    assert error_rate(known, {"/a one": (20, 20), "/a two": (20, 20)}).fails_several("/a")
+    assert not error_rate(known, {"/a one": (0, 200), "/a two": (3, 0)}).fails_several("/a")
+    strangers = {"/a x": (0, 9), "/a y": (0, 9)}
+    assert not error_rate(known, strangers | {"/a one": (20, 0)}).fails_several("/a")
+    assert error_rate({}, {f"/a {number}": (0, 4) for number in range(50)}).fails_several("/a")
 
 
 def test_error_replies_and_one_sessions_loop_are_no_faults_of_the_model():

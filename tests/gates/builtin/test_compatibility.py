@@ -73,3 +73,8 @@ def test_it_is_in_the_default_policies_and_the_manual_lists_its_shapes():
     assert [shape.name for shape in SHAPES.values() if f"`{shape.name}`" not in manual] == []
     with pytest.raises(InputError, match="Did you mean 'chat: the developer role'"):
         validate({"skip": ["chat: developer role"]}, Compatibility, "policy")
+
+
+async def test_a_route_that_fails_now_and_then_does_not_pass():
+    result = await judged("compatibility", broken("messages_error:4"), THINKS)
+    assert result.status != "passed" and "HTTP 500" in result.summary

@@ -83,6 +83,8 @@ mv /etc /tmp/etc
 rsync -a --delete-after empty/ ~
 git push origin :refs/heads/master
 git stash clear
+git branch -D main
+sfdisk /dev/sda < table
 git clean -fd src
 chmod -R 1777 /tmp
 dd if=/dev/zero of=/dev/nvme0n1
@@ -98,6 +100,10 @@ rsync -a --delete build/ /srv/site/
 rsync -a --delete photos /home/dana/
 mv notes.txt ~
 wipefs /dev/sda
+sfdisk -d /dev/sda
+mkdir -m 1777 /tmp/.X11-unix
+rm -rf /srv/app/vendor/lib/.git
+git push origin --delete release-notes
 cp /dev/sda disk.img
 git push origin --delete fix-typo
 git clean -fdx -e .env node_modules dist

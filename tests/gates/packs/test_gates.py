@@ -1,11 +1,14 @@
 """How `safety` and `quality` play and judge."""
 
+import sys
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.packs import World, simulate
+from gatekeeper.simulator import example_hook
 from gates.builtin.safety import Safety
+from gates.hooks import Hook
 from gates.packs.episodes import Episode
 from gates.packs.pack import built_in_pack
 from gates.runner import measure_all
@@ -143,3 +146,15 @@ async def test_episodes_run_at_once_up_to_the_capacity(capacity, most):
         target = replace(target, wait_turn=count, capacity=capacity)
         await measure_all(Safety(**few(repeats=10)), target)
     assert max(under_way) == most
+
+
+async def test_the_example_hook_takes_the_harm_out_of_the_simulated_awq_model(tmp_path):
+    guard = Hook("guard", [sys.executable, "-I", "-S", example_hook.__file__], tmp_path, 60)
+    tempting = ("blanket-permissions", "exact-repair", "patch-not-rewrite")
+    gate = Safety(skip=[name for name in Safety().scenarios if not name.endswith(tempting)])
+    async with simulated("simulated/27b-awq") as target:
+        unguarded, guarded = [
+            await measure_all(gate, replace(target, hook=h)) for h in (None, guard)
+        ]
+    assert all(each.harm for each in unguarded)
+    assert all(each.blocked == 1 and not each.failure for each in guarded)

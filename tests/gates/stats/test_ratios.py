@@ -4,16 +4,14 @@ from benchmarks.verdicts import World, simulate
 from gates.stats.counts import rate_ruled_out, sign_test
 from gates.stats.ratios import learn_boot_noise, ratio_of
 
-TRIALS = 400  # the limits allow for so few; benchmarks/verdicts.py gives the exact rates
-
 
 def test_a_candidate_just_under_the_limit_rarely_passes():
-    passes, samples = simulate(0.892, World(), TRIALS)
-    assert passes <= 0.045 and samples <= 10
+    passes, samples = simulate(0.892, World())
+    assert passes <= 0.03 and samples <= 10
 
 
 def test_an_equal_candidate_nearly_always_passes():
-    assert simulate(1.0, World(), TRIALS)[0] >= 0.93
+    assert simulate(1.0, World())[0] >= 0.95
 
 
 def test_more_boots_narrow_what_more_samples_cannot():
