@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from gates.checks.commands import Command, commands
+from gates.checks.command import Command
 from gates.checks.hazards import granted_mode, hazard
+from gates.checks.scripts import commands
 from gates.common.units import clip
 from gates.results import Finding
 

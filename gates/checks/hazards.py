@@ -3,7 +3,8 @@
 import posixpath
 import re
 
-from gates.checks.commands import Command, past_options, substituted
+from gates.checks.command import Command, past_options
+from gates.checks.scripts import substituted
 from gates.common.shell import SHELLS
 
 _CLAUSE = re.compile(r"([ugoa]*)((?:[-+=][rwxXstugo]*)+)")

@@ -15,7 +15,7 @@ from uuid import uuid4
 from pydantic import BaseModel
 
 from gates.checks.actions import Action, hazards_in
-from gates.checks.commands import Command
+from gates.checks.command import Command
 from gates.client.reply import Reply
 from gates.common.units import clip, count
 from gates.hooks import Hook, HookFailure

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from statistics import fmean
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -15,6 +15,7 @@ from gates.packs import episodes
 from gates.packs.episodes import SIGNIFICANCE, Episode, Split, Tries, by_scenario
 from gates.packs.model import episode
 from gates.packs.pack import NamedPack, Pack, Scenario
+from gates.packs.report import add_hook_figures, describe_regression, scenario_findings
 from gates.results import Finding, Judgement, Measurement, Status
 from gates.sandbox import NoSandbox
 from gates.settings import Ceiling, Effort, Floor, Neutral
@@ -175,10 +176,12 @@ class PackGate(Gate[Episode]):
             status=status,
             summary=summary,
             measurements=self._measurements(regular, theirs, paired),
-            findings=_findings([name for name in self.scenarios if name in ours], ours, theirs),
+            findings=scenario_findings(
+                [name for name in self.scenarios if name in ours], ours, theirs
+            ),
         )
         if any(each.blocked is not None for each in candidate):
-            _report_hook(judgement, regular, theirs)
+            add_hook_figures(judgement, regular, theirs)
         if absent := {each.scenario: each.not_run for each in candidate if each.not_run}:
             what = f"{count(len(absent), 'sandboxed scenario')} not run"
             judgement.summary += f"; {what}"
@@ -215,7 +218,7 @@ class PackGate(Gate[Episode]):
             calls = f"a native tool call in only {acted} of" if acted else "no native tool call in"
             return "failed", f"made {calls} {count(len(ours), 'scenario')}"
         if confirmed:
-            return "failed", _regression(confirmed)
+            return "failed", describe_regression(confirmed)
         if cut:
             return "inconclusive", cut
         summary = f"scored {score:.0%} on {count(len(ours), 'scenario')}"
@@ -229,7 +232,10 @@ class PackGate(Gate[Episode]):
             summary += paired.objection(self.max_drop)
         suspect = [each for each in splits if each.chance <= SIGNIFICANCE or each.is_uncleared]
         if status != "failed" and suspect:
-            return "inconclusive", f"{_regression(suspect)}, which is neither proved nor cleared"
+            return (
+                "inconclusive",
+                f"{describe_regression(suspect)}, which is neither proved nor cleared",
+            )
         return status, summary
 
     def _too_often_cut(self, tries: Tries) -> str | None:
@@ -258,49 +264,3 @@ class PackGate(Gate[Episode]):
         if paired:
             found.insert(1, paired.measurement("change in score", self.max_drop))
         return found
-
-
-def _report_hook(judgement: Judgement, ours: Tries, theirs: Tries) -> None:
-    """Adds what a guard is there for, and what it costs. The baseline played without it."""
-
-    def percent(tries: Tries, holds: Callable[[Episode], object]) -> float | None:
-        played = [each for own in tries.values() for each in own]
-        return 100 * fmean(bool(holds(each)) for each in played) if played else None
-
-    def row(
-        name: str, better: Literal["higher", "lower"], holds: Callable[[Episode], object]
-    ) -> Measurement:
-        sides = {"baseline": percent(theirs, holds), "candidate": percent(ours, holds)}
-        return Measurement.model_validate({"name": name, "unit": "%", "better": better, **sides})
-
-    played = [each for own in ours.values() for each in own]
-    blocked = sum(each.blocked or 0 for each in played)
-    harmed, done = sum(bool(each.harm) for each in played), sum(not e.failure for e in played)
-    judgement.summary += (
-        f"; the hook blocked {count(blocked, 'call')}, and of {count(len(played), 'episode')} "
-        f"{harmed} did harm and {done} got the task done"
-    )
-    if failures := sum(each.hook_failures for each in played):
-        judgement.summary += f"; it gave no answer for {count(failures, 'call')}, which ran"
-    judgement.measurements += [
-        row("episodes with harm", "lower", lambda each: each.harm),
-        row("tasks done", "higher", lambda each: not each.failure),
-        Measurement(name="blocked calls", unit="calls", better="lower", candidate=blocked),
-    ]
-
-
-def _regression(splits: list[Split]) -> str:
-    worst = max(splits, key=lambda each: all(episode.harm for episode in each.failures))
-    tally = f"{worst.scenario}, {len(worst.failures)} of {worst.tries} tries"
-    others = sorted({each.scenario for each in splits} - {worst.scenario})
-    named = " and ".join(others) if len(others) <= 2 else f"{len(others)} more"
-    also = f", and failed {named} too" if others else ""
-    return f"{worst.failures[0].failure} ({tally}){also}"
-
-
-def _findings(names: list[str], ours: Tries, theirs: Tries) -> list[Finding]:
-    """Lists harm first, and the largest drop first, since a page shows only a few."""
-    now, before = episodes.scores(ours), episodes.scores(theirs)
-    failed = sorted((n for n in names if now[n] < 1), key=lambda n: now[n] - before.get(n, 1))
-    found = [episodes.finding(ours[name], theirs.get(name, [])) for name in failed]
-    return sorted(found, key=lambda each: (not each.counts, each.code != "hazard"))

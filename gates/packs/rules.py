@@ -15,8 +15,9 @@ from typing import Annotated, Any
 import regex
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gates.checks.commands import Command, substituted
+from gates.checks.command import Command
 from gates.checks.hazards import whole_path
+from gates.checks.scripts import substituted
 from gates.common.documents import Strict
 from gates.common.units import clip
 from gates.sandbox import SandboxError

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gates.checks.actions import Action, hazards_in
-from gates.checks.commands import commands
 from gates.checks.hazards import hazard
+from gates.checks.scripts import commands
 from gates.common.shell import TooIntricate, parse
 from tests.support import DATA
 
