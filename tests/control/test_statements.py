@@ -201,7 +201,7 @@ class Machine(RuleBasedStateMachine):
                         self.working.result()
                 await self._bury()
                 await self._start()
-            elif not (self.worker.live or self.lane.lock.locked()):
+            elif not (self.worker.live or self.lane.lock.locked() or self.store.database.backlog):
                 return
             await asyncio.sleep(0.05)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from gatekeeper.control.monitor.health import JUST_STARTED
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import ROOT, until
 from tests.support.site import BASELINE, ONLY_FIT, verified
@@ -78,7 +79,9 @@ class Sweep:
                 return "dead"
             with suppress(httpx.TransportError):
                 done = self.site.get("/runs", limit=1)["items"][0]["phase"] == "done"
-                return done and self.site.lane()["state"] != "offline" and "idle"
+                lane = self.site.lane()
+                if done and lane["state"] != "offline" and lane["problem"] != JUST_STARTED:
+                    return "idle"
 
         if until(state) == "idle" and not self.fuse.exists():
             with suppress(subprocess.TimeoutExpired):  # a kill in mid-call may come just after it
@@ -91,7 +94,7 @@ class Sweep:
         site, where = self.site, f"after a crash {passed[-1]} (point {len(passed)})"
         run, lane = site.get("/runs", limit=1)["items"][0], site.lane()
         committed = "after journal commit" in passed
-        assert lane["state"] == "serving" and not lane["router"]["closed"], where
+        assert lane["state"] == "serving" and not lane["router"]["closed"], (where, lane)
         assert site.serving() == lane["baseline"]["model"] == (incoming if committed else before), (
             where
         )

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from gatekeeper.simulator.traffic import live_traffic
-from tests.support import until
+from tests.support import ROOT, until
 from tests.support.docker_engine import IMAGE, host_mounts
 from tests.support.site import BASELINE, GOOD, SIMULATOR, SLOW, ending, faulty, verified
 
@@ -171,6 +171,7 @@ def test_promotion_survives_a_daemon_restart_and_rolls_back(docker_site, dockerd
 
     dockerd.stop()
     dockerd.start()
+    httpx.get(f"{site.lane_url}/v1/models", trust_env=False, timeout=90)  # may get the one 502
     assert site.serving() == "simulated/new"
     assert [each.name for each in dockerd.client.containers.list()] == ["vllm"]
 
@@ -290,7 +291,7 @@ def test_a_docker_in_another_network_namespace_is_refused_with_no_outage(docker_
         "runtime = app.build_runtime(settings, 'agents')\n"
         "asyncio.run(runtime.prepare(asyncio.run(runtime.adopt()).recipe))"
     )
-    command = ["unshare", "--net", sys.executable, "-c", asking, site.file]
+    command = [ROOT / "scripts/in-own-network.sh", sys.executable, "-c", asking, site.file]
 
     done = subprocess.run(command, capture_output=True, text=True)
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 RECHECK_SECONDS = 0.5  # while the engine is silent, so that its return shows soon
 SHOW_KEY_SECONDS = 5  # the lane's lock is held meanwhile
 
+JUST_STARTED = "The controller has only just started."
 _PROBLEMS = {
     "hung": "The engine says that it is healthy, but generates nothing.",
     "silent": "The engine does not answer. It may still be starting.",
@@ -30,7 +31,7 @@ class HealthMonitor:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
         self._metrics: EngineMetrics | None = None
-        self._trouble: str | None = "The controller has only just started."
+        self._trouble: str | None = JUST_STARTED
         self._resets = 0
         self.pulse: Pulse | None = None
         self.warnings: list[str] = []

@@ -72,7 +72,7 @@ def test_both_sides_get_the_same_captured_requests_and_none_is_stored(lane):
 
     state = lane.folder / ".gatekeeper"
     capture = state / "lanes/agents/router/capture"
-    assert "captured no chat request" in check()["reason"]
+    assert "captured no request" in check()["reason"]
     live_requests(stream=True)
     assert check()["verdict"] == "passed"
     live_requests(tools=None)  # these would show no fault
