@@ -41,7 +41,7 @@ end
 
 
 def start_load(stack, script, url, connections, stream, header):
-    body = json.dumps({**REQUEST, "stream": stream}, separators=(",", ":"))
+    body = json.dumps({**REQUEST, "stream": stream, "user": header}, separators=(",", ":"))
     script.write_text(WRK % (body, header))
     command = ["wrk", "-t1", f"-c{connections}", "-d10m", "--timeout", "20s", "-s", script, url]
     load = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))

@@ -126,7 +126,7 @@ def seconds(parser, shape, size):
         shape.replace("{}", str(number))
         for number in range(size // len(shape.replace("{}", "1")) + 1)
     )
-    text, began = "".join(numbered)[:size], time.process_time()
+    text, began = "".join(numbered), time.process_time()
     with suppress(InputError, ValueError):
         parser(text)
     return time.process_time() - began

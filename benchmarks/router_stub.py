@@ -52,6 +52,9 @@ class Stub(asyncio.Protocol):
         body, self.body = self.body, b""
         if b'"stream":true' in body:
             self.stream(0)
+        elif b'"user":"close"' in body:  # wrk closes a connection only if the reply says so
+            self.transport.write(WHOLE.replace(b"\r\n", b"\r\nconnection: close\r\n", 1))
+            self.transport.close()
         else:
             self.transport.write(WHOLE)
 

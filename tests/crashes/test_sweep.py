@@ -82,6 +82,7 @@ class Sweep:
                 lane = self.site.lane()
                 if done and lane["state"] != "offline" and lane["problem"] != JUST_STARTED:
                     return "idle"
+            return None
 
         if until(state) == "idle" and not self.fuse.exists():
             with suppress(subprocess.TimeoutExpired):  # a kill in mid-call may come just after it
