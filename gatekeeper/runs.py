@@ -113,6 +113,11 @@ class Run(BaseModel):
     phases: list[PhaseChange] = []
     attempts: list[OtherAttempt] = []
     plan: list[str] = []  # how the candidate was fitted to the lane
+    parsed_changes: list[Change] | None = Field(
+        None,
+        description="Between the flags that vLLM parsed in the two rehearsals.",
+        exclude_if=lambda changes: changes is None,
+    )
     engine_changes: list[Change] = []  # between the settings that the two engines logged
     gates: list[GateResult] = []
     verification: list[VerificationStep] = []
@@ -120,8 +125,12 @@ class Run(BaseModel):
 
     @property
     def changes(self) -> list[Change]:
+        """Returns how the recipes differ, with the flags as vLLM parsed them if that is known."""
         before, after = (side and side.recipe for side in (self.baseline, self.candidate))
-        return differences(before, after) if before and after else []
+        written = differences(before, after) if before and after else []
+        if self.parsed_changes is None:
+            return written
+        return [each for each in written if not each.setting.startswith("-")] + self.parsed_changes
 
     @property
     def title(self) -> str:

@@ -16,7 +16,7 @@ from gates.common.documents import load, peek
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES, read_text
 
-_FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh)", re.IGNORECASE)
+_FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh|service)", re.IGNORECASE)
 
 Service = Annotated[str | None, typer.Option(help="The engine's service in a Compose file.")]
 EnvFile = Annotated[str | None, typer.Option(help="Compose's variables, from a file.")]
@@ -72,7 +72,7 @@ def understood(candidate: Candidate) -> Recipe:
 
 
 def _from_file(path: Path, service: str | None, env_file: str | None) -> list[Candidate]:
-    top = peek(path)
+    top = None if path.suffix == ".service" else peek(path)
     if isinstance(top, list):
         return load(path, RootModel[list[Candidate]]).root
     if isinstance(top, dict) and {"services", "include"} & top.keys():

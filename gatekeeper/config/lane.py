@@ -148,6 +148,7 @@ class LaneConfig(Strict):
     baseline_max_age: Seconds = 86400.0
     keep_retired: int = Field(3, ge=1, le=100)
     fetch_weights: bool = True
+    rehearse: bool = True
     allow_mounts: list[str] = []
     allow_privileges: bool = False
     allow_policies: list[str] = []

@@ -8,7 +8,7 @@ from datetime import timedelta
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control import approval
 from gatekeeper.control.candidates import intake
-from gatekeeper.control.candidates.fetching import prepare_candidate
+from gatekeeper.control.candidates.fetching import pin_candidate
 from gatekeeper.control.candidates.hooks import find_hook
 from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
@@ -108,10 +108,10 @@ class Service:
         lane, (candidate, _) = self._worker(name).lane, await self.admit(name, candidate)
         names = lane.journal.baseline.recipe.args.served_names
         try:
-            latest = await prepare_candidate(lane, Narrator(lane), candidate, names, refresh=True)
+            latest = await pin_candidate(lane, Narrator(lane), candidate, names, refresh=True)
         except Stop:
             return None
-        return latest.recipe.sha256
+        return latest.served.recipe.sha256
 
     async def plan(self, name: str, candidate: Candidate, policy: NamedPolicy | None) -> Plan:
         lane, (policy_name, rules) = self._worker(name).lane, policy or self.lane_policy(name)

@@ -9,6 +9,7 @@ from gatekeeper.control.errors import EXPECTED, Conflict, RouterFailure, Stop
 from gatekeeper.control.flows.canary import canary
 from gatekeeper.control.flows.check import check
 from gatekeeper.control.flows.promotion import promotion, rollback
+from gatekeeper.control.flows.tags import point_tag
 from gatekeeper.control.gpu_claim import GpuClaim
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
@@ -238,8 +239,8 @@ class Worker:
         self.active, record.run.started_at = record, now()
         self.health.reset()
         record.phase("preflight")
-        flow = FLOWS[record.run.kind]
-        self._flow = asyncio.create_task(flow(RunContext(self.lane, record, self.files)))
+        context = RunContext(self.lane, record, self.files)
+        self._flow = asyncio.create_task(FLOWS[record.run.kind](context))
         try:
             await self._flow
         except asyncio.CancelledError:
@@ -260,6 +261,7 @@ class Worker:
             _end_early(record, "error", f"Internal error: {error!r}.")
         self._cancel_reason = ""
         outcome = await settle(self.lane, record)
+        await point_tag(context, outcome)
         await self.health.look()
         self._finish(record, outcome)
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +15,7 @@ MAX_HASHED_BYTES = 2**20  # larger files go by their size and time
 MAX_LISTED = 5000
 
 _SCRIPT_OR_TEMPLATE = re.compile(r"""[^\s"'=:;]+\.(?:sh|py|jinja2?|j2|ya?ml|json)\b""")
+_SHELL_SCRIPT = re.compile(r"""(?<![^\s"'=:;])[^\s"'=:;]{1,250}\.sh\b""")
 _PATCHES = re.compile(r"(site|dist)-packages")
 
 
@@ -48,6 +50,16 @@ class EngineFiles:
         )
         chosen = self._recipe.args.get("--download-dir") or [env.get("HF_HUB_CACHE", hub)]
         return self.on_host(chosen[0])
+
+    def scripts(self) -> list[str]:
+        """Reads the shell scripts that its command names, as far as they are in sight."""
+        names = [*self._recipe.argv[:1], *_SHELL_SCRIPT.findall(" ".join(self._recipe.argv))]
+        scripts = []
+        for path in filter(None, map(self.on_host, dict.fromkeys(names))):
+            with suppress(OSError):
+                if path.is_file() and path.stat().st_size <= MAX_HASHED_BYTES:
+                    scripts.append(path.read_text(errors="replace"))
+        return scripts
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes its weights, templates, scripts and patches. Caches change, and are left out."""

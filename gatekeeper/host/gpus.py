@@ -22,10 +22,12 @@ THROTTLING = 0x8 | 0x20 | 0x40 | 0x80  # heat and brakes; a power cap is routine
 @dataclass(frozen=True)
 class Gpu:
     uuid: str
-    total: int
+    total: int  # 0 if it has no reading, as with the unified memory of a DGX Spark
     used: int
     owned: int  # the part of `used` that living processes account for
     throttled: bool = False
+    name: str = ""
+    capability: tuple[int, int] | None = None
 
 
 GpuReader = Callable[[], list[Gpu]]
@@ -45,20 +47,23 @@ def read_gpus() -> list[Gpu]:
 
 def _read(index: int) -> Gpu:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    # Version 1 counts the driver's own reservation as used.
-    memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+    uuid, name = str(pynvml.nvmlDeviceGetUUID(handle)), str(pynvml.nvmlDeviceGetName(handle))
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return Gpu(uuid, *_memory(handle), _throttled(handle), name, (major, minor))
+
+
+def _memory(handle: object) -> tuple[int, int, int]:
+    try:
+        # Version 1 counts the driver's own reservation as used.
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+    except pynvml.NVMLError_NotSupported:
+        return 0, 0, 0
     processes = [
         *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
         *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
     ]
     living = {p.pid: p.usedGpuMemory or 0 for p in processes if _is_alive(p.pid)}
-    return Gpu(
-        str(pynvml.nvmlDeviceGetUUID(handle)),
-        int(memory.total),
-        int(memory.used),
-        sum(living.values()),
-        _throttled(handle),
-    )
+    return int(memory.total), int(memory.used), sum(living.values())
 
 
 def _is_alive(pid: int) -> bool:
@@ -87,17 +92,15 @@ def _ask_nvidia_smi() -> list[Gpu]:
             lines = subprocess.run(
                 command, capture_output=True, text=True, check=True, timeout=10
             ).stdout
-            return [
-                Gpu(
-                    uuid,
-                    int(total) << 20,
-                    int(used) << 20,
-                    0,
-                    "0x" in mask and bool(int(mask, 16) & THROTTLING),
-                )
-                for uuid, total, used, mask in (line.split(", ") for line in lines.splitlines())
-            ]
+            return [read_row(line) for line in lines.splitlines()]
     return []
+
+
+def read_row(line: str) -> Gpu:
+    """Reads one of nvidia-smi's rows, where any cell but the first may be `[N/A]`."""
+    uuid, *megabytes, mask = line.split(", ")
+    total, used = (int(each) << 20 if each.isdecimal() else 0 for each in megabytes)
+    return Gpu(uuid, total, used, 0, "0x" in mask and bool(int(mask, 16) & THROTTLING))
 
 
 def hardware(gpus: list[Gpu]) -> list[str]:
@@ -132,10 +135,11 @@ def _used(gpus: list[Gpu]) -> int:
 
 def visible_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
     """Returns the GPUs that an engine can see, or all of them where that cannot be told."""
-    request = (recipe.options.get("host", {}).get("DeviceRequests") or [{}])[0]
-    in_container = request.get("DeviceIDs") or recipe.env.get("NVIDIA_VISIBLE_DEVICES", "").split(
-        ","
-    )
+    requests = recipe.options.get("host", {}).get("DeviceRequests") or [{}]
+    request = requests[0]
+    # By CDI, a card is named as nvidia.com/gpu=0.
+    named = [name.rpartition("=")[2] for each in requests for name in each.get("DeviceIDs") or []]
+    in_container = named or recipe.env.get("NVIDIA_VISIBLE_DEVICES", "").split(",")
     in_process = recipe.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
     visible = list(gpus)
     if request.get("Count", 0) > 0:

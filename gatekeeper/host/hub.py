@@ -30,6 +30,7 @@ class Request(BaseModel):
 class Listing(BaseModel):
     revision: str = ""
     files: dict[str, int] = {}  # those that the engine needs, with their sizes
+    ids: dict[str, str] = {}  # hashes of their contents, where those are known
     config: dict[str, Any] = {}
     hopeless: str | None = None  # the repository is missing or gated
     failure: str | None = None  # anything else
@@ -82,6 +83,9 @@ def _ask(request: Request) -> Listing:
             url = hf_hub_url(name, file, revision=info.sha, endpoint=request.endpoint)
             sizes[file] = api.get_hf_file_metadata(url=url).size
         listing.files[file] = sizes[file] or 0
+    for each in info.siblings or []:
+        if content := each.lfs.sha256 if each.lfs else each.blob_id:
+            listing.ids[each.rfilename] = content
     if "config.json" in sizes:
         with TemporaryDirectory() as folder:
             saved = api.hf_hub_download(name, "config.json", revision=info.sha, cache_dir=folder)

@@ -8,13 +8,16 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from gatekeeper.recipes.container_settings import ContainerSettings
-from gatekeeper.recipes.engine_args import EngineArgs, canonical
-from gatekeeper.recipes.values import Mount, Reference, Text, Variable, Words
+from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.flags import canonical
+from gatekeeper.recipes.launchers import FLAG
+from gatekeeper.recipes.values import Mount, Reference, Text, Variable, Words, as_written
 from gates.common.documents import Strict
 from gates.common.errors import InputError
 from gates.common.shell import split_words
 
 LANE_FLAGS = ("--host", "--port", "--api-key")
+HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 MAX_BYTES = 256 * 1024
 MAX_FLAGS = 200
 
@@ -28,10 +31,10 @@ def split_arguments(line: str) -> list[str]:
 
 def flag_changes(words: Sequence[str]) -> dict[str, Any]:
     """Turns `--flag value ...` into what `args.set` takes."""
-    args = EngineArgs(["vllm", "serve", *words], {})
-    if args.model and not args.get("--model"):
-        raise InputError(f"arguments: '{args.model}' belongs to no flag. Write `--flag value`.")
-    return {flag: values or True for flag, values in args.flags.items()}
+    flags = EngineArgs(["vllm", "serve", "model", *words], {}).flags
+    if words and not FLAG.match(words[0]):
+        raise InputError(f"arguments: '{words[0]}' belongs to no flag. Write `--flag value`.")
+    return {flag: values or True for flag, values in flags.items()}
 
 
 def _flag(name: str) -> str:
@@ -47,7 +50,7 @@ Flag = Annotated[str, AfterValidator(_flag)]
 
 
 class ArgChanges(Strict):
-    set: dict[Flag, Any] = {}
+    set: dict[Flag, Annotated[Any, AfterValidator(as_written)]] = {}
     remove: list[Flag] = []
 
 

@@ -1,7 +1,10 @@
 """A candidate's container settings in Docker's own terms, and the privileges among them."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.values import Text
@@ -25,6 +28,9 @@ class ContainerSettings(Strict):
 
     shm_size: Annotated[Text | None, InDocker("ShmSize", "--shm-size")] = None
     mem_limit: Annotated[Text | None, InDocker("Memory", "-m --memory")] = None
+    memswap_limit: Annotated[Text | None, InDocker("MemorySwap", "--memory-swap")] = Field(
+        None, exclude_if=lambda limit: limit is None
+    )
     # Each has its soft and its hard limit.
     ulimits: Annotated[dict[str, tuple[int, int]], InDocker("Ulimits", "--ulimit", "ulimits")] = {}
     working_dir: Annotated[Text | None, InDocker("WorkingDir", "-w --workdir")] = None
@@ -48,6 +54,11 @@ SETTINGS = {
 _DOCKERS_DEFAULTS = {"IpcMode": "private", "ShmSize": 64 * 2**20}
 
 
+def is_gpu(device: str) -> bool:
+    """Tells whether a device is a GPU by its CDI name, such as nvidia.com/gpu=all."""
+    return bool(re.match(r"\w[\w.-]*/gpu=", device))
+
+
 def settings_of(recipe: Recipe) -> dict[str, Any]:
     """Returns the settings that a recipe has beyond Docker's defaults, as Compose writes them."""
     given = recipe.options.get("host", {}) | recipe.options.get("config", {})
@@ -56,6 +67,8 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
         for name, setting in SETTINGS.items()
         if given.get(setting.key) not in (None, _DOCKERS_DEFAULTS.get(setting.key))
     }
+    if settings.get("memswap_limit") == 2 * settings.get("mem_limit", 0):  # Docker's default
+        del settings["memswap_limit"]
     if limits := settings.get("ulimits"):
         settings["ulimits"] = {u["Name"]: {"soft": u["Soft"], "hard": u["Hard"]} for u in limits}
     if devices := settings.get("devices"):
@@ -103,12 +116,15 @@ def _limits(settings: ContainerSettings, host: dict[str, Any]) -> dict[str, Any]
     try:
         memory = int(parse_bytes(settings.mem_limit or 0))
         shared = int(parse_bytes(settings.shm_size or 0))
+        with_swap = int(parse_bytes(settings.memswap_limit or 0))
     except DockerException:
-        raise InputError("recipe.settings: write shm_size and mem_limit like 16g.") from None
+        raise InputError("recipe.settings: write a size of memory like 16g.") from None
+    if not with_swap:  # Docker's default is as much swap as memory
+        with_swap = host.get("MemorySwap", 0) if memory == host.get("Memory") else 2 * memory
     limits = {
         "ShmSize": shared,
         "Memory": memory,
-        "MemorySwap": host.get("MemorySwap") if memory == host.get("Memory") else 2 * memory,
+        "MemorySwap": with_swap,
         "Init": settings.init,
         "Ulimits": [
             {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in ulimits.items()

@@ -1,12 +1,27 @@
 """Reads and edits an engine's arguments, wherever in a command line they are."""
 
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import PurePosixPath
+from typing import Any
 
+from gatekeeper.recipes.flags import (
+    Flags,
+    by_key,
+    canonical,
+    delete,
+    effective,
+    json_object,
+    put,
+    takes_value,
+)
+from gatekeeper.recipes.launchers import FLAG, is_engine, start_of_arguments
+from gates.common.errors import InputError
 from gates.common.shell import (
     Node,
     TooIntricate,
@@ -17,29 +32,8 @@ from gates.common.shell import (
     word_nodes,
 )
 
-_FLAG = re.compile(r"--?[A-Za-z]")
-_FORWARDED = ("$@", "${@}", "$*")
+FORWARDED = ("$@", "${@}", "$*")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}$]*))?\})")
-_SYNONYMS = {
-    "-m": "--model",
-    "--model-path": "--model",
-    "-a": "--alias",
-    "-tp": "--tensor-parallel-size",
-    "-pp": "--pipeline-parallel-size",
-    "-dp": "--data-parallel-size",
-    "-q": "--quantization",
-    "-sc": "--speculative-config",
-    "-cc": "--compilation-config",
-}
-# vLLM's switches that take no value, so that a word after one is the positional model.
-_SWITCH = re.compile(r"--(no-|enable-|disable-|enforce-eager|trust-remote-code|async-scheduling)")
-
-
-def canonical(flag: str) -> str:
-    """Returns a flag's usual spelling. vLLM takes underscores for dashes before a JSON key."""
-    name, dot, key = flag.partition(".")
-    name = name.replace("_", "-")
-    return _SYNONYMS.get(name, name) + dot + key
 
 
 @dataclass
@@ -58,23 +52,37 @@ class _Segment:
 
     def flags(self) -> Iterator[tuple[str, int, int]]:
         """Yields each flag with the range of its words."""
+        model = self.positional()
         for start, word in enumerate(self.words):
-            if _FLAG.match(word.value):
+            if FLAG.match(word.value):
                 end = start + 1
-                takes_values = "=" not in word.value and not _SWITCH.match(canonical(word.value))
-                while takes_values and end < len(self.words) and self._is_value(end):
+                while "=" not in word.value and end != model and self._is_value(end):
                     end += 1
                 yield canonical(word.value.partition("=")[0]), start, end
 
     def positional(self) -> int | None:
-        taken = {i for _, start, end in self.flags() for i in range(start, end)}
-        return next(
-            (i for i in range(len(self.words)) if i not in taken and self._is_value(i)), None
-        )
+        """Finds the model: the first word that is neither a flag nor a flag's value."""
+        named = any(canonical(word.value.partition("=")[0]) == "--model" for word in self.words)
+        flag, position = None, 0
+        for index, word in enumerate(self.words):
+            if not self._is_value(index):
+                is_flag = FLAG.match(word.value) and "=" not in word.value
+                flag, position = canonical(word.value) if is_flag else None, 0
+            elif flag and (named or takes_value(flag, position) or word.value.isdecimal()):
+                position += 1
+            elif word.source is None or index == 0 or not self._may_be_flags(word):
+                return index
+        return None
+
+    def _may_be_flags(self, word: _Word) -> bool:
+        """Tells whether it is a script's variable that comes after the model has been passed on."""
+        return word.value.startswith("$") and not self.open_ended
 
     def _is_value(self, index: int) -> bool:
+        if index >= len(self.words):
+            return False
         value = self.words[index].value
-        return not _FLAG.match(value) and value not in _FORWARDED and "[@]" not in value
+        return not FLAG.match(value) and value not in FORWARDED and "[@]" not in value
 
 
 class EngineArgs:
@@ -84,7 +92,7 @@ class EngineArgs:
         self._segments: list[_Segment] = []
         self._launcher = list(argv)
         if self._script_at is None:
-            start = _start_of_arguments(argv)
+            start = start_of_arguments(argv)
         else:
             start = self._read_script(argv[self._script_at], len(argv))
         self._head = list(argv[:start])
@@ -93,12 +101,12 @@ class EngineArgs:
 
     def _read_script(self, script: str, length: int) -> int:
         assert self._script_at is not None
-        for parts in _engine_commands(script):
+        for parts in engine_commands(script):
             values = [unquote(source_of(part)) for part in parts]
-            start = _start_of_arguments(values)
+            start = start_of_arguments(values)
             words = [_Word(v, source_of(p)) for v, p in zip(values, parts, strict=True)][start:]
             span = (parts[start - 1].end_byte, parts[-1].end_byte)
-            forwards = any(word.value in _FORWARDED for word in words)
+            forwards = any(word.value in FORWARDED for word in words)
             self._segments.append(_Segment(words, span, open_ended=not forwards))
             self._launcher = values[:start]
         return min(self._script_at + 2, length)  # the word after the script is its $0
@@ -127,7 +135,7 @@ class EngineArgs:
     @property
     def launcher(self) -> list[str]:
         """Returns the words before the engine's own arguments, such as `vllm serve`."""
-        return self._launcher[: _start_of_arguments(self._launcher)]
+        return self._launcher[: start_of_arguments(self._launcher)]
 
     @property
     def in_script(self) -> bool:
@@ -135,17 +143,21 @@ class EngineArgs:
 
     @property
     def is_engine(self) -> bool:
-        return _is_engine(self._launcher)
+        return is_engine(self._launcher)
 
     @property
     def is_vllm(self) -> bool:
         return self._runs("vllm")
 
     @property
+    def is_sglang(self) -> bool:
+        return self._runs("sglang")
+
+    @property
     def has_unknown_words(self) -> bool:
         """Tells whether a script's own variables are among them, which may hold any flag."""
         words = [word for segment in self._segments for word in segment.words if word.source]
-        return any("$" in self._expand(word) and word.value not in _FORWARDED for word in words)
+        return any("$" in self._expand(word) and word.value not in FORWARDED for word in words)
 
     @property
     def offloads_weights(self) -> bool:
@@ -154,34 +166,68 @@ class EngineArgs:
 
     @property
     def tensor_parallel(self) -> int:
-        size = "".join(self.get("--tensor-parallel-size") or self.get("--tp-size") or [])
+        given = [self.get(flag) for flag in ("--tensor-parallel-size", "--tp-size", "--tp")]
+        size = "".join(next(filter(None, given), []))
         return int(size) if size.isdecimal() else 1
 
     @property
-    def flags(self) -> dict[str, list[str]]:
-        found = {}
-        for segment in self._segments:
-            for name, start, end in segment.flags():
-                flag, *values = segment.words[start:end]
-                _, equals, inline = self._expand(flag).partition("=")
-                found[name] = [inline] if equals else [self._expand(word) for word in values]
-        return found
+    def flags(self) -> Flags:
+        """Returns each flag as it is written."""
+        return dict(self._in_order())
+
+    @property
+    def settings(self) -> Flags:
+        """Returns the flags that take effect, with each JSON flag whole."""
+        return effective(self._in_order())
 
     def get(self, flag: str) -> list[str] | None:
-        return self.flags.get(canonical(flag))
+        name = canonical(flag)
+        return (by_key(self.settings) if "." in name else self.settings).get(name)
 
     def remove(self, flag: str) -> None:
+        """Removes a flag with all its `--x.key` forms, or one key of it."""
+        name, _, path = canonical(flag).partition(".")
+        if path and (document := self._document(name)):
+            delete(document, path)
+            self.set(name, [json.dumps(document)])
+            return
         for segment in self._segments:
-            for name, start, end in reversed(list(segment.flags())):
-                if name == canonical(flag):
+            for found, start, end in reversed(list(segment.flags())):
+                if found.partition(".")[0] == name:
                     del segment.words[start:end]
 
     def set(self, flag: str, values: Sequence[str]) -> None:
-        if self.get(flag) != list(values):
-            self.remove(flag)
-            for segment in self._segments:
-                if segment.open_ended:
-                    segment.words += [_Word(word) for word in (flag, *values)]
+        """Sets a flag, or one key of a JSON flag, whose other keys stay."""
+        name, _, path = canonical(flag).partition(".")
+        if self.get(flag) == list(values):
+            return
+        if path and (document := self._document(name)) is not None:
+            put(document, path, values)
+            flag, values = name, [json.dumps(document)]
+        self.remove(flag)
+        for segment in self._segments:
+            if segment.open_ended:
+                segment.words += [_Word(word) for word in (flag, *values)]
+
+    def _document(self, flag: str) -> dict[str, Any] | None:
+        """Returns a JSON flag's object, or None if the flag is not given."""
+        values = self.get(flag)
+        if values is not None and (document := json_object(values)) is None:
+            raise InputError(f"{flag} holds no JSON that can be read, so give it whole.")
+        return None if values is None else document
+
+    def _in_order(self) -> list[tuple[str, list[str]]]:
+        """Lists the flags as the engine gets them: a script may put its own after the command's."""
+        found: list[tuple[int, str, list[str]]] = []
+        for segment in self._segments:
+            forwards = [at for at, word in enumerate(segment.words) if word.value in FORWARDED]
+            for name, start, end in segment.flags():
+                flag, *values = segment.words[start:end]
+                _, equals, inline = self._expand(flag).partition("=")
+                is_late = bool(segment.span and forwards and start > forwards[0])
+                expanded = [inline] if equals else [self._expand(word) for word in values]
+                found.append((is_late, name, expanded))
+        return [(name, values) for _, name, values in sorted(found, key=itemgetter(0))]
 
     def overwrite(self, chosen: Callable[[str], bool], value: str) -> None:
         """Puts one value in the place of those of each chosen flag."""
@@ -192,10 +238,15 @@ class EngineArgs:
 
     @property
     def model(self) -> str | None:
-        named = self.get("--model") or [self._expand(s.words[i]) for s, i in self._positionals()]
+        named = self.get("--model") or self.get("--hf-repo")
+        named = named or [self._expand(s.words[i]) for s, i in self._positionals()]
         return named[0] if named and "$" not in named[0] else None
 
     def set_model(self, model: str) -> None:
+        if self.get("--hf-repo") and not model.endswith(".gguf"):  # llama-server's
+            self.set("--hf-repo", [model])
+            return
+        self.remove("--hf-repo")
         positionals = self._positionals()
         for segment, index in positionals:
             segment.words[index] = _Word(model)
@@ -231,7 +282,7 @@ class EngineArgs:
         reached = [s for s in self._segments if s.span or s.open_ended]
         found = [(s, index) for s in reached if (index := s.positional()) is not None]
         # Under an unknown launcher, only a word that looks like a checkpoint is taken for one.
-        return [(s, i) for s, i in found if _is_engine(self.launcher) or "/" in s.words[i].value]
+        return [(s, i) for s, i in found if is_engine(self.launcher) or "/" in s.words[i].value]
 
     def _expand(self, word: _Word) -> str:
         def value(match: re.Match[str]) -> str:
@@ -247,42 +298,16 @@ class EngineArgs:
 
 
 @lru_cache(maxsize=16)  # a recipe's arguments are read many times over
-def _engine_commands(script: str) -> list[list[Node]]:
+def engine_commands(script: str) -> list[list[Node]]:
     """Returns the words of each command that starts an engine, if the script can be read."""
     try:
         commands = [word_nodes(node) for node in nodes(script) if node.type == "command"]
     except TooIntricate:
         return []
-    return [each for each in commands if _is_engine([unquote(source_of(word)) for word in each])]
+    return [each for each in commands if is_engine([unquote(source_of(word)) for word in each])]
 
 
 @lru_cache(maxsize=16)
 def _sources(script: bytes) -> list[str]:
     command = next(node for node in nodes(f"x {script.decode()}") if node.type == "command")
     return [source_of(part) for part in word_nodes(command)[1:]]
-
-
-def _is_engine(words: Sequence[str]) -> bool:
-    launcher = [PurePosixPath(word).name for word in words[: _start_of_arguments(words)]]
-    if launcher[:1] in (["echo"], ["printf"], ["pip"], ["cd"], ["export"]):
-        return False
-    servers = ("api_server", "llama-server", "sglang.launch_server", "mlx_lm.server")
-    return "serve" in launcher or any(word.endswith(servers) for word in launcher)
-
-
-def _start_of_arguments(words: Sequence[str]) -> int:
-    """Finds the launcher's end: `serve`, a Python module or script, or its first flag."""
-    start, in_python = 1, False
-    for index, word in enumerate(words):
-        name = PurePosixPath(word).name
-        if word == "serve" or name == "llama-server":
-            return index + 1
-        if in_python and (words[index - 1] == "-m" or word.endswith(".py")):
-            start, in_python = index + 1, False
-        elif re.fullmatch(r"python[\d.]*", name):
-            in_python = True
-        elif name.endswith(".sh") or name == "mlx_lm.server":
-            start = index + 1
-        elif _FLAG.match(word) and not in_python:
-            break
-    return min(start, len(words))

@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from gatekeeper.recipes.candidate import MAX_FLAGS, ArgChanges, Candidate, WholeRecipe
+from gatekeeper.recipes.candidate import HUB_TOKENS, MAX_FLAGS, ArgChanges, Candidate, WholeRecipe
 from gatekeeper.recipes.container_settings import apply_settings
-from gatekeeper.recipes.engine_args import EngineArgs, canonical
+from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.flags import WITHOUT_NEGATION, by_key, canonical, opposite, setting_of
+from gatekeeper.recipes.launchers import is_engine
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.values import as_text
 from gates.common.errors import InputError, suggest
@@ -15,10 +17,11 @@ from gates.common.units import clip
 
 LANE_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _LANES_OWN = (*LANE_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
-_KEPT_VARIABLES = (*_LANES_OWN, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HOME", "HF_HUB_CACHE")
-_MODELS_OWN = (
-    "--quantization --tokenizer --chat-template --speculative-config --hf-overrides".split()
-)
+_KEPT_VARIABLES = (*_LANES_OWN, *HUB_TOKENS, "HF_HOME", "HF_HUB_CACHE")
+_MODELS_OWN = """--quantization --tokenizer --tokenizer-mode --chat-template
+    --chat-template-content-format --default-chat-template-kwargs --tool-call-parser
+    --reasoning-parser --speculative-config --hf-overrides --override-generation-config""".split()
+_RUNS_ITS_ARGUMENTS = ("nvidia_entrypoint.sh", "tini", "dumb-init", "--")  # an entrypoint's end
 _REVISIONS = ("--revision", "--tokenizer-revision", "--code-revision")
 
 
@@ -45,7 +48,8 @@ class Overlay:
         return recipe
 
     def finish(self, draft: Recipe, lane_names: Sequence[str]) -> Recipe:
-        candidate, args = self._candidate, draft.args
+        candidate, draft = self._candidate, self._with_one_launcher(draft)
+        args = draft.args
         if len(args.flags) > MAX_FLAGS:
             raise InputError(f"The engine's command has more than the limit of {MAX_FLAGS} flags.")
         if not args.editable:
@@ -61,15 +65,37 @@ class Overlay:
             args.set_model(str(model))
             for flag in _REVISIONS:  # they belong to the model that is leaving
                 args.remove(flag)
-            changed = set(map(canonical, (*candidate.args.set, *candidate.args.remove)))
+            changed = set(map(setting_of, (*candidate.args.set, *candidate.args.remove)))
             if kept := [flag for flag in _MODELS_OWN if args.get(flag) and flag not in changed]:
                 self.notes.append(
-                    f"It keeps the old model's {', '.join(kept)}; `remove` drops one."
+                    f"It keeps the old model's {', '.join(kept)}, "
+                    "which may not suit a model of another family."
                 )
         args.fit_model_to_launcher()
         self._edit(args)
         self._fit(args, lane_names)
         return draft.with_args(args)
+
+    def _with_one_launcher(self, recipe: Recipe) -> Recipe:
+        """Fits the command to a new image, whose entrypoint may say `vllm serve` or leave it."""
+        old, new, command = self._baseline.pinned, recipe.pinned, recipe.command
+        if recipe.entrypoint is not None or not (old and new and command):
+            return recipe
+        own = EngineArgs(command, {})
+        if is_engine(new.entrypoint) and own.is_engine:
+            self.notes.append("Its image starts the engine itself, so the command no longer does.")
+            if own.in_script:
+                return recipe.model_copy(update={"entrypoint": command[:1], "command": command[1:]})
+            return recipe.model_copy(update={"command": command[len(own.launcher) :]})
+        passes_on = not new.entrypoint or new.entrypoint[-1].endswith(_RUNS_ITS_ARGUMENTS)
+        if (
+            passes_on
+            and not (self._candidate.recipe or own.is_engine)
+            and is_engine(old.entrypoint)
+        ):
+            self.notes.append("Its image does not start the engine, so the command now does.")
+            return recipe.model_copy(update={"command": [*old.entrypoint, *command]})
+        return recipe
 
     def _replace(self, recipe: Recipe, whole: WholeRecipe) -> None:
         baseline = self._baseline
@@ -117,21 +143,21 @@ class Overlay:
             recipe.entrypoint, recipe.command = command[:1], command[1:]
 
     def _edit(self, args: EngineArgs) -> None:
-        for flag in self._candidate.args.remove:
+        changes = self._candidate.args
+        for flag in changes.remove:
             if args.get(flag) is None:  # ignoring it would try the baseline against itself
-                hint = suggest(flag, args.flags)
+                hint = suggest(flag, args.settings | by_key(args.settings))
                 raise InputError(f"args.remove: the baseline has no {flag}. {hint}")
             args.remove(flag)
-        for flag, value in self._candidate.args.set.items():
-            name = canonical(flag).removeprefix("--")
-            opposite = f"--{name[3:]}" if name.startswith("no-") else f"--no-{name}"
+        for flag in sorted(changes.set, key=lambda flag: "." in flag):  # a key changes the whole
+            value = changes.set[flag]
             values = value if isinstance(value, list) else [value]
-            if name == "model":
+            if canonical(flag) == "--model":
                 args.set_model(str(values[0] if values else ""))
+            elif "." in flag:
+                args.set(flag, [str(as_text(values[0] if _is_one_text(values) else value))])
             elif isinstance(value, bool):
-                on, off = (opposite, flag) if value is False else (flag, opposite)
-                args.remove(off)
-                args.set(on, [])
+                _switch(args, flag, value)
             else:
                 args.set(flag, [str(as_text(each)) for each in values])
 
@@ -151,6 +177,18 @@ class Overlay:
         after = args.flags
         if fitted := [flag for flag in before | after if before.get(flag) != after.get(flag)]:
             self.notes.append(f"Set to what the lane's clients use: {', '.join(fitted)}.")
+
+
+def _switch(args: EngineArgs, flag: str, on: bool) -> None:
+    wanted = flag if on else opposite(flag)
+    args.remove(opposite(wanted))
+    if on or not (args.is_sglang or canonical(flag) in WITHOUT_NEGATION):
+        args.set(wanted, [])
+
+
+def _is_one_text(values: list[object]) -> bool:
+    """Tells `--x.key value`, as the CLI sends it, from a list that is the key's value."""
+    return len(values) == 1 and isinstance(values[0], str)
 
 
 def as_filed(whole: WholeRecipe, serving: Recipe) -> Recipe:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.flags import Flags, by_key
 from gates.common.digests import digest
 
 
@@ -111,10 +112,15 @@ def compare(before: dict[str, str], after: dict[str, str]) -> list[Change]:
     ]
 
 
+def shown_flags(settings: Flags) -> dict[str, str]:
+    """Returns them as a diff shows them: a JSON flag key by key, and without the model."""
+    parts = by_key(settings).items()
+    return {flag: shlex.join(values) or "on" for flag, values in parts if flag != "--model"}
+
+
 def _settings(recipe: Recipe) -> dict[str, str]:
     args, pinned = recipe.args, recipe.pinned
-    flags = {flag: shlex.join(values) or "on" for flag, values in args.flags.items()}
-    flags.pop("--model", None)
+    flags = shown_flags(args.settings)
     entrypoint = pinned.entrypoint if pinned and recipe.entrypoint is None else recipe.entrypoint
     image = pinned.id if pinned else ""
     if pinned and pinned.id != recipe.image:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.aside import Ended, Job
 from gates.harness import Containers
 
 T = TypeVar("T")
@@ -143,9 +144,17 @@ class Runtime(ABC):
         """Returns a way to run a harness on the engine's network, if there is one."""
         return None
 
+    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
+        """Runs a job until it is over or cancelled. Nothing of it outlives this process."""
+        raise RuntimeFailure("This runtime runs nothing beside the engine.")
+
     async def remove_harnesses(self) -> None:
-        """Removes the harness containers that a killed controller has left."""
+        """Removes the containers of harnesses and jobs that a killed controller has left."""
         return
+
+    async def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
+        """Makes the tag of what serves mean its image, and tells whether that moved the tag."""
+        return False
 
 
 def exit_reason(started: Instance, now: Instance | None) -> str | None:

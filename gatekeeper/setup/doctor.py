@@ -98,7 +98,9 @@ def _gpus() -> Diagnosis:
     return _verdict(
         "GPU",
         gpus,
-        ", ".join(gigabytes(gpu.total) for gpu in gpus),
+        ", ".join(
+            gigabytes(gpu.total) if gpu.total else "one with no memory reading" for gpu in gpus
+        ),
         "none can be read, so weights are not compared with memory and freeing is not waited for",
         "If there is one, install its driver, or give this container the `utility` capability.",
         warn=True,
@@ -228,6 +230,14 @@ async def _pod_network(urls: list[str]) -> Diagnosis:
 
 def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
     yield Diagnosis("daemon", "passed", "Docker answers")
+    if found.is_podman:
+        untried = "it is Podman, where runs are untried, and pasta and slirp4netns do not work"
+        yield Diagnosis("runtime", "warning", untried, "Use Docker, or try a run at a quiet time.")
+    if not found.has_image:
+        gone = "its image is gone, so it could be started again but not made again"
+        yield Diagnosis(
+            "image", "failed", gone, "Make the container again from an image that is here."
+        )
     again = "Start it again without --rm; `gatekeeper recipe` prints the command."
     bad = "it was started with --rm, so a stop would delete it"
     yield _verdict("container", not found.disposable, f"{found.name} runs", bad, again)
@@ -241,9 +251,8 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
         warn=True,
     )
     who, port = ", ".join(found.bypassers()), lane.router.listen.rpartition(":")[2]
-    fix = (
-        f"Point it at http://{found.bridge}:{port}/v1, and have the router listen on that address."
-    )
+    address = f"http://{found.bridge or 'THIS-MACHINE'}:{port}/v1"
+    fix = f"Point it at {address}, and have the router listen on that address."
     yield _verdict(
         "clients", not who, "no container names the engine", f"{who} names the engine itself", fix
     )

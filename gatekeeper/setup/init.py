@@ -151,6 +151,11 @@ def _how_to_connect(found: Survey, router: str, engine_url: str, bridge: str | N
         advice.append(
             f"In a container ({who}) use http://{bridge}:{port}/v1, as LiteLLM's api_base."
         )
+    elif found.has_container_clients():
+        advice.append(
+            "Docker's bridge is not on this host, as with rootless Docker. For clients in "
+            "containers, set router.listen to an address of this machine other than loopback."
+        )
     if found.disposable:
         advice.append("It was started with --rm, so a stop would delete it. Start it without that.")
     return advice

@@ -2,13 +2,18 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
 
+from docker.errors import NotFound
+
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.docker import spec
 from gatekeeper.runtimes.docker.client import connect, explained
+from gatekeeper.runtimes.docker.images import Images
+from gatekeeper.runtimes.docker.locality import is_this_machine
 from gatekeeper.runtimes.docker.spec import Json
 from gates.common.errors import InputError, suggest
 
@@ -22,6 +27,8 @@ class Survey:
     disposable: bool
     others: list[Json]
     bridge: str | None  # the host's address as containers see it
+    has_image: bool = True
+    is_podman: bool = False
 
     @property
     def published(self) -> tuple[str, int] | None:
@@ -48,7 +55,7 @@ class Survey:
         ours = set(self.recipe.placement.networks) - {"bridge"}
         bridged = [each for each in self.others if each["HostConfig"]["NetworkMode"] != "host"]
         return any(
-            ours & set(each["NetworkSettings"]["Networks"])
+            ours & set(each["NetworkSettings"].get("Networks") or {})
             or "litellm" in each["Config"]["Image"]
             or each["Name"].lstrip("/") in self.bypassers()
             for each in bridged
@@ -58,29 +65,37 @@ class Survey:
 def survey(wanted: str | None, docker_host: str | None) -> Survey:
     with explained(docker_host):
         api = connect(docker_host)
-        running = {
-            c["Name"].lstrip("/"): c
-            for c in (api.inspect_container(s["Id"]) for s in api.containers())
-        }
-        recipes = {n: spec.recipe_of(c, api.inspect_image(c["Image"])) for n, c in running.items()}
+        running, images = {}, Images(api)
+        for summary in api.containers():
+            with suppress(NotFound):
+                container = api.inspect_container(summary["Id"])
+                running[container["Name"].lstrip("/")] = container
+        # With the containerd store, a container can outlive its image's record.
+        recipes = {n: spec.recipe_of(c, images.describe(c["Image"])) for n, c in running.items()}
+        recipe = recipes[name := _choose(wanted, recipes)]
+        has_image = bool(recipe.pinned and images.find(recipe.pinned.id))
+        is_podman = "Podman" in str(api.version().get("Components"))
         subnets = [
             each
             for net in api.networks(names=["bridge"])
             if net["Name"] == "bridge"
-            for each in net["IPAM"]["Config"]
+            for each in net["IPAM"].get("Config") or []
         ]
-    name = _choose(wanted, recipes)
     others = [
         each for other, each in running.items() if other != name and "-gatekeeper-" not in other
     ]
     bridge = next(
         (each.get("Gateway") or str(ip_network(each["Subnet"])[1]) for each in subnets), None
     )
-    return Survey(name, recipes[name], running[name]["HostConfig"]["AutoRemove"], others, bridge)
+    if bridge and not is_this_machine(bridge):  # rootless, it is in the daemon's own namespace
+        bridge = None
+    disposable = running[name]["HostConfig"]["AutoRemove"]
+    return Survey(name, recipe, disposable, others, bridge, has_image, is_podman)
 
 
 def _choose(wanted: str | None, recipes: dict[str, Recipe]) -> str:
     engines = [name for name, each in recipes.items() if each.args.is_engine and each.args.model]
+    engines = [name for name in engines if "-gatekeeper-" not in name]
     engines = engines or [name for name, each in recipes.items() if "vllm" in (each.image or "")]
     if wanted and wanted not in recipes:
         raise InputError(f"No running container is named '{wanted}'. {suggest(wanted, recipes)}")

@@ -17,6 +17,7 @@ from ruamel.yaml.scanner import RoundTripScanner
 
 from gates.common.errors import InputError, suggest
 from gates.common.files import located, read_text, unfenced
+from gates.common.scalars import Constructor, number
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 40
@@ -134,7 +135,12 @@ def _locate(node: Any, steps: list[Any], keep_last: bool) -> tuple[str, int | No
 def _parse(text: str, path: Path) -> Any:
     """Parses JSON as JSON, since YAML would split an escaped emoji in two, and the rest as YAML."""
     try:
-        return json.loads(text, object_pairs_hook=_distinct_keys, parse_constant=str)
+        return json.loads(
+            text,
+            object_pairs_hook=_distinct_keys,
+            parse_constant=str,
+            parse_float=lambda written: number(float(written), written),
+        )
     except (ValueError, RecursionError):
         return _parse_yaml(text, path)  # whose errors also say more about broken JSON
 
@@ -172,7 +178,7 @@ class _Scanner(RoundTripScanner):
 
 def _parse_yaml(text: str, path: Path) -> Any:
     yaml = YAML()
-    yaml.Scanner = _Scanner
+    yaml.Scanner, yaml.Constructor = _Scanner, Constructor
     try:
         return yaml.load(text)
     except MarkedYAMLError as error:
@@ -199,7 +205,4 @@ def _plain(node: Any, budget: Iterator[int], depth: int) -> Any:
         return [_plain(item, budget, depth + 1) for item in node]
     if isinstance(node, bool | ScalarBoolean):
         return bool(node)
-    for kind in (int, float):
-        if isinstance(node, kind):
-            return kind(node)
-    return None if node is None else str(node)
+    return node if node is None or isinstance(node, int | float) else str(node)

@@ -40,19 +40,29 @@ _CAUSES = [
         "this engine version does not know {0}; remove it or change the image",
     ),
     (r"Address already in use", "its port is taken; stop whatever listens there"),
-    (
-        r"EngineCore encountered a fatal error|EngineDeadError",
-        "the engine core crashed while serving; its log has the traceback",
-    ),
 ]
+_CRASH = re.compile(r"EngineCore encountered a fatal error|EngineDeadError")
+_FIRST_FAILURE = re.compile(r"WorkerProc (?:failed|hit an exception)|EngineCore (?:failed|encount)")
 _ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error): .+")
-_HARMLESS = re.compile(r"Engine core initialization failed|\b(?:WARNING|INFO)\b")
+_HARMLESS = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|Warning: ")
+_WRAPPER = re.compile(r"initialization failed|EngineDeadError|[Ss]ee stack trace|: cancelled")
 
 
 def explain_log(log: str) -> str | None:
+    log = "\n".join(line for line in log.splitlines() if not _HARMLESS.search(line[:200]))
     for pattern, cause in _CAUSES:
         if match := re.search(pattern, log):
             return cause.format(*(clip(group) for group in match.groups()))
-    lines = [line for line in log.splitlines() if not _HARMLESS.search(line)]
-    errors = _ERROR_LINE.findall("\n".join(lines))
-    return f"its log says {clip(errors[-1], 200)!r}" if errors else None
+    error = _root_error(log)
+    if _CRASH.search(log):
+        said = f"says {error!r}" if error else "has the traceback"
+        return f"the engine core crashed while serving; its log {said}"
+    return f"its log says {error!r}" if error else None
+
+
+def _root_error(log: str) -> str | None:
+    """Returns the error of the process that failed first, or else the log's last."""
+    first = _FIRST_FAILURE.search(log)
+    found = _ERROR_LINE.findall(log, first.end() if first else 0)
+    errors = [each for each in found if not _WRAPPER.search(each)]
+    return clip(errors[0 if first else -1], 200) if errors else None

@@ -1,9 +1,13 @@
 """The settings that an engine really runs with, from the lines that vLLM logs as it starts."""
 
+import ast
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from gates.common.units import clip
+
+MAX_LITERAL = 10_000
 
 _CONFIG = re.compile(r"LLM engine \((?P<version>[^)]+)\) with config: (?P<settings>.+)")
 _ARGUMENTS = re.compile(r"non-default args: \{(?P<settings>.+)\}")
@@ -24,6 +28,21 @@ def engine_settings(log: str) -> dict[str, str]:
         settings = dict(_pairs(arguments["settings"], ":"))
     settings |= {name: found[1] for name, fact in _FACTS.items() if (found := fact.search(log))}
     return {name: value for name, value in settings.items() if name not in _PLACE}
+
+
+def logged_arguments(log: str) -> dict[str, Any] | None:
+    """Reads the arguments that vLLM says it parsed. One that is no plain literal is Ellipsis."""
+    if not (line := _ARGUMENTS.search(log)):
+        return None
+    arguments: dict[str, Any] = {}
+    for item in _split(line["settings"]):
+        name, _, text = item.partition(":")
+        try:
+            value = ast.literal_eval(text.strip()[:MAX_LITERAL])
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            value = ...
+        arguments[name.strip(" '")] = value
+    return arguments
 
 
 def _pairs(text: str, separator: str, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -46,6 +46,9 @@ def fitted(text, privileges=False):
 )
 def test_each_example_is_understood(site, name):
     done = site.cli("recipe", "--from", DATA / "recipes" / name, "--json")
+    if "error" in EXPECTED[name]:
+        assert done.returncode == 2 and EXPECTED[name]["error"].lower() in done.stderr.lower()
+        return
     assert EXPECTED[name].items() <= json.loads(done.stdout).items()
     assert "hf_example" not in done.stdout
 

@@ -17,7 +17,7 @@ from gatekeeper import app
 from gatekeeper.config.file import load_config
 from gatekeeper.control.lane.journal import Journal
 
-HARMLESS = {"observe", "logs", "warnings", "remove_harnesses", "state", "ensure"}
+HARMLESS = {"observe", "logs", "warnings", "remove_harnesses", "point_tag", "state", "ensure"}
 MIDWAY_SECONDS = 0.03
 
 

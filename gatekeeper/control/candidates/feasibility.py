@@ -6,6 +6,7 @@ A doubt goes on to the real trial: an outage costs less than a wrong verdict.
 import re
 from collections.abc import Sequence
 
+from gatekeeper.control.errors import Stop
 from gatekeeper.host.gpus import Gpu, visible_gpus
 from gatekeeper.host.hub import Listing
 from gatekeeper.host.weights import gigabytes, weight_bytes
@@ -51,6 +52,12 @@ def hopeless_weights(recipe: Recipe, listing: Listing, gpus: Sequence[Gpu]) -> s
         return None
     if "float32" in (listing.config.get("torch_dtype"), listing.config.get("dtype")):
         size //= 2  # vLLM loads these at half the width
-    if 0 < (memory := sum(gpu.total for gpu in visible_gpus(recipe, gpus))) < size:
+    totals = [gpu.total for gpu in visible_gpus(recipe, gpus)]
+    if all(totals) and 0 < (memory := sum(totals)) < size:
         return f"its weights take {gigabytes(size)}, and the lane's GPUs hold {gigabytes(memory)}"
     return None
+
+
+def reject(cause: str | None) -> None:
+    if cause:
+        raise Stop("rejected", f"It cannot work: {cause}.")

@@ -2,32 +2,58 @@
 
 import asyncio
 import os
+from dataclasses import dataclass, field
 
 from gatekeeper.control.candidates import intake
-from gatekeeper.control.candidates.feasibility import hopeless_arguments, hopeless_weights
-from gatekeeper.control.errors import Stop
+from gatekeeper.control.candidates.feasibility import hopeless_arguments, reject
+from gatekeeper.control.candidates.models import Download, pin_models
+from gatekeeper.control.candidates.rehearsal import require_rehearsal
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
-from gatekeeper.host import weights
 from gatekeeper.host.files import EngineFiles
-from gatekeeper.host.hub import Listing, Request
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.recipe import Recipe
 from gates.common.errors import InputError
+from gates.policy import Policy
+
+
+@dataclass
+class Pinned:
+    served: Served
+    downloads: list[Download] = field(default_factory=list)
+
+    async def fetch(self, record: Narrator, with_weights: bool) -> None:
+        for download in self.downloads:
+            await download.fetch(record, with_weights)
 
 
 async def prepare_candidate(
     lane: Lane,
     record: Narrator,
     candidate: Candidate,
+    policy: Policy,
+    names: list[str],
+    context: int | None,
+) -> Served:
+    """Pins, rehearses and fetches a candidate. The weights come last, since they take longest."""
+    pinned = await pin_candidate(lane, record, candidate, names, context)
+    await pinned.fetch(record, with_weights=False)
+    await require_rehearsal(lane, record, candidate, pinned.served.recipe, policy)
+    await pinned.fetch(record, with_weights=True)
+    return pinned.served
+
+
+async def pin_candidate(
+    lane: Lane,
+    record: Narrator,
+    candidate: Candidate,
     names: list[str],
     context: int | None = None,
     refresh: bool = False,
-) -> Served:
-    """Fetches and pins a candidate, or rejects one that cannot work.
+) -> Pinned:
+    """Pulls its image and pins it and its models, or rejects one that cannot work.
 
-    With `refresh`, a tag or a branch is looked up again even if it is here.
+    With `refresh`, a tag or a branch is looked up again even if the candidate does not name it.
     """
     baseline, gpus = lane.journal.baseline.recipe, await asyncio.to_thread(lane.read_gpus)
     overlay, draft = intake.draft(lane, candidate)
@@ -36,7 +62,8 @@ async def prepare_candidate(
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
     if draft.image and not draft.pinned:
         record.note(f"Fetching the image {draft.image}.")
-    recipe = overlay.finish(await lane.runtime.prepare(draft, refresh), names)
+    latest = refresh or bool(candidate.image)
+    recipe = overlay.finish(await lane.runtime.prepare(draft, latest), names)
     record.identify(candidate.name, recipe)
     for note in overlay.notes:
         record.plan(note)
@@ -46,22 +73,22 @@ async def prepare_candidate(
                 "The candidate comes to the baseline's own recipe, so it changes nothing."
             )
         record.plan("It is the baseline's own recipe, tried against itself.")
-    _reject(hopeless_arguments(recipe, baseline, gpus, context))
+    reject(hopeless_arguments(recipe, baseline, gpus, context))
+    pinned = Pinned(Served(name=candidate.name, recipe=recipe))
     if not lane.runtime.capabilities.local:
         record.plan(
             "The engine runs elsewhere, so no GPU is read and no weights are fetched or pinned; "
             "any that its volumes lack will download while the lane is offline."
         )
-        return Served(name=candidate.name, recipe=recipe)
-    if not (files := lane.files_of(recipe)):
-        record.plan("The engine's files cannot be seen from here, so none was fetched or pinned.")
-        return Served(name=candidate.name, recipe=recipe)
+        return pinned
+    if files := lane.files_of(recipe):
+        pinned.served.files = await asyncio.to_thread(files.fingerprint)
+    else:
+        record.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
     if recipe.args.is_vllm and recipe.args.model:
-        recipe = await _fetch_weights(lane, record, recipe, files, refresh)
-        record.identify(candidate.name, recipe)
-    return Served(
-        name=candidate.name, recipe=recipe, files=await asyncio.to_thread(files.fingerprint)
-    )
+        pinned.served.recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh)
+        record.identify(candidate.name, pinned.served.recipe)
+    return pinned
 
 
 async def changed_file(lane: Lane, tested: Served) -> str | None:
@@ -71,75 +98,3 @@ async def changed_file(lane: Lane, tested: Served) -> str | None:
     if changed:
         return f"{changed[0]} has changed since it was tested. Submit the candidate again."
     return None
-
-
-async def _fetch_weights(
-    lane: Lane, record: Narrator, recipe: Recipe, files: EngineFiles, refresh: bool
-) -> Recipe:
-    args, model = recipe.args, recipe.args.model or ""
-    folder, request = files.on_host(model), _hub_request(recipe, files)
-    from_hub = not (model.startswith(("/", ".", "~")) or (folder and os.path.exists(folder)))
-    if from_hub and lane.config.fetch_weights and model.count("/") <= 1 and ":" not in model:
-        keep = model == lane.journal.baseline.recipe.args.model and not refresh
-        listing, here = await _look_up(request, keep)
-    elif not from_hub and folder and os.access(folder.parent, os.R_OK):
-        _reject(None if folder.exists() else f"{folder} does not exist")
-        listing, here = weights.list_folder(folder), True
-    else:
-        listing, here = Listing(), True
-    if args.get("--trust-remote-code") is not None:
-        code = ", ".join(name for name in listing.files if name.endswith(".py"))
-        record.plan(f"It may run the model's own code{f': {code}' if code else ''}.")
-    _reject(hopeless_weights(recipe, listing, await asyncio.to_thread(lane.read_gpus)))
-    if not here and request.cache:
-        await weights.download(request, listing, record.note)
-    elif not here:
-        record.plan("No folder is mounted as its model cache, so it will download while offline.")
-    if listing.revision:
-        # A tokenizer from another repository would be looked for at this revision too.
-        if args.get("--tokenizer") not in (None, [model]) and not args.get("--tokenizer-revision"):
-            args.set("--tokenizer-revision", ["main"])
-        args.set("--revision", [listing.revision])
-        record.plan(f"{model} is pinned to revision {listing.revision[:12]}.")
-    return recipe.with_args(args)
-
-
-async def _look_up(request: Request, keep: bool) -> tuple[Listing, bool]:
-    """Lists a repository's files, and tells whether they are the cached ones.
-
-    With `keep` the cached revision stays, so that a toggle is compared alone.
-    """
-    cached = await asyncio.to_thread(weights.cached_folder, request)
-    if not (cached and keep):
-        listing = await weights.ask_hub(request)
-        if not (listing.failure or listing.hopeless):
-            return listing, False
-        if not cached:
-            _reject(listing.hopeless)
-            fix = "To leave weights to the engine, set `fetch_weights: false`"
-            raise InputError(
-                f"{request.repository} cannot be looked up ({listing.failure}). {fix}."
-            )
-    return weights.list_folder(cached).model_copy(update={"revision": cached.name}), True
-
-
-def _hub_request(recipe: Recipe, files: EngineFiles) -> Request:
-    args, env, cache = recipe.args, recipe.env, files.hub_cache()
-    token = (
-        env.get("HF_TOKEN")
-        or env.get("HUGGING_FACE_HUB_TOKEN")
-        or "".join(args.get("--hf-token") or [])
-    )
-    return Request(
-        repository=args.model or "",
-        revision="".join(args.get("--revision") or []) or None,
-        cache=str(cache) if cache else None,
-        token=token or None,
-        consolidated=(args.get("--load-format") or ["auto"])[0] in ("auto", "mistral"),
-        endpoint=env.get("HF_ENDPOINT"),
-    )
-
-
-def _reject(cause: str | None) -> None:
-    if cause:
-        raise Stop("rejected", f"It cannot work: {cause}.")

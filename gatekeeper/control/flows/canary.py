@@ -161,7 +161,9 @@ async def _preflight(context: RunContext) -> _Canary:
     async with lane.direct(serving.recipe) as endpoint:
         models = await endpoint.models()
     names, tokens = [each.name for each in models], context.policy.min_context or models[0].context
-    candidate = await prepare_candidate(lane, record, context.request.candidate, names, tokens)
+    candidate = await prepare_candidate(
+        lane, record, context.request.candidate, context.policy, names, tokens
+    )
     if prompt:
         record.run.system_prompt = lane.redactor.text(prompt)
         record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")

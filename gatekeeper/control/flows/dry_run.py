@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments
+from gatekeeper.control.candidates.rehearsal import overridden
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.cache import SampleCache
@@ -20,7 +21,8 @@ from gates.policy import Policy
 
 async def dry_run(lane: Lane, candidate: Candidate, policy_name: str, policy: Policy) -> Plan:
     """Makes a plan from what is known already. Nothing is fetched, probed or queued."""
-    recipe, notes = intake.preview(lane, await asyncio.to_thread(intake.resolve, lane, candidate))
+    candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
+    recipe, notes = intake.preview(lane, candidate)
     runs, serving = [GateRun(gate) for gate in policy.gates], lane.journal.baseline.recipe
     cache = await SampleCache.open(lane, await latest_sandbox_image(lane))
     await baseline.recall(cache, runs, lane.config.baseline_max_age)
@@ -28,6 +30,8 @@ async def dry_run(lane: Lane, candidate: Candidate, policy_name: str, policy: Po
     with suppress(EndpointError):  # it may be offline for a run
         async with lane.direct(serving) as engine:
             context = (await engine.models())[0].context
+    if problem := await overridden(lane, candidate, recipe):
+        notes.append(problem)
     return Plan(
         candidate=lane.describe(candidate.name, recipe),
         policy=FrozenPolicy(name=policy_name, sha256=policy.sha256),

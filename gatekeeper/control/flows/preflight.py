@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.verify import first_failure, verify, verify_gateway
@@ -58,6 +59,7 @@ async def restorable_baseline(context: RunContext) -> Instance:
         if any(step.key_refused for step in own_steps):
             reason += "; give probes its key as `engine_key`"
         raise Stop("error", f"{reason}.")
+    await require_restorable_weights(lane, instance.recipe)
     return instance
 
 

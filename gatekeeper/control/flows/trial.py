@@ -11,10 +11,12 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import build_target
 from gatekeeper.host.contention import start_meter
+from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.common.supervisor import KEPT_START_BYTES
+from gates.engine.settings import logged_arguments
 from gates.judging import GateRun
 from gates.runner import run_gates
 from gates.target import Boot
@@ -51,6 +53,7 @@ class Trial:
                 boot.log = await lane.runtime.logs(instance.id, start=True)
                 baseline_log = await lane.runtime.logs(baseline.id, start=True)
                 context.record.engine_logs(baseline_log, boot.log)
+                self._require_effect(baseline.recipe, baseline_log, boot.log)
                 served, problem = await self._find_model(endpoint, names)
                 boot.problem = problem or await self._missing_log_line()
 
@@ -65,6 +68,15 @@ class Trial:
     @property
     def _lane(self) -> Lane:
         return self.setup.context.lane
+
+    def _require_effect(self, baseline: Recipe, baseline_log: str, log: str) -> None:
+        """Ends a trial whose log shows that a flag was overridden, unless a rehearsal has looked."""
+        context = self.setup.context
+        new, old = logged_arguments(log), logged_arguments(baseline_log)
+        if context.request.candidate and new and old and context.record.run.parsed_changes is None:
+            asked = Asked.of(context.request.candidate, baseline, self.instance.recipe)
+            if problem := asked.missing_from_log(new, old):
+                raise Stop("error", problem)
 
     async def _find_model(
         self, endpoint: Endpoint, names: list[str]

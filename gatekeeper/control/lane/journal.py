@@ -103,10 +103,11 @@ class Journal:
             if end_watch:
                 state.watched = None
 
-    def arm(self) -> None:
+    def arm(self, revision: str | None = None) -> None:
         """Notes that engines may be stopped or started from here on."""
         with self._transition("arm", essential=True) as state:
-            _intent_of(state).armed = True
+            intent = _intent_of(state)
+            intent.armed, intent.revision = True, revision
 
     def begin_stop(self) -> None:
         """Asks for the baseline to be stopped. Whoever settles the lane finishes that first."""

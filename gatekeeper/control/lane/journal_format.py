@@ -40,6 +40,8 @@ class Intent(BaseModel):
     stopping: str | None = None  # a stop was asked for, and may still be under way
     returning: str | None = None  # the earlier baseline that a rollback starts
     promoted: bool = False
+    # Of the baseline's weights, if it names only a branch.
+    revision: str | None = Field(None, exclude_if=lambda revision: revision is None)
 
 
 class Degraded(BaseModel):

@@ -3,9 +3,9 @@
 import logging
 
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.recipe import Change, Recipe
 from gatekeeper.runs import Outcome, Phase, VerificationStep
-from gates.results import Evidence
+from gates.results import Evidence, GateResult
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,9 @@ class Narrator:
         self._lane.redactor.learn(recipe)
 
     def plan(self, text: str) -> None:
+        pass
+
+    def rehearsed(self, changes: list[Change] | None, result: GateResult) -> None:
         pass
 
     def verified(self, steps: list[VerificationStep]) -> None:

@@ -14,6 +14,7 @@ from gatekeeper.control.lane.converge import converge
 from gatekeeper.control.lane.journal_format import Degraded, Intent, Served, Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.revision import cached_revision, other_weights
 from gatekeeper.control.lane.shortage import outwait_shortage
 from gatekeeper.control.lane.verify import (
     ROUTED_STEPS,
@@ -36,7 +37,7 @@ PAUSE_SECONDS = 1.0
 async def arm(lane: Lane, record: Narrator) -> None:
     """Arms the run, which from here on can only end in a verified lane or a degraded one."""
     baseline = lane.journal.baseline
-    lane.journal.arm()
+    lane.journal.arm(cached_revision(lane))
     try:
         await lane.runtime.guard(baseline.recipe)
     except RuntimeFailure as failure:
@@ -121,7 +122,8 @@ async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
         record.phase("restoring")
         steps = await _restore_once(lane, record)
         if not (failure := first_failure(steps)):
-            return None
+            moved = other_weights(lane, lane.journal.intent.revision)
+            return Degraded(reason=moved, served=True) if moved else None
         ready = steps[0].status == steps[-1].status == "passed" or await _partly_up(lane)
         if ready or not boots_left or time.monotonic() > deadline:
             break

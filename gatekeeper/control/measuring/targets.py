@@ -105,7 +105,8 @@ async def _let_clients_go_first(lane: Lane) -> None:
 
 async def _read_gpus(lane: Lane, recipe: Recipe) -> list[GpuState]:
     visible = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
-    return [GpuState(used=gpu.used, total=gpu.total, throttled=gpu.throttled) for gpu in visible]
+    read = [gpu for gpu in visible if gpu.total]
+    return [GpuState(used=gpu.used, total=gpu.total, throttled=gpu.throttled) for gpu in read]
 
 
 async def _longest_served(lane: Lane, baseline: Endpoint) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.run.request import RequestFiles, RunRequest
-from gatekeeper.recipes.recipe import Recipe, compare
+from gatekeeper.recipes.recipe import Change, Recipe, compare
 from gatekeeper.runs import Outcome, Phase, PhaseChange, VerificationStep, now
 from gates.engine.settings import engine_settings
 from gates.judging import GateRun, skipped
@@ -46,6 +46,11 @@ class Recorder(Narrator):
     def plan(self, text: str) -> None:
         self.run.plan = list(dict.fromkeys([*self.run.plan, self._lane.redactor.text(text)]))
         self.note(text)
+
+    def rehearsed(self, changes: list[Change] | None, result: GateResult) -> None:
+        self.run.parsed_changes = changes
+        if result.status == "failed":
+            self.result(result)
 
     def engine_logs(self, baseline: str, candidate: str) -> None:
         before, after = (

@@ -3,16 +3,22 @@
 import argparse
 import os
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 
-from gatekeeper.recipes.candidate import WholeRecipe
-from gatekeeper.recipes.container_settings import SETTINGS
+from gatekeeper.recipes.candidate import HUB_TOKENS, WholeRecipe
+from gatekeeper.recipes.container_settings import SETTINGS, is_gpu
 from gatekeeper.recipes.engine_args import EngineArgs
-from gatekeeper.recipes.formats.pasted_shell import UNSET, Line, Shell
+from gatekeeper.recipes.formats.pasted_shell import Line, Shell
+from gatekeeper.recipes.formats.systemd import is_unit, read_unit
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import read_text
+from gates.common.shell import script_position
+from gates.common.units import clip
 
 _LANES_OWN = {
     "name": "--name",
@@ -26,6 +32,10 @@ _LANES_OWN = {
     "stop settings": "--stop-timeout --stop-signal",
 }
 _OF_NO_MATTER = "-d --detach --rm -i --interactive -t --tty -q --quiet -P --publish-all"
+# What a guide writes where a value goes, besides an unquoted `<name>`.
+_BLANK = re.compile(r"<[A-Z][A-Z_ -]+>|<your.*>|\{\{ ?\w+ ?\}\}|\{\w+\}|\[[A-Z_]+\]|\.\.\.|\u2026")
+# A flag, a JSON value or a model's name.
+_NO_PROGRAM = re.compile(r"--?[A-Za-z]|\{|(?!\S*(?:bin/|\.sh$|\.py$))\w[\w.-]*/[\w.-]+$")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,14 +45,40 @@ class _Parser(argparse.ArgumentParser):
 
 def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
     """Reads the first command that starts an engine, and passes over any others."""
-    for line in shell.lines(text):
+    lines = _lines_of_unit(text, shell, read_files) if is_unit(text) else shell.lines(text)
+    for line, following in pairwise(chain(lines, [Line([], {})])):
         _unwrap(line)
         program = PurePosixPath(line.words[0]).name if line.words else ""
-        if program in ("docker", "podman") and "run" in line.words[1:3]:
-            return _recipe(_docker_run(line, shell, read_files))
-        if EngineArgs(line.words, {}).is_engine:
-            return _recipe({"command": line.words, "env": line.env})
+        in_docker = program in ("docker", "podman") and "run" in line.words[1:3]
+        if in_docker or EngineArgs(line.words, {}).is_engine:
+            _require_whole(line, following)
+            document = {"command": line.words, "env": line.env}
+            document = _docker_run(line, shell, read_files) if in_docker else document
+            return _recipe(document, line, shell)
     raise InputError("There is no `docker run` or `vllm serve` command in this text.")
+
+
+def _lines_of_unit(text: str, shell: Shell, read_files: bool) -> Iterator[Line]:
+    unit = read_unit(text, shell, read_files)
+    if (script := script_position(unit.words)) is None:
+        yield unit
+        return
+    shell.require_known(unit.words)
+    shell.variables |= unit.env
+    for line in shell.lines(unit.words[script]):
+        yield replace(line, env=unit.env | line.env, left_out=unit.left_out)
+
+
+def _require_whole(line: Line, following: Line) -> None:
+    """Refuses a command that was never filled in, or that has lost some of its words."""
+    blanks = [*line.placeholders, *filter(_BLANK.fullmatch, line.words)]
+    if blanks := [word for word in blanks if word.partition("=")[0] not in HUB_TOKENS]:
+        raise InputError(f"{clip(blanks[0])} is a placeholder. Write its value instead.")
+    if following.words and _NO_PROGRAM.match(following.words[0]):
+        raise InputError(
+            f"A line of flags follows the command's end, from {clip(following.words[0])}. "
+            "Is a backslash missing, or is a comment or an empty line in the way?"
+        )
 
 
 def _unwrap(line: Line) -> None:
@@ -54,16 +90,21 @@ def _unwrap(line: Line) -> None:
             line.env[name] = value
 
 
-def _recipe(document: dict[str, Any]) -> WholeRecipe:
+def _recipe(document: dict[str, Any], line: Line, shell: Shell) -> WholeRecipe:
     """Validates it. A variable that is passed on but not set, such as a token, is the lane's."""
-    unset = [name for name, value in document["env"].items() if re.fullmatch(r"\0\w+\0", value)]
+    unset = [name for name, value in document["env"].items() if shell.is_unset(value)]
     document["env"] = {name: value for name, value in document["env"].items() if name not in unset}
-    if match := re.search(r"\\x00(\w+)\\x00", repr(document)):
-        raise InputError(
-            f"The command uses ${match[1]}, which is not set. Write its value instead."
-        )
-    document["left_out"] = [*document.get("left_out", []), *(f"unset {name}" for name in unset)]
-    return validate(document, WholeRecipe, "the command")
+    shell.require_known(_texts(document))
+    left_out = [*document.get("left_out", []), *line.left_out, *(f"unset {n}" for n in unset)]
+    return validate(document | {"left_out": left_out}, WholeRecipe, "the command")
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return _texts(list(value.items()))
+    if isinstance(value, list | tuple):
+        return [text for each in value for text in _texts(each)]
+    return [value] if isinstance(value, str) else []
 
 
 def _parser() -> _Parser:
@@ -97,6 +138,8 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
     filed = [each for name in parsed.env_file for each in _env_lines(shell.folder / name)]
     pairs = [entry.partition("=") for entry in (*filed, *parsed.env)]
     settings = {name: options[name] for name in SETTINGS}
+    settings["devices"] = [each for each in parsed.devices if not is_gpu(each)]
+    options["GPUs"] = options["GPUs"] or settings["devices"] != parsed.devices
     entrypoint = None
     if parsed.entrypoint is not None:  # an empty one clears the image's
         entrypoint = [parsed.entrypoint] if parsed.entrypoint else []
@@ -104,7 +147,7 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
         "image": parsed.rest[0],
         "command": parsed.rest[1:],
         "entrypoint": entrypoint,
-        "env": {k: v if equals else known.get(k, f"{UNSET}{k}{UNSET}") for k, equals, v in pairs},
+        "env": {k: v if equals else known.get(k, shell.unset(k)) for k, equals, v in pairs},
         "mounts": [
             _mount(each, shell) for each in (*parsed.volume, *map(_short_mount, parsed.mount))
         ],

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gatekeeper.recipes.candidate import WholeRecipe
-from gatekeeper.recipes.container_settings import ContainerSettings
+from gatekeeper.recipes.container_settings import ContainerSettings, is_gpu
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.documents import validate
 from gates.common.errors import InputError, suggest
@@ -164,12 +164,15 @@ def _document(service: Json, volumes: Json, strict: bool) -> Json:
         name: (each.get("soft", 0), each.get("hard", 0)) if isinstance(each, dict) else (each, each)
         for name, each in settings.get("ulimits", {}).items()
     }
-    settings["devices"] = [
-        each if isinstance(each, str) else f"{each['source']}:{each['target']}"
+    devices = [
+        each if isinstance(each, str) else f"{each['source']}:{each.get('target', '')}"
         for each in settings.get("devices", [])
     ]
+    settings["devices"] = [each for each in devices if not is_gpu(each)]
     mounts = [_mount(each, volumes, strict) for each in service.get("volumes", [])]
     own = sorted(key for key in _LANES_OWN & service.keys() if service[key] != {"default": None})
+    if settings["devices"] != devices:
+        own.append("GPUs")
     return {
         "image": service["image"],
         "entrypoint": service.get("entrypoint"),

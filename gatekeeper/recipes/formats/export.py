@@ -42,7 +42,9 @@ def _placement_options(recipe: Recipe) -> Iterator[list[str]]:
     yield ["--name", place.name]
     yield ["--restart", place.restart.get("Name") or "no"]
     for request in recipe.options.get("host", {}).get("DeviceRequests", []):
-        if ids := request.get("DeviceIDs"):
+        if request.get("Driver") == "cdi":
+            yield from (["--device", name] for name in request["DeviceIDs"])
+        elif ids := request.get("DeviceIDs"):
             yield ["--gpus", f'"device={",".join(ids)}"']
         else:
             cards = request.get("Count", 0)
@@ -79,7 +81,7 @@ def as_compose(recipe: Recipe) -> str:
     service |= {"container_name": place.name, "restart": place.restart.get("Name") or "no"}
     service["ports"] = _ports(recipe)
     cards = [
-        {"driver": "nvidia", "capabilities": ["gpu"]}
+        {"driver": each.get("Driver") or "nvidia", "capabilities": ["gpu"]}
         | ({"device_ids": each["DeviceIDs"]} if each.get("DeviceIDs") else {"count": each["Count"]})
         for each in host.get("DeviceRequests", [])
     ]

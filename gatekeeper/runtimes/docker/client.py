@@ -1,15 +1,25 @@
 """The one way to Docker: connecting, fetching an image, and its failures in plain words."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import docker
+from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, NotFound
 from requests import RequestException
 
 from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
 from gatekeeper.runtimes.docker.spec import Json
 from gates.common.units import clip
+
+# By what the daemon, or the registry through it, says. Anything else may be a wrong name.
+_PULL_FIXES = {
+    r"no space left|quota exceeded": "Free some space on Docker's disk",
+    r"toomanyrequests|rate limit": "Wait, or log in to the registry",
+    r"unauthorized|access denied|forbidden": "Check its name, or log in to the registry",
+    r"dial tcp|timeout|no such host|connection re|x509|EOF": "Check Docker's way to the registry",
+}
 
 
 class _NotPulled(DockerException):
@@ -33,11 +43,13 @@ def fetch_image(api: docker.APIClient, name: str) -> Json:
     if image := find_image(api, name):
         return image
     try:
-        api.pull(name)
-        return dict(api.inspect_image(name))
+        # A failure in the middle comes as a line of progress, under HTTP 200.
+        steps = api.pull(name, stream=True, decode=True)
+        if not (cause := next((step["error"] for step in steps if "error" in step), None)):
+            return dict(api.inspect_image(name))
     except APIError as error:
-        cause = clip(str(error.explanation), 300)
-        raise _NotPulled(f"the image {name} is not here and cannot be pulled ({cause})") from error
+        cause = error.explanation
+    raise _NotPulled(f"the image {name} cannot be pulled ({clip(str(cause), 300)})")
 
 
 @contextmanager
@@ -45,7 +57,7 @@ def explained(host: str | None, as_error: type[Exception] | None = None) -> Iter
     """Turns Docker's failures into a RuntimeFailure with its fix, or a clause in `as_error`."""
     try:
         yield
-    except (DockerException, RequestException) as error:
+    except (DockerException, RequestException, StoreError) as error:
         kind, cause, fix = _diagnose(error, host)
         if as_error:
             raise as_error(cause) from error
@@ -55,7 +67,11 @@ def explained(host: str | None, as_error: type[Exception] | None = None) -> Iter
 
 def _diagnose(error: Exception, host: str | None) -> tuple[type[RuntimeFailure], str, str | None]:
     if isinstance(error, _NotPulled):
-        return RuntimeFailure, str(error), "Check its name, or pull it by hand"
+        fixes = (fix for said, fix in _PULL_FIXES.items() if re.search(said, str(error)))
+        return RuntimeFailure, str(error), next(fixes, "Check its name, or pull it by hand")
+    if isinstance(error, StoreError) or isinstance(error.__context__, StoreError):
+        cause = f"Docker's credential helper failed ({clip(str(error.__context__ or error), 300)})"
+        return RuntimeFailure, cause, "Install it for this user, or edit ~/.docker/config.json"
     if isinstance(error, APIError):
         return RuntimeFailure, f"Docker refused: {clip(str(error.explanation or error), 500)}", None
     daemon = f"the Docker daemon {f'at {host}' if host else '(DOCKER_HOST or its socket)'}"

@@ -9,6 +9,7 @@ from gatekeeper.recipes.formats.compose import OVERRIDE_FILE, Project, tool_envi
 from gatekeeper.recipes.formats.export import as_override
 from gatekeeper.recipes.overlay import as_filed
 from gatekeeper.recipes.recipe import Recipe, differences
+from gatekeeper.runtimes.docker.images import Images
 from gates.common.errors import InputError
 
 
@@ -26,24 +27,28 @@ class ComposeLane:
         arguments = ["up", "--no-start", "--no-deps", "--no-build", "--pull", "never"]
         project.run([*arguments, project.service or ""], self._environ, self._override)
 
-    def drift(self, project: Project, serving: Recipe, defaults: list[str]) -> str | None:
+    def drift(self, project: Project, serving: Recipe, images: Images) -> str | None:
         """Says so while a plain `compose up` would replace what serves."""
         watched = [*project.files, *project.env_files, (project.folder or Path()) / ".env"]
         state = (
             serving.sha256,
+            images.reference(serving),
             [os.path.exists(file) and file.stat().st_mtime_ns for file in watched],
         )
         if state != self._known[0]:
-            self._known = state, self._compare(project, serving, defaults)
+            self._known = state, self._compare(project, serving, images)
         return self._known[1]
 
-    def _compare(self, project: Project, serving: Recipe, defaults: list[str]) -> str | None:
+    def _compare(self, project: Project, serving: Recipe, images: Images) -> str | None:
         try:
             filed = as_filed(project.recipe(self._environ, {}, strict=False), serving)
         except InputError as error:
             return (
                 f"The lane's Compose files cannot be read, so a promotion cannot use them. {error}"
             )
+        defaults = images.own_variables(serving)
+        if image := images.find(filed.image or ""):  # what its tag means now
+            filed.pinned = image
         filed.env = {k: v for k, v in filed.env.items() if f"{k}={v}" not in defaults}
         if not (changed := [change.setting for change in differences(filed, serving)]):
             return None

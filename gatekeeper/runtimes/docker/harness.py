@@ -85,7 +85,7 @@ class ModelNeighbour:
     def _run(self, job: ContainerJob, out: Path, unwanted: threading.Event) -> Ended:
         with self.harnesses.api() as api:
             container = self._create(api, job)
-            with _watched(container, self.harnesses.host):
+            with watched(container, self.harnesses.host):
                 try:
                     api.put_archive(container, "/", _empty_output_folder())
                     api.start(container)
@@ -125,7 +125,7 @@ class ModelNeighbour:
 
 
 @contextmanager
-def _watched(container: str, host: str | None) -> Iterator[None]:
+def watched(container: str, host: str | None) -> Iterator[None]:
     """Starts a process that removes the container if this one is killed."""
     command = [
         sys.executable,

@@ -1,15 +1,18 @@
 """Finds, pulls and pins images."""
 
-from contextlib import suppress
+import logging
 
 import docker
-from docker.errors import NotFound
+from docker.errors import APIError
+from docker.utils import parse_repository_tag
 
-from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.recipe import Image, Recipe
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.docker import spec
 from gatekeeper.runtimes.docker.client import fetch_image, find_image
 from gatekeeper.runtimes.docker.spec import Json
+
+log = logging.getLogger(__name__)
 
 
 class Images:
@@ -27,12 +30,13 @@ class Images:
         image = self.describe(recipe.pinned.id) if recipe.pinned else {}
         return list((image.get("Config") or {}).get("Env") or [])
 
+    def find(self, name: str) -> Image | None:
+        image = find_image(self._api, name)
+        return spec.pin(image) if image else None
+
     def pin(self, recipe: Recipe, refresh: bool) -> Recipe:
         name = recipe.image or ""
-        if refresh and not recipe.pinned and (find_image(self._api, name) or {}).get("RepoDigests"):
-            with suppress(NotFound):  # some image stores give a digest to what was built here too
-                self._api.pull(name)
-        pinned = recipe.pinned or spec.pin(fetch_image(self._api, name))
+        pinned = recipe.pinned or spec.pin(self._fetch(name, refresh))
         if not find_image(self._api, pinned.id) and fetch_image(self._api, name)["Id"] != pinned.id:
             gone = f"The image that {name} meant ({pinned.id[:19]}) is gone"
             raise RuntimeFailure(f"{gone}. Submit the candidate again.")
@@ -43,8 +47,37 @@ class Images:
         }
         return recipe
 
+    def _fetch(self, name: str, refresh: bool) -> Json:
+        """Fetches what a tag means in its registry now, by digest, so that the local tag stays."""
+        here = find_image(self._api, name)
+        if not (refresh and here and here.get("RepoDigests")) or _is_fixed(name, here):
+            return here or fetch_image(self._api, name)
+        try:
+            digest = self._api.inspect_distribution(name)["Descriptor"]["digest"]
+        except APIError as error:  # some image stores give a digest to what was built here too
+            log.warning("%s is used as it is here: %s", name, error.explanation)
+            return here
+        return fetch_image(self._api, f"{parse_repository_tag(name)[0]}@{digest}")
+
+    def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
+        """Moves the tag to what serves, unless it means an image that was built here since."""
+        assert serving.image and serving.pinned
+        now = find_image(self._api, serving.image)
+        if not now or now["Id"] == serving.pinned.id:
+            return False
+        if not (now.get("RepoDigests") or (loser.pinned and now["Id"] == loser.pinned.id)):
+            return False
+        return bool(self._api.tag(serving.pinned.id, *parse_repository_tag(serving.image)))
+
     def reference(self, recipe: Recipe) -> str:
         """Returns the tag, which `docker ps` shows, or the id once the tag means another image."""
         assert recipe.image and recipe.pinned
         current = (find_image(self._api, recipe.image) or {}).get("Id")
         return recipe.image if current == recipe.pinned.id else recipe.pinned.id
+
+
+def _is_fixed(name: str, image: Json) -> bool:
+    """Tells whether a name is a digest or an id, which cannot move."""
+    return "@" in name or image["Id"].removeprefix("sha256:").startswith(
+        name.removeprefix("sha256:")
+    )

@@ -17,6 +17,7 @@ from docker.errors import APIError, NotFound
 from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.recipes.recipe import Placement, Recipe
+from gatekeeper.runtimes.aside import Ended, Job
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Capabilities,
@@ -28,6 +29,7 @@ from gatekeeper.runtimes.base import (
     uninterrupted,
 )
 from gatekeeper.runtimes.docker import spec
+from gatekeeper.runtimes.docker.aside import run_aside
 from gatekeeper.runtimes.docker.client import connect, explained
 from gatekeeper.runtimes.docker.compose import ComposeLane
 from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
@@ -93,9 +95,7 @@ class DockerRuntime(Runtime):
     async def warnings(self, serving: Recipe) -> list[str]:
         if not (project := Project.of(serving)):
             return []
-        drift = await self._call(
-            lambda: self._compose.drift(project, serving, self._images.own_variables(serving))
-        )
+        drift = await self._call(lambda: self._compose.drift(project, serving, self._images))
         return [drift] if drift else []
 
     def containers_beside(self, engine: Instance) -> Containers | None:
@@ -104,6 +104,15 @@ class DockerRuntime(Runtime):
             return None
         inside = spec.engine_port(engine.recipe, urlsplit(engine.url).port)
         return ModelNeighbour(self._harnesses, engine.id, network, inside.partition("/")[0])
+
+    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
+        own = await self._call(lambda: self._images.own_variables(recipe))
+        env = dict(each.split("=", 1) for each in own if "=" in each) | recipe.env
+        with explained(self._config.host):
+            return await run_aside(self._api, self._harnesses, recipe, env, job)
+
+    async def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
+        return await self._call(lambda: self._images.point_tag(serving, loser))
 
     async def remove_harnesses(self) -> None:
         with suppress(CannotMeasure):
@@ -179,6 +188,11 @@ class DockerRuntime(Runtime):
         baseline = next((each for each in self._observe() if each.role == "lane"), None)
         require_local(self._config.host, self.engine_url, baseline)
         mode = spec.network_mode(recipe)
+        if mode.startswith(("pasta", "slirp4netns")):
+            raise RuntimeFailure(
+                f"Podman's network '{mode}' is not supported. "
+                "Start the engine with --network host, or on a network of Podman's own."
+            )
         networks = [self._api.inspect_network(name) for name in recipe.placement.networks]
         if mode.startswith(("none", "container:")) or all(net["Internal"] for net in networks):
             raise RuntimeFailure(
@@ -224,7 +238,8 @@ class DockerRuntime(Runtime):
         labels = {f"{LABEL}.run": run_id}
         if project := Project.of(recipe):
             try:
-                pinned = recipe.model_copy(update={"image": self._images.reference(recipe)})
+                assert recipe.pinned
+                pinned = recipe.model_copy(update={"image": recipe.pinned.id})  # a tag may move
                 self._compose.write_override(
                     project, pinned, labels | {f"{LABEL}.image": recipe.image or ""}
                 )

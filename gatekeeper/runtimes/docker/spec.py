@@ -74,7 +74,7 @@ def _placement(container: Json, defaults: Json) -> Placement:
                 "Aliases": [alias for alias in link.get("Aliases") or [] if alias != short_id],
                 "IPAMConfig": link.get("IPAMConfig") or None,
             }
-            for name, link in container["NetworkSettings"]["Networks"].items()
+            for name, link in (container["NetworkSettings"].get("Networks") or {}).items()
         },
     )
 

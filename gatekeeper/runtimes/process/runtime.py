@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from gatekeeper.config.lane import ProcessConfig
 from gatekeeper.disk import mend, private_folder, write_durably
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.aside import Ended, Job
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Capabilities,
@@ -27,6 +28,7 @@ from gatekeeper.runtimes.base import (
     listening_on,
     uninterrupted,
 )
+from gatekeeper.runtimes.process.aside import run_aside
 from gatekeeper.runtimes.process.engines import Engine
 from gatekeeper.runtimes.process.records import RECORD_FILE, Record, Records
 
@@ -100,6 +102,9 @@ class ProcessRuntime(Runtime):
             log.seek(0 if start else max(0, log.seek(0, os.SEEK_END) - limit))
             return log.read(limit).decode(errors="replace")
         return ""
+
+    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
+        return await run_aside(recipe.argv, _environment(recipe), self._cwd, job)
 
     def _engine(self, instance_id: str) -> Engine:
         return Engine(self._folder / instance_id)
@@ -179,8 +184,7 @@ class ProcessRuntime(Runtime):
             if not parked:  # a full disk must not keep a parked baseline from starting
                 raise
         recipe = self._on_lane_port(record.recipe) if record.role == "lane" else record.recipe
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GATEKEEPER_")}
-        pid = self._engine(instance_id).start(recipe.argv, inherited | recipe.env, self._cwd)
+        pid = self._engine(instance_id).start(recipe.argv, _environment(recipe), self._cwd)
         return replace(self._inspect(instance_id), pid=pid)  # it may not have noted that yet
 
     def _on_lane_port(self, recipe: Recipe) -> Recipe:
@@ -200,6 +204,10 @@ class ProcessRuntime(Runtime):
         self._engine(instance_id).stop(grace=0)
         shutil.rmtree(self._folder / instance_id, ignore_errors=True)
         self._records.forget(instance_id)
+
+
+def _environment(recipe: Recipe) -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith("GATEKEEPER_")} | recipe.env
 
 
 async def _call(work: Callable[[], T]) -> T:

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from gates.checks.findings import ExpectedCall
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import REASONING_FIELDS
+from gates.client.reply import Reply
 from gates.client.wire import Json
 from gates.common.prose import prose
 from gates.common.units import clip
@@ -55,9 +56,7 @@ class Sender:
 
     async def glimpse(self, dialect: Dialect, body: Json, tokens: int = 1) -> Exchange:
         """Asks for next to no output, unless the body sets a budget of its own."""
-        request = {"stream": True, **body}
-        if "max_completion_tokens" not in body:
-            request.setdefault(dialect.budget, tokens)
+        request = glimpse_of(dialect, body, tokens)
         if (key := json.dumps([dialect.path, request])) not in self._sent:
             self._sent[key] = exchange = await self.target.send(request, dialect)
             self.target.usage.seconds += exchange.reply.seconds
@@ -75,6 +74,15 @@ class Sender:
             if budget < self.max_tokens:
                 self.target.usage.truncated -= 1
         return exchange
+
+
+def glimpse_of(dialect: Dialect, body: Json, tokens: int = 1) -> Json:
+    request = {"stream": True, **body}
+    if "max_completion_tokens" not in body:
+        request.setdefault(dialect.budget, tokens)
+    if request["stream"] and dialect.name == "chat":
+        request.setdefault("stream_options", {"include_usage": True})
+    return request
 
 
 @dataclass(frozen=True)
@@ -107,17 +115,24 @@ class Accepted(Shape):
     varies = False
 
     async def ask(self, sender: Sender) -> Outcome:
-        short = await sender.glimpse(self.dialect, self._filled(None))
+        plain, *lengthened = self.bodies()
+        short = await sender.glimpse(self.dialect, plain)
         outcome = _outcome(short)
         budget = self.body.get("max_completion_tokens") or short.request[self.dialect.budget]
         if (short.reply.completion_tokens or 0) > budget:
             outcome.lacks["budget"] = f"the reply goes on beyond its limit of {budget}"
-        for place in range(json.dumps(self.body).count(MARKED)):
+        for body in lengthened:
             if outcome.lacks.keys() & {ACCEPTED, "read"}:
                 break
-            long = await sender.glimpse(self.dialect, self._filled(place))
-            outcome = Outcome(long, outcome.lacks | _outcome(long).lacks | _unread(short, long))
+            long = await sender.glimpse(self.dialect, body)
+            dropped = unread(short.reply, long.reply)
+            outcome = Outcome(long, outcome.lacks | _outcome(long).lacks | dropped)
         return outcome
+
+    def bodies(self) -> list[Json]:
+        """Returns the body with short texts, and then with a long one in each marked place."""
+        places = range(json.dumps(self.body).count(MARKED))
+        return [self._filled(place) for place in (None, *places)]
 
     def _filled(self, long_place: int | None) -> Json:
         """Returns the body with the long text in one of its marked places."""
@@ -128,8 +143,8 @@ class Accepted(Shape):
         return dict(json.loads(text))
 
 
-def _unread(short: Exchange, long: Exchange) -> dict[str, str]:
-    before, after = short.reply.prompt_tokens, long.reply.prompt_tokens
+def unread(short: Reply, long: Reply) -> dict[str, str]:
+    before, after = short.prompt_tokens, long.prompt_tokens
     if not (before and after):
         return {"read": "the reply does not count the prompt's tokens"}
     if after - before >= LEAST_GROWTH:

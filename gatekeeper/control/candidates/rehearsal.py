@@ -1,0 +1,144 @@
+"""Rehearses a candidate while the baseline serves, and refuses flags that would have no effect."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.disk import private_folder, write_durably
+from gatekeeper.host.files import EngineFiles
+from gatekeeper.host.gpus import visible_gpus
+from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.effect import Asked
+from gatekeeper.recipes.recipe import Change, Recipe, compare, shown_flags
+from gatekeeper.rehearsal.job import job_files, rehearse
+from gatekeeper.rehearsal.judging import judge
+from gatekeeper.rehearsal.reading import Rehearsal
+from gates.common.digests import digest
+from gates.common.errors import InputError
+from gates.common.shell import script_position
+from gates.engine.settings import logged_arguments
+from gates.policy import Policy
+from gates.results import GateResult
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    result: GateResult
+    changes: list[Change] | None = None  # between the flags that vLLM parsed
+    log: str = ""
+
+
+async def require_rehearsal(
+    lane: Lane, record: Narrator, candidate: Candidate, recipe: Recipe, policy: Policy
+) -> None:
+    """Ends the run if the candidate fails its rehearsal, and else says in the plan how it went."""
+    found = await rehearse_candidate(lane, record, candidate, recipe, policy)
+    record.rehearsed(found.changes, found.result)
+    if found.result.status == "failed":
+        record.keep_log(found.log)
+        raise Stop("rejected", f"Its rehearsal failed: {found.result.summary}.")
+    if found.result.status == "passed":
+        record.plan(f"Rehearsed: {found.result.summary}.")
+    elif may_be_vllm(lane, recipe):
+        record.plan(f"Not rehearsed: {found.result.summary}.")
+
+
+async def rehearse_candidate(
+    lane: Lane, record: Narrator, candidate: Candidate, recipe: Recipe, policy: Policy
+) -> Rehearsed:
+    """Rehearses it and the baseline. Raises if a flag that it changes does not reach vLLM."""
+    serving = lane.journal.baseline.recipe
+    new = old = Rehearsal(failure=_why_not(lane, recipe))
+    if not new.failure:
+        new = await _rehearse(lane, record, recipe, "candidate")
+    if new.refusal or new.arguments:
+        old = await _rehearse(lane, record, serving, "baseline")
+    result = judge(new, old, policy, record.keep)
+    if result.status == "failed" and new.is_recalled:  # it may have been mended out of our sight
+        new = await _rehearse(lane, record, recipe, "candidate", afresh=True)
+        result = judge(new, old, policy, record.keep)
+    if not new.arguments:
+        if result.status != "failed" and (problem := await overridden(lane, candidate, recipe)):
+            raise InputError(problem)
+        return Rehearsed(result, log=new.log)
+    asked = Asked.of(candidate, *map(lane.redactor.recipe, (serving, recipe)))
+    if problem := asked.missing_from(new.args.settings, old.args.settings, new.known_flags):
+        raise InputError(problem)
+    if not old.arguments:
+        return Rehearsed(result, log=new.log)
+    if recipe.args.model != serving.args.model and new.args.model == old.args.model:
+        raise InputError(f"Its entrypoint ignores the model, and serves {new.args.model} again.")
+    return Rehearsed(result, compare(*(shown_flags(e.args.settings) for e in (old, new))), new.log)
+
+
+async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | None:
+    """Names a flag that its entrypoint would override, as far as reading the script can tell."""
+    baseline = lane.journal.baseline
+    if recipe.env != baseline.recipe.env:  # the script may then leave the flag alone
+        return None
+    asked, scripts = Asked.of(candidate, baseline.recipe, recipe), _scripts(lane, recipe)
+    if not asked.overridden_by(scripts, None):
+        return None
+    log = await lane.runtime.logs(baseline.id, start=True) if baseline.id else ""
+    return asked.overridden_by(scripts, logged_arguments(log))
+
+
+def may_be_vllm(lane: Lane, recipe: Recipe) -> bool:
+    if recipe.args.is_engine:
+        return recipe.args.is_vllm
+    return any("vllm" in each for each in (recipe.image or "", *_scripts(lane, recipe)))
+
+
+def _scripts(lane: Lane, recipe: Recipe) -> list[str]:
+    files, inline = lane.files_of(recipe), script_position(recipe.argv)
+    scripts = files.scripts() if files else []
+    return scripts if inline is None else [recipe.argv[inline], *scripts]
+
+
+def _why_not(lane: Lane, recipe: Recipe) -> str | None:
+    if not lane.config.rehearse:
+        return "`rehearse` is off"
+    if not lane.runtime.capabilities.local:
+        return "the engine runs elsewhere"
+    return None if may_be_vllm(lane, recipe) else "it is not vLLM"
+
+
+async def _rehearse(
+    lane: Lane, record: Narrator, recipe: Recipe, side: str, afresh: bool = False
+) -> Rehearsal:
+    """Rehearses a recipe, or recalls its last rehearsal. Its secrets are masked."""
+    if cause := _why_not(lane, recipe):
+        return Rehearsal(failure=cause)
+    gpus = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
+    settings, folder = lane.config.client_settings, private_folder(lane.folder / "rehearsals")
+    files = await asyncio.to_thread(EngineFiles(recipe, lane.home).fingerprint)
+    job = [each.decode() for each in job_files(gpus, settings).values()]
+    path = folder / f"{digest([recipe.sha256, files, job])}.json"
+    _forget_older(folder, lane.config.baseline_max_age)
+    with suppress(OSError, ValueError):
+        if not afresh:
+            return Rehearsal.model_validate_json(path.read_bytes()).model_copy(
+                update={"is_recalled": True}
+            )
+    record.note(f"Rehearsing the {side}.")
+    lane.redactor.learn(recipe)
+    found = await rehearse(lane.runtime, recipe, gpus, settings)
+    if found.arguments:
+        found.arguments = lane.redactor.recipe(Recipe(command=found.args.argv)).argv[2:]
+    found.log = lane.redactor.text(found.log)
+    with suppress(OSError):
+        if found.version:
+            write_durably(path, found.model_dump_json())
+    return found
+
+
+def _forget_older(folder: Path, seconds: float) -> None:
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            if abs(time.time() - path.stat().st_mtime) > seconds:
+                path.unlink()

@@ -1,0 +1,99 @@
+"""Reads a systemd unit as the command that it runs, by systemd's rules and not a shell's."""
+
+import re
+from pathlib import Path
+
+from gatekeeper.recipes.formats.pasted_shell import Line, Shell
+from gates.common.errors import InputError
+from gates.common.files import read_text
+from gates.common.shell import split
+
+_UNIT = re.compile(r"^\s*(?:\[Service\]|ExecStart\s*=)", re.MULTILINE)
+_LANES_OWN = ("User", "WorkingDirectory", "Restart", "ExecStartPre", "ExecStartPost")
+
+
+def is_unit(text: str) -> bool:
+    return bool(_UNIT.search(text))
+
+
+def read_unit(text: str, shell: Shell, read_files: bool) -> Line:
+    service = _service(text, shell.variables["HOME"])
+    if len(commands := service.get("ExecStart", [])) != 1:
+        raise InputError(f"The unit has {len(commands)} ExecStart lines, where one is needed.")
+    env = _pairs([word for each in service.get("Environment", []) for word in _words(each)])
+    for name in service.get("EnvironmentFile", []):
+        env |= _environment_file(name, read_files)
+    for name in " ".join(service.get("UnsetEnvironment", [])).split():
+        env.pop(name, None)
+    words = [
+        each for word in _words(commands[0].lstrip("-+!")) for each in _expand(word, env, shell)
+    ]
+    if folder := service.get("WorkingDirectory"):
+        shell.folder = Path(folder[-1].removeprefix("-"))
+        words = [str(shell.folder / w) if w.startswith(("./", "../")) else w for w in words]
+    return Line(words, env, left_out=[key for key in _LANES_OWN if service.get(key)])
+
+
+def _service(text: str, home: str) -> dict[str, list[str]]:
+    """Returns the values of each key under [Service]. An empty one clears those before it."""
+    lines = [line.strip() for line in text.replace("\xa0", " ").splitlines()]
+    joined = "\n".join(line for line in lines if not line.startswith(("#", ";", "```")))
+    section, service = "[Service]", dict[str, list[str]]()
+    for line in filter(None, joined.replace("\\\n", " ").splitlines()):
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if re.fullmatch(r"\[.*\]", line):
+            section = line
+        elif section == "[Service]" and not (equals and re.fullmatch(r"\w[\w-]*", key)):
+            fix = "Is a backslash missing at the end of the line before it?"
+            raise InputError(f"The unit's line {line.split()[0]!r} sets nothing. {fix}")
+        elif section == "[Service]":
+            if key.startswith(("Environment", "WorkingDirectory")) or key == "ExecStart":
+                value = re.sub("%(.)", lambda match: _specifier(match[1], home), value)
+            service[key] = [*service.get(key, []), value] if value else []
+    return service
+
+
+def _specifier(letter: str, home: str) -> str:
+    if letter.isalpha() and letter != "h":
+        raise InputError(f"The unit uses %{letter}, which only systemd knows. Write its value.")
+    return {"%": "%", "h": home}.get(letter, f"%{letter}")
+
+
+def _words(value: str) -> list[str]:
+    try:
+        return split(value)
+    except ValueError:
+        raise InputError("The unit has a line with an open quote. Check its quotes.") from None
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    if any("=" not in word for word in words):
+        raise InputError('The unit has an Environment with a blank in it. Write it as "A=b c".')
+    return dict(word.split("=", 1) for word in words)
+
+
+def _environment_file(name: str, read_files: bool) -> dict[str, str]:
+    path = Path(name.removeprefix("-"))
+    if not read_files:
+        raise InputError("The unit's EnvironmentFile cannot be read here. Use the CLI.")
+    if name.startswith("-") and not path.exists():
+        return {}
+    lines = [line.strip() for line in read_text(path).replace("\\\n", "").splitlines()]
+    pairs = [line.split("=", 1) for line in lines if "=" in line and line[0] not in "#;"]
+    return {
+        key.strip(): " ".join(_words(value)) if value.lstrip()[:1] in "'\"" else value.strip()
+        for key, value in pairs
+    }
+
+
+def _expand(word: str, env: dict[str, str], shell: Shell) -> list[str]:
+    """Replaces `${NAME}` anywhere, and splits a `$NAME` that stands alone into words."""
+
+    def value(name: str) -> str:
+        if name == "HOME":
+            return env.get(name, shell.variables[name])
+        return env[name] if name in env else shell.unset(name)
+
+    if alone := re.fullmatch(r"\$(\w+)", word):
+        return _words(value(alone[1]))
+    return [re.sub(r"\$\$|\$\{(\w+)\}", lambda found: value(found[1]) if found[1] else "$", word)]
