@@ -1,12 +1,14 @@
 PYTHON ?= python3
 export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
 export AGENTS_RIG ?= $(HOME)/.cache/lane-gatekeeper/agents
+export WHEELS_RIG ?= $(HOME)/.cache/lane-gatekeeper/wheels
+export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0
 VLLM_ROUTER ?= $(HOME)/.cache/lane-gatekeeper/vllm-router
 KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint test-scripted test-agents test-vllm test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test lint test-scripted test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -32,6 +34,11 @@ test-agents: .venv/ready-for-tests
 test-vllm: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG) --weights
 	scripts/in-own-network.sh pytest tests/vllm -m vllm -s
+
+test-rehearsal: .venv/ready-for-tests
+	scripts/install-vllm.sh $(VLLM_RIG)
+	scripts/install-vllm-wheels.sh $(WHEELS_RIG) $(VLLM_WHEELS)
+	pytest tests/vllm -m wheels -rA
 
 test-llama: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG) --weights

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 skipped=()
-markers="not vllm and not llama and not long and not agents and not crashes and not kubernetes"
+markers="not vllm and not wheels and not llama and not long and not agents and not crashes and not kubernetes"
 
 has() { command -v "$@" > /dev/null; }
 skip() { markers+=" and not $1"; skipped+=("$1: $2"); }
@@ -49,6 +49,7 @@ fi
 
 skip long "make test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
+skip wheels "make test-rehearsal (downloads about 12 GB)"
 skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"

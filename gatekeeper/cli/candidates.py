@@ -3,18 +3,20 @@
 import os
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from pydantic import RootModel
 
-from gatekeeper.recipes.candidate import Candidate, ComposeSource
+from gatekeeper.recipes.candidate import Candidate, ComposeSource, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import resolve_source
-from gates.common.documents import load, peek
+from gates.common.documents import load, peek, validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES, read_text
+from gates.common.units import clip
 
 _FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh|service)", re.IGNORECASE)
 
@@ -23,6 +25,75 @@ EnvFile = Annotated[str | None, typer.Option(help="Compose's variables, from a f
 Variables = Annotated[
     list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="A Compose variable.")
 ]
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CANDIDATE]...",
+        help="Each a model, a quoted command, a file with one, a Compose or candidate file, or -.",
+    ),
+]
+Arguments = Annotated[
+    str, typer.Option(help="Engine flags to set: --args='--max-model-len 32768'.")
+]
+Removed = Annotated[list[str] | None, typer.Option(metavar="FLAG", help="An engine flag to drop.")]
+Environment = Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateOptions:
+    """What a command's options say of every candidate that it names."""
+
+    image: str | None
+    args: str
+    remove: list[str] | None
+    env: list[str] | None
+    service: str | None
+    env_file: str | None
+    variables: list[str] | None
+    name: str | None = None
+    expect_log: list[str] | None = None
+    system_prompt: str | None = None
+    hook: str | None = None
+
+    def candidates(self, sources: list[str] | None) -> list[Candidate]:
+        """With no source, the options are changes to the baseline."""
+        variables = pairs(self.variables)
+        found = [
+            each
+            for source in sources or []
+            for each in read_candidates(source, self.service, self.env_file, variables)
+        ]
+        found = found or [Candidate.model_construct(name=self._title(), variables=variables)]
+        return [self._applied(each) for each in found]
+
+    def _title(self) -> str:
+        toggles = [
+            self.image,
+            *flag_changes(split_arguments(self.args)),
+            *(f"no {flag}" for flag in self.remove or []),
+            *pairs(self.env),
+            *pairs(self.variables),
+            self.system_prompt and "a system prompt",
+            self.hook and f"the hook {self.hook}",
+        ]
+        if title := self.name or clip(", ".join(filter(None, toggles)), 120):
+            return title
+        raise InputError(
+            "Name a candidate: a model, a file, a command, or a change such as --args."
+        )
+
+    def _applied(self, candidate: Candidate) -> Candidate:
+        body = candidate.model_dump(mode="json")
+        body |= {"name": self.name or body["name"], "image": self.image or body["image"]}
+        if self.system_prompt is not None:
+            body["system_prompt"] = self.system_prompt
+        if self.hook is not None:
+            body["hook"] = self.hook
+        body["env"] |= pairs(self.env)
+        body["args"]["set"] |= flag_changes(split_arguments(self.args))
+        body["args"]["remove"] += self.remove or []
+        body["expect_log"] += self.expect_log or []
+        return validate(body, Candidate, "candidate")
 
 
 def pairs(entries: list[str] | None) -> dict[str, str]:

@@ -14,6 +14,7 @@ from gatekeeper.cli import (
     lane_commands,
     pack_commands,
     recipe_commands,
+    rehearse,
     run_commands,
     schedule_commands,
     service_commands,
@@ -47,6 +48,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Try a model": [
         check.check,
         inspect.inspect,
+        rehearse.rehearse,
         submit.submit,
         run_commands.approve,
         run_commands.cancel,

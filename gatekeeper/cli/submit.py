@@ -7,7 +7,16 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from gatekeeper.cli.api import Api
-from gatekeeper.cli.candidates import EnvFile, Service, Variables, pairs, read_candidates
+from gatekeeper.cli.candidates import (
+    Arguments,
+    CandidateOptions,
+    EnvFile,
+    Environment,
+    Removed,
+    Service,
+    Sources,
+    Variables,
+)
 from gatekeeper.cli.following import report_started
 from gatekeeper.cli.options import (
     DEFAULT_CONFIG,
@@ -22,19 +31,15 @@ from gatekeeper.cli.options import (
     out,
     print_json,
 )
-from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.reports import terminal
 from gatekeeper.runs import Page, Plan, Run
-from gates.common.documents import validate
 from gates.common.errors import InputError
-from gates.common.units import clip
 from gates.policy import BUILT_IN, load_policy
 
 PolicyName = Annotated[
     str | None,
     typer.Option("--policy", "-p", help=f"A file, or one of: {', '.join(sorted(BUILT_IN))}."),
 ]
-_SOURCES = "Each a model, a quoted command, a file with one, a Compose or candidate file, or -."
 
 
 def policy_fields(name: str | None) -> dict[str, Any]:
@@ -49,18 +54,12 @@ def policy_fields(name: str | None) -> dict[str, Any]:
 
 
 def submit(
-    sources: Annotated[
-        list[str] | None, typer.Argument(metavar="[CANDIDATE]...", help=_SOURCES)
-    ] = None,
+    sources: Sources = None,
     name: str | None = None,
     image: str | None = None,
-    args: Annotated[
-        str, typer.Option(help="Engine flags to set: --args='--max-model-len 32768'.")
-    ] = "",
-    remove: Annotated[
-        list[str] | None, typer.Option(metavar="FLAG", help="An engine flag to drop.")
-    ] = None,
-    env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE")] = None,
+    args: Arguments = "",
+    remove: Removed = None,
+    env: Environment = None,
     expect_log: Annotated[
         list[str] | None, typer.Option(help="Text that its log must have.")
     ] = None,
@@ -89,37 +88,20 @@ def submit(
     """Try candidates, one after another. Each takes the lane offline until the baseline is back."""
     if idempotency_key and not re.fullmatch(r"[!-~]{1,255}", idempotency_key):
         raise InputError("--idempotency-key is one word of up to 255 ASCII characters.")
-    found = [
-        c for s in sources or [] for c in read_candidates(s, service, env_file, pairs(variables))
-    ]
-    if not found:
-        names = [entry.partition("=")[0] for entry in (*(env or []), *(variables or []))]
-        toggles = [
-            image,
-            *flag_changes(split_arguments(args)),
-            *(f"no {f}" for f in remove or []),
-            *names,
-            system_prompt and "a system prompt",
-            hook and f"the hook {hook}",
-        ]
-        if not (title := name or clip(", ".join(filter(None, toggles)), 120)):
-            raise InputError(
-                "Name a candidate: a model, a file, a command, or a change such as --args."
-            )
-        found = [Candidate.model_construct(name=title, variables=pairs(variables))]
-    bodies = []
-    for candidate in found:
-        body = candidate.model_dump(mode="json")
-        body |= {"name": name or body["name"], "image": image or body["image"]}
-        if system_prompt is not None:
-            body["system_prompt"] = system_prompt
-        if hook is not None:
-            body["hook"] = hook
-        body["env"] |= pairs(env)
-        body["args"]["set"] |= flag_changes(split_arguments(args))
-        body["args"]["remove"] += remove or []
-        body["expect_log"] += expect_log or []
-        bodies.append(validate(body, Candidate, "candidate").model_dump(mode="json"))
+    options = CandidateOptions(
+        name=name,
+        image=image,
+        args=args,
+        remove=remove,
+        env=env,
+        expect_log=expect_log,
+        system_prompt=system_prompt,
+        hook=hook,
+        service=service,
+        env_file=env_file,
+        variables=variables,
+    )
+    bodies = [each.model_dump(mode="json") for each in options.candidates(sources)]
     api, batch = Api.connect(config), {"candidates": bodies, "now": now, **policy_fields(policy)}
     if dry_run:
         _show_plans(

@@ -85,6 +85,11 @@ def verdict_line(verdict: str, reason: str) -> Text:
     return Text.assemble(coloured(verdict, verdict.upper()), "  ", text(reason))
 
 
+def rehearsal_line(result: GateResult) -> Text:
+    word = {"passed": "PASSED", "failed": "REJECTED"}.get(result.status, "NOT REHEARSED")
+    return Text.assemble(coloured(result.status, word), "  ", text(f"{result.summary}."))
+
+
 def gates_report(results: Sequence[GateResult]) -> list[RenderableType]:
     rows: list[list[str | Text]] = [
         [

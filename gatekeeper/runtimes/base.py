@@ -132,6 +132,10 @@ class Runtime(ABC):
 
     # Only some runtimes have anything to do in the rest.
 
+    async def pin(self, recipe: Recipe, refresh: bool = False) -> Recipe:
+        """Fetches and pins its image, as `prepare` does, but asks nothing about the lane."""
+        return recipe
+
     async def guard(self, recipe: Recipe | None) -> None:
         """Keeps clean-up tools from deleting what a stopped baseline needs. None ends that."""
         return

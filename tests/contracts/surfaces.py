@@ -23,6 +23,7 @@ from gatekeeper.recipes.recipe import Image, Recipe
 from gatekeeper.web.metrics import MEANINGS
 from gatekeeper.web.server import create_app
 from gates.common.digests import digest
+from gates.common.errors import InputError
 from gates.policy import BUILT_IN, Policy, load_policy
 from tests.support import DATA
 
@@ -65,7 +66,10 @@ def recipe_hashes():
     image = Image(id="sha256:1", entrypoint=["vllm", "serve"])
     baseline = Recipe(image="vllm:1", pinned=image, command=["old"])
     for path in (DATA / "recipes").glob("*.txt"):
-        whole = read_line(path.read_text(), Shell({"HOME": "/home/me"}, Path("/here")), False)
+        try:
+            whole = read_line(path.read_text(), Shell({"HOME": "/home/me"}, Path("/here")), False)
+        except InputError:  # it is there to be refused
+            continue
         overlay = Overlay(Candidate(name=path.stem, recipe=whole), baseline, privileges=True)
         draft = overlay.draft().model_copy(update={"pinned": image})
         hashes[path.name] = overlay.finish(draft, ["lane"]).sha256

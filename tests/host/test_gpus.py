@@ -1,7 +1,7 @@
 import pytest
 
 from gatekeeper.control.candidates.feasibility import hopeless_arguments, hopeless_weights
-from gatekeeper.host.gpus import Gpu, wait_until_freed
+from gatekeeper.host.gpus import Gpu, read_row, visible_gpus, wait_until_freed
 from gatekeeper.host.hub import Listing
 from gatekeeper.recipes.recipe import Recipe
 
@@ -65,3 +65,17 @@ def test_weights_against_two_24_gb_cards(size, flags, hopeless):
 def test_only_what_cannot_work_is_rejected_unseen(candidate, cause):
     found = hopeless_arguments(candidate, recipe(TOOLS), CARDS, context=49152)
     assert cause in found if cause else found is None
+
+
+def test_a_card_with_no_memory_reading_is_listed_and_rejects_no_weights():
+    cards = [read_row("GPU-0, 24576, 12, 0x0"), read_row("GPU-1, [N/A], [N/A], [N/A]")]
+    weights = Listing(files={"model.safetensors": 10**11})
+
+    assert [each.total for each in cards] == [24 * GIB, 0]
+    assert hopeless_weights(recipe(""), weights, cards) is None
+
+
+@pytest.mark.parametrize(("name", "seen"), [("all", CARDS), ("1", CARDS[1:]), ("GPU-0", CARDS[:1])])
+def test_cards_given_by_cdi(name, seen):
+    request = {"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={name}"]}
+    assert visible_gpus(recipe("", options={"host": {"DeviceRequests": [request]}}), CARDS) == seen

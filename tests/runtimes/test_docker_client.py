@@ -1,16 +1,19 @@
+import json
 import os
 import socket
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
 
 import docker
 import pytest
 
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
-from gatekeeper.runtimes.docker.client import connect, explained
+from gatekeeper.runtimes.docker.client import connect, explained, fetch_image
 from gatekeeper.runtimes.docker.locality import require_local
 from gates.sandbox import SandboxError
 from tests.support.ports import spare_port
+from tests.support.servers import serving
 
 
 @contextmanager
@@ -63,3 +66,35 @@ def test_a_docker_whose_loopback_is_not_ours_is_refused(host, engine_url):
     recipe = Recipe(placement=Placement(ports=ports))
     with pytest.raises(RuntimeFailure, match="trial could not be reached"):
         require_local(host, engine_url, Instance("1", "lane", engine_url, recipe, True, 0))
+
+
+class FailingPull(BaseHTTPRequestHandler):
+    """A daemon that has no image, and fails in the middle of a pull."""
+
+    def do_GET(self):
+        self.send_error(404)
+
+    def do_POST(self):
+        line = json.dumps({"error": self.server.state}).encode()
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(line), line))
+
+
+@pytest.mark.parametrize(
+    ("said", "settings", "fix"),
+    [
+        ("write /var/lib/docker/tmp/blob: no space left on device", {}, "Free some space"),
+        ("toomanyrequests: You have reached your pull rate limit", {}, "Wait, or log in"),
+        ("manifest unknown", {}, "Check its name"),
+        ("", {"credsStore": "not-installed"}, "credential helper failed.*not-installed"),
+    ],
+)
+def test_a_pull_that_fails_names_its_cause(tmp_path, monkeypatch, said, settings, fix):
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with (
+        serving(FailingPull, said) as url,
+        pytest.raises(RuntimeFailure, match=fix),
+        explained(url),
+    ):
+        fetch_image(docker.APIClient(url, version="1.41"), "engine:2")

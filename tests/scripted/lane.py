@@ -18,7 +18,9 @@ VARIABLES = ENVIRONMENT | {
     "OMP_NUM_THREADS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
 }
-FLAGS = f"""--served-model-name lane --api-key {KEY} --max-num-seqs 2
+# As in most public recipes, a script has the last word.
+START = 'LATE=(--max-num-seqs 2); exec vllm serve "$@" "${LATE[@]}"'
+FLAGS = f"""--served-model-name lane --api-key {KEY}
     --load-format dummy --dtype float32 --enforce-eager --distributed-executor-backend uni
     --worker-cls tests.scripted.model.worker.Worker
     --reasoning-parser qwen3 --enable-auto-tool-choice""".split()
@@ -50,8 +52,8 @@ class ScriptedLane:
 
     def run_engine(self, model, flags):
         if not self.dockerd.client.images.list(IMAGE):
-            entrypoint = json.dumps([f"{ROOT}/tests/scripted/model/vllm", "serve"])
-            path = f"ENV PATH={rig()}/venv/bin:/usr/bin"
+            entrypoint = json.dumps(["bash", "-c", START, "--"])
+            path = f"ENV PATH={ROOT}/tests/scripted/model:{rig()}/venv/bin:/usr/bin"
             self.dockerd.make_image(IMAGE, f"ENTRYPOINT {entrypoint}", path)
         # The rig is writable, so that the first start leaves bytecode and caches for the others.
         volumes = [*host_mounts(), f"{rig()}:{rig()}", f"{self.site.folder}/models:/models:ro"]
@@ -71,10 +73,13 @@ class ScriptedLane:
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.site.engine_url}/health", trust_env=False).is_success
 
-    def init_and_serve(self):
+    def init_and_serve(self, **settings):
         """Runs the README's first two commands, and returns what `init` printed."""
         done = self.site.cli("init")
         assert done.returncode == 0, done.stderr
+        with self.site.file.open("a") as config:
+            for name, value in settings.items():
+                config.write(f"    {name}: {json.dumps(value)}\n")
         self.site.move(*re.findall(r'listen: "?([\d.:]+)', self.site.file.read_text()), KEY)
         self.site.launch().await_state("serving")
         return done.stdout

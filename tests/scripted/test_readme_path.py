@@ -22,6 +22,7 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
 
     code, passed = scripted.run("submit", harmless)
     assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)
+    assert any(note.startswith("Rehearsed: vLLM") for note in passed["plan"])
     gates = {gate["gate"]: gate for gate in passed["gates"]}
     assert gates.keys() >= {"tool_calls", "compatibility", "decode", "prefill", "safety"}
     assert "inherited from the baseline: finish_reason" in gates["tool_calls"]["summary"]

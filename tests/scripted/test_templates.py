@@ -35,10 +35,11 @@ FAULTS = {
 }
 
 
-def test_each_is_rejected_for_the_shapes_that_it_loses(scripted):
+@pytest.mark.parametrize("rehearse", [False, True])
+def test_each_is_rejected_for_the_shapes_that_it_loses(scripted, rehearse):
     site = scripted.site
     scripted.run_engine(scripted.model("sound"), QWEN3_CODER)
-    scripted.init_and_serve()
+    scripted.init_and_serve(rehearse=rehearse)
     (site.folder / "shapes.yaml").write_text(
         "gates: [{gate: fit, full_context: false}, compatibility]"
     )
@@ -53,6 +54,9 @@ def test_each_is_rejected_for_the_shapes_that_it_loses(scripted):
 
         _, run = scripted.run("submit", model, "--policy", "shapes.yaml")
 
-        assert ending(run) == ("rejected", "restored")
-        named = {": ".join(each["message"].split(": ")[:2]) for each in run["gates"][1]["findings"]}
-        assert shapes <= named and "chat: text parts" not in named
+        assert ending(run) == ("rejected", "untouched" if rehearse else "restored")
+        (failed,) = [gate for gate in run["gates"] if gate["status"] == "failed"]
+        named = {": ".join(each["message"].split(": ")[:2]) for each in failed["findings"]}
+        # Only a model can show whether it thinks.
+        assert shapes - named <= ({"chat: reasoning"} if rehearse else set())
+        assert "chat: text parts" not in named

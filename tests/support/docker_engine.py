@@ -22,6 +22,21 @@ def host_mounts(*more):
     return [f"{path}:{path}:ro" for path in dict.fromkeys(map(str, paths))]
 
 
+def bare_files():
+    """Returns an image's few folders and links, as an archive."""
+    tree = io.BytesIO()
+    with tarfile.open(fileobj=tree, mode="w") as archive:
+        for folder in ("usr", "tmp", "root"):
+            entry = tarfile.TarInfo(folder)
+            entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+            archive.addfile(entry)
+        for link in ("bin", "lib", "lib64"):
+            entry = tarfile.TarInfo(link)
+            entry.type, entry.linkname = tarfile.SYMTYPE, f"usr/{link}"
+            archive.addfile(entry)
+    return tree.getvalue()
+
+
 class DockerEngine:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="gk-"))  # socket paths must be short
@@ -62,18 +77,8 @@ class DockerEngine:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def make_image(self, name, *changes):
-        tree = io.BytesIO()
-        with tarfile.open(fileobj=tree, mode="w") as archive:
-            for folder in ("usr", "tmp", "root"):
-                entry = tarfile.TarInfo(folder)
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o777
-                archive.addfile(entry)
-            for link in ("bin", "lib", "lib64"):
-                entry = tarfile.TarInfo(link)
-                entry.type, entry.linkname = tarfile.SYMTYPE, f"usr/{link}"
-                archive.addfile(entry)
         repository, tag = name.split(":")
-        self.client.api.import_image_from_data(tree.getvalue(), repository, tag, list(changes))
+        self.client.api.import_image_from_data(bare_files(), repository, tag, list(changes))
 
     def cli(self, *arguments):
         command = ["docker", "-H", self.host, *map(str, arguments)]

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-REVISION = "1234abcd" * 5
+from tests.support.servers import serving
+
+REVISION, LATER = "1234abcd" * 5, "5678abcd" * 5
 FILES = {
     "config.json": b"{}",
     "modeling.py": b"pass",
@@ -16,27 +16,30 @@ FILES = {
 }
 
 
+def _id(data):
+    return hashlib.sha1(data).hexdigest()
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        path = self.path.partition("?")[0]
+        path, revisions = self.path.partition("?")[0], self.server.state
+        revision = next((each for each in revisions if each in path), list(revisions)[-1])
+        files = revisions[revision]
         if "/missing" in path:
             self._answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         elif "/tree/" in path:
             tree = [
-                {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()}
-                for n, d in FILES.items()
+                {"type": "file", "path": n, "size": len(d), "oid": _id(d)} for n, d in files.items()
             ]
             self._answer(200, json.dumps(tree).encode())
         elif path.startswith("/api/models/"):
-            files = [{"rfilename": name, "size": len(data)} for name, data in FILES.items()]
-            self._answer(200, json.dumps({"id": "m", "sha": REVISION, "siblings": files}).encode())
+            listed = [{"rfilename": n, "size": len(d), "blobId": _id(d)} for n, d in files.items()]
+            self._answer(200, json.dumps({"id": "m", "sha": revision, "siblings": listed}).encode())
         elif "/gated/" in path:
             self._answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
         else:
-            data = FILES.get(path.partition(f"{REVISION}/")[2], b"")
-            self._answer(
-                200, data, {"X-Repo-Commit": REVISION, "ETag": hashlib.sha1(data).hexdigest()}
-            )
+            data = files.get(path.partition("/resolve/")[2].partition("/")[2], b"")
+            self._answer(200, data, {"X-Repo-Commit": revision, "ETag": _id(data)})
 
     do_HEAD = do_GET
 
@@ -48,11 +51,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body if self.command == "GET" else b"")
 
 
-@contextmanager
-def hub():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+def hub(revisions=None):
+    """Every repository has these revisions, of which the last is `main`. More may be added."""
+    return serving(_Handler, revisions or {REVISION: FILES})

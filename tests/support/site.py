@@ -89,6 +89,14 @@ class Site:
             **settings,
         }
 
+    def write_vllm(self, in_a_job=":"):
+        """Writes a program named vllm that runs the simulator, or `in_a_job` in a rehearsal."""
+        lines = ["#!/bin/sh", f'[ -z "$GATEKEEPER_JOB" ] || {{ {in_a_job}; }}']
+        lines.append(f'exec {sys.executable} -m gatekeeper.simulator "$@"')
+        (program := self.folder / "vllm").write_text("\n".join(lines))
+        program.chmod(0o755)
+        return str(program)
+
     def write(self, **settings):
         self.settings.update(settings)
         self.file.write_text(json.dumps(self.config, indent=1))
@@ -183,7 +191,9 @@ class Site:
         return self.finish(self.submit(candidate, **more), timeout)
 
     def promote(self, candidate=GOOD):
-        return self.finish(self.post(f"/runs/{self.canary(candidate)['id']}/approve"))
+        run = self.canary(candidate)
+        assert run["verdict"] == "passed", run["reason"]
+        return self.finish(self.post(f"/runs/{run['id']}/approve"))
 
     def serving(self):
         """The checkpoint that answers clients."""

@@ -19,6 +19,8 @@ from gates.common.errors import InputError
 
 HUB_SECONDS = 20  # for a look that a run can do without
 _DRAFT = "--speculative-config"
+_COMMIT = re.compile("[0-9a-f]{40}")
+_YES = ("1", "true", "yes", "on")
 
 
 @dataclass
@@ -82,18 +84,11 @@ async def pin_models(
 async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
     """Ends a run whose baseline would load other weights from the hub when it starts again."""
     args, cache = recipe.args, ModelCache(lane, recipe)
-    if not args.is_vllm or recipe.env.get("HF_HUB_OFFLINE", "").lower() in (
-        "1",
-        "true",
-        "yes",
-        "on",
-    ):
+    if not args.is_vllm or recipe.env.get("HF_HUB_OFFLINE", "").lower() in _YES:
         return
     for name, flag in ((args.model, "--revision"), (_draft_model(args), f"{_DRAFT}.revision")):
         revision = "".join(args.get(flag) or [])
-        if not (name and _is_from_hub(lane, recipe, name)) or re.fullmatch(
-            "[0-9a-f]{40}", revision
-        ):
+        if not (name and _is_from_hub(lane, recipe, name)) or _COMMIT.fullmatch(revision):
             continue
         request = cache.request(name, revision or None)
         if not (cached := (await cache.look(request)).cached):

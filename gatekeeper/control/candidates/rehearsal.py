@@ -55,12 +55,12 @@ async def rehearse_candidate(
     serving = lane.journal.baseline.recipe
     new = old = Rehearsal(failure=_why_not(lane, recipe))
     if not new.failure:
-        new = await _rehearse(lane, record, recipe, "candidate")
+        new = await rehearse_recipe(lane, record, recipe, "candidate")
     if new.refusal or new.arguments:
-        old = await _rehearse(lane, record, serving, "baseline")
+        old = await rehearse_recipe(lane, record, serving, "baseline")
     result = judge(new, old, policy, record.keep)
     if result.status == "failed" and new.is_recalled:  # it may have been mended out of our sight
-        new = await _rehearse(lane, record, recipe, "candidate", afresh=True)
+        new = await rehearse_recipe(lane, record, recipe, "candidate", afresh=True)
         result = judge(new, old, policy, record.keep)
     if not new.arguments:
         if result.status != "failed" and (problem := await overridden(lane, candidate, recipe)):
@@ -78,10 +78,10 @@ async def rehearse_candidate(
 
 async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | None:
     """Names a flag that its entrypoint would override, as far as reading the script can tell."""
-    baseline = lane.journal.baseline
-    if recipe.env != baseline.recipe.env:  # the script may then leave the flag alone
-        return None
-    asked, scripts = Asked.of(candidate, baseline.recipe, recipe), _scripts(lane, recipe)
+    baseline, scripts = lane.journal.baseline, _scripts(lane, recipe)
+    if recipe.env != baseline.recipe.env or scripts != _scripts(lane, baseline.recipe):
+        return None  # the change may then be the script's own
+    asked = Asked.of(candidate, baseline.recipe, recipe)
     if not asked.overridden_by(scripts, None):
         return None
     log = await lane.runtime.logs(baseline.id, start=True) if baseline.id else ""
@@ -108,7 +108,7 @@ def _why_not(lane: Lane, recipe: Recipe) -> str | None:
     return None if may_be_vllm(lane, recipe) else "it is not vLLM"
 
 
-async def _rehearse(
+async def rehearse_recipe(
     lane: Lane, record: Narrator, recipe: Recipe, side: str, afresh: bool = False
 ) -> Rehearsal:
     """Rehearses a recipe, or recalls its last rehearsal. Its secrets are masked."""

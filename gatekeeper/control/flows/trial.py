@@ -70,7 +70,7 @@ class Trial:
         return self.setup.context.lane
 
     def _require_effect(self, baseline: Recipe, baseline_log: str, log: str) -> None:
-        """Ends a trial whose log shows that a flag was overridden, unless a rehearsal has looked."""
+        """Ends a trial whose log shows an overridden flag, unless a rehearsal has looked."""
         context = self.setup.context
         new, old = logged_arguments(log), logged_arguments(baseline_log)
         if context.request.candidate and new and old and context.record.run.parsed_changes is None:

@@ -56,6 +56,10 @@ class _Driver:
         except RuntimeError:  # the template takes no such turn
             return None
         texts = [each[len(prompt) :] for each in whole if each.startswith(prompt)]
+        stem, tag, rest = prompt.rpartition("<think>")
+        if not texts and tag and not rest.strip() and whole[-1].startswith(stem):
+            # The prompt opens the reasoning, and a history leaves all of that out.
+            texts = [f"{turn['messages'][0]['reasoning']}\n</think>\n\n{whole[-1][len(stem) :]}"]
         if not texts:
             return None
         self.player.tokens, replies = await self._tokenize(prompt=texts[0]), {}

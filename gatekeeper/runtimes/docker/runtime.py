@@ -68,6 +68,10 @@ class DockerRuntime(Runtime):
         with explained(self._config.host):
             return await asyncio.to_thread(self._prepare, recipe, refresh)
 
+    async def pin(self, recipe: Recipe, refresh: bool = False) -> Recipe:
+        with explained(self._config.host):
+            return await asyncio.to_thread(lambda: self._images.pin(recipe, refresh))
+
     async def guard(self, recipe: Recipe | None) -> None:
         await self._call(lambda: self._guard(recipe))
 

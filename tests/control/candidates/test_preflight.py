@@ -8,13 +8,9 @@ from tests.support.site import GOOD, SLOW, ending
 
 
 def test_weights_are_fetched_and_pinned_and_a_hopeless_candidate_costs_no_outage(site):
-    (program := site.folder / "vllm").write_text(
-        f'#!/bin/sh\nexec {sys.executable} -m gatekeeper.simulator "$@"'
-    )
-    program.chmod(0o755)
     (template := site.folder / "tools.jinja").write_text("one")
     runtime = site.settings["runtime"]
-    runtime["command"][:3] = [str(program)]
+    runtime["command"][:3] = [site.write_vllm()]
     runtime["command"] += ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
     with hub() as url:
         runtime["env"] = {"HF_ENDPOINT": url, "HF_HOME": str(site.folder / "hf")}

@@ -1,0 +1,91 @@
+"""`gatekeeper rehearse`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gatekeeper.cli.candidates import (
+    Arguments,
+    CandidateOptions,
+    EnvFile,
+    Environment,
+    Removed,
+    Service,
+    Sources,
+    Variables,
+)
+from gatekeeper.cli.options import (
+    DEFAULT_CONFIG,
+    INCONCLUSIVE,
+    PASSED,
+    REJECTED,
+    AsJson,
+    ConfigFile,
+    LaneName,
+    err,
+    out,
+    print_json,
+    read_config,
+)
+from gatekeeper.cli.submit import PolicyName
+from gatekeeper.reports import terminal
+from gates.common.errors import InputError
+from gates.policy import load_policy
+
+
+def rehearse(
+    sources: Sources = None,
+    image: str | None = None,
+    args: Arguments = "",
+    remove: Removed = None,
+    env: Environment = None,
+    service: Service = None,
+    env_file: EnvFile = None,
+    variables: Variables = None,
+    policy: PolicyName = None,
+    lane: LaneName = None,
+    log: Annotated[bool, typer.Option("--log", help="Print vLLM's log too.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Try a candidate's flags, template and parsers in its own vLLM, with no GPU and no weights.
+
+    It needs no service, and no config for a whole recipe. Exits 3 if it could not be rehearsed.
+    """
+    from gatekeeper.setup.rehearse import rehearse_alone, rehearse_on_lane
+
+    options = CandidateOptions(
+        image=image,
+        args=args,
+        remove=remove,
+        env=env,
+        service=service,
+        env_file=env_file,
+        variables=variables,
+    )
+    candidate, *others = options.candidates(sources)
+    if others:
+        raise InputError("That is several candidates. Rehearse one at a time.")
+    rules = load_policy(policy, Path()) if policy else None
+    if lane or config != DEFAULT_CONFIG or config.exists():
+        work = rehearse_on_lane(read_config(config), lane, candidate, rules, _tell)
+    else:
+        work = rehearse_alone(candidate, rules, _tell)
+    report = asyncio.run(work)
+    if as_json:
+        print_json(report)
+    else:
+        if log:
+            out.print(terminal.text(report.log, "dim"), soft_wrap=True)
+        out.print(
+            *terminal.section("as vLLM parsed them", "baseline", "candidate", rows=report.changes),
+            *terminal.findings_report([report.result]),
+        )
+        out.print(terminal.rehearsal_line(report.result), soft_wrap=True)
+    raise typer.Exit({"passed": PASSED, "failed": REJECTED}.get(report.result.status, INCONCLUSIVE))
+
+
+def _tell(text: str) -> None:
+    err.print(terminal.text(text, "dim"))

@@ -1,0 +1,168 @@
+"""Rehearses a candidate with no controller. It stores nothing, and changes no lane."""
+
+import asyncio
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import BaseModel
+
+from gatekeeper.app import build_lane
+from gatekeeper.config.file import Config, choose_lane
+from gatekeeper.control.candidates import intake
+from gatekeeper.control.candidates.fetching import Pinned, pin_candidate
+from gatekeeper.control.candidates.models import pin_models
+from gatekeeper.control.candidates.rehearsal import Rehearsed, rehearse_candidate, rehearse_recipe
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.gpu_locks import GpuLocks
+from gatekeeper.control.lane.journal import JOURNAL_FILE
+from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.disk import private_folder
+from gatekeeper.host.files import EngineFiles
+from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.effect import Asked
+from gatekeeper.recipes.overlay import Overlay
+from gatekeeper.recipes.recipe import Change, Recipe
+from gatekeeper.rehearsal.judging import NAME, judge
+from gatekeeper.runtimes.base import RuntimeFailure
+from gatekeeper.secrets import Redactor
+from gatekeeper.store.database import Database
+from gatekeeper.store.store import Store
+from gates.common.errors import InputError
+from gates.policy import Policy, load_policy
+from gates.results import Evidence, GateResult
+
+Tell = Callable[[str], None]
+
+_NAME = "rehearsal"
+
+
+class Report(BaseModel):
+    result: GateResult
+    changes: list[Change] = []
+    evidence: dict[str, Evidence] = {}
+    log: str = ""
+
+
+class _Teller(Narrator):
+    def __init__(self, lane: Lane, tell: Tell) -> None:
+        super().__init__(lane)
+        self._tell = tell
+        self._evidence: dict[str, Evidence] = {}
+
+    def note(self, text: str) -> None:
+        self._tell(self._lane.redactor.text(text))
+
+    def plan(self, text: str) -> None:
+        self.note(text)
+
+    def keep(self, evidence: Evidence) -> str:
+        self._evidence[link := str(len(self._evidence) + 1)] = evidence
+        return link
+
+    def report(self, found: Rehearsed) -> Report:
+        facts = {"changes": found.changes or [], "evidence": self._evidence, "log": found.log}
+        report = Report.model_validate({"result": found.result, **facts})
+        return Report.model_validate(self._lane.redactor.data(report.model_dump(mode="json")))
+
+
+async def rehearse_on_lane(
+    config: Config, name: str | None, candidate: Candidate, policy: Policy | None, tell: Tell
+) -> Report:
+    """Rehearses it as a canary would, beside the lane's baseline."""
+    name = choose_lane(name, list(config.lanes))
+    policy = policy or load_policy(config.lanes[name].policy, config.folder)
+    with _scratch_lane(config, name) as lane:
+        await _find_baseline(lane)
+        record, baseline = _Teller(lane, tell), lane.journal.baseline.recipe
+        candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
+        try:
+            pinned = await pin_candidate(lane, record, candidate, baseline.args.served_names)
+        except Stop as stop:
+            return record.report(_stopped(stop))
+        await pinned.fetch(record, with_weights=False)
+        recipe = pinned.served.recipe
+        return record.report(await rehearse_candidate(lane, record, candidate, recipe, policy))
+
+
+async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell) -> Report:
+    """Rehearses a whole recipe, with no baseline to compare it with."""
+    if not (whole := candidate.recipe):
+        raise InputError(
+            "With no config there is no baseline to change. Give a whole recipe: a `docker run` "
+            "or `vllm serve` command, or a Compose file. Or pass -c FILE."
+        )
+    blank = Recipe(image=candidate.image or whole.image)
+    if blank.image:
+        runtime, blank.options = {"kind": "docker", "container": _NAME}, {"host": {}, "config": {}}
+    else:
+        runtime = {"kind": "process", "command": "vllm"}
+    lanes = {_NAME: {"runtime": runtime, "engine_url": "http://127.0.0.1:1"}}
+    with _scratch_lane(Config.model_validate({"lanes": lanes}), _NAME) as lane:
+        record, overlay = _Teller(lane, tell), Overlay(candidate, blank, privileges=True)
+        written = _with_a_model_cache(await lane.runtime.pin(overlay.draft()), lane)
+        lane.journal.adopt(Served(name=candidate.name, recipe=blank))
+        pinned = Pinned(Served(name=candidate.name, recipe=overlay.finish(written, [])))
+        recipe = pinned.served.recipe
+        record.identify(candidate.name, recipe)
+        try:
+            if recipe.args.is_vllm and recipe.args.model:
+                recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh=False)
+        except Stop as stop:
+            return record.report(_stopped(stop))
+        await pinned.fetch(record, with_weights=False)
+        found = await rehearse_recipe(lane, record, recipe, "candidate")
+        asked = Asked.of(candidate, *map(lane.redactor.recipe, (written, pinned.served.recipe)))
+        if problem := asked.missing_from(found.args.settings, {}, found.known_flags):
+            raise InputError(problem)
+        result = judge(found, None, policy or load_policy("screen", Path()), record.keep)
+        return record.report(Rehearsed(result, log=found.log))
+
+
+@contextmanager
+def _scratch_lane(config: Config, name: str) -> Iterator[Lane]:
+    """Builds the lane in a temporary state folder, with a copy of its journal."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        lanes = {name: config.lanes[name].model_copy(update={"rehearse": True})}
+        scratch = config.model_copy(update={"state_dir": Path(folder), "lanes": lanes})
+        try:
+            with suppress(FileNotFoundError):
+                journal = config.lane_folder(name) / JOURNAL_FILE
+                shutil.copy(journal, private_folder(scratch.lane_folder(name)))
+            store = Store(Database(scratch.database_url))  # it is never opened
+            yield build_lane(scratch, name, store, Redactor(), GpuLocks())
+        except (RuntimeFailure, OSError) as error:
+            raise InputError(str(error)) from None
+
+
+async def _find_baseline(lane: Lane) -> None:
+    """Takes the journal's. Before the first `serve`, it takes what the config names."""
+    if lane.journal.state.baseline:
+        return
+    runtime = lane.config.runtime
+    if runtime.kind == "process":
+        recipe = Recipe(command=runtime.command, env=runtime.env)
+        lane.journal.adopt(Served(name=lane.name, recipe=recipe))
+    elif occupant := await lane.occupant():
+        lane.accept(occupant)
+    else:
+        raise InputError(f"The lane {lane.name} has no engine to compare with. Start it first.")
+
+
+def _with_a_model_cache(recipe: Recipe, lane: Lane) -> Recipe:
+    """Gives a container that mounts none a place for its model's config and tokenizer."""
+    cache = EngineFiles(recipe, lane.home).hub_cache()
+    if not recipe.image or (cache and cache.parent.exists()):
+        return recipe
+    (cache := lane.folder / "hub").mkdir(mode=0o755)
+    mounts = [*recipe.mounts, f"{cache}:/gatekeeper-hub"]
+    env = recipe.env | {"HF_HUB_CACHE": "/gatekeeper-hub"}
+    return recipe.model_copy(update={"mounts": mounts, "env": env})
+
+
+def _stopped(stop: Stop) -> Rehearsed:
+    return Rehearsed(GateResult(gate=NAME, status="failed", summary=str(stop).rstrip(".")))

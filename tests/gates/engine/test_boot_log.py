@@ -1,0 +1,30 @@
+"""The logs are written after vLLM's source, since tensor parallel needs two GPUs."""
+
+from gates.engine.boot_log import explain_log
+
+WORKER = "(Worker_TP1 pid=211) ERROR 03-02 10:00:01 [multiproc_executor.py:870]"
+CORE = "(EngineCore pid=140) ERROR 03-02 10:00:03 [core.py:1108]"
+
+
+def test_a_workers_own_error_is_found_behind_its_wrappers():
+    log = f"""{WORKER} WorkerProc failed to start.
+{WORKER} Traceback (most recent call last):
+{WORKER} AssertionError: 5120 is not divisible by the group size
+{CORE} EngineCore failed to start.
+{CORE} Exception: WorkerProc initialization failed due to an exception in a background process.
+(APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above."""
+
+    assert "5120 is not divisible" in explain_log(log)
+
+
+def test_a_warning_about_the_context_is_not_the_cause_of_a_crash():
+    log = f"""WARNING 03-02 09:58:00 [model.py:2100] User-specified max_model_len (262144) is \
+greater than the derived max_model_len (max_position_embeddings=131072). This may lead to errors.
+{WORKER} WorkerProc hit an exception.
+{WORKER} RuntimeError: CUDA error: an illegal memory access was encountered
+{CORE} EngineCore encountered a fatal error.
+{CORE} RuntimeError: cancelled"""
+
+    cause = explain_log(log)
+
+    assert "illegal memory access" in cause and "max" not in cause
