@@ -108,12 +108,13 @@ def read_report(content: bytes, true_cards: bool, client_settings: Json) -> Rehe
 def _is_refusal(stop: _Stop, true_cards: bool) -> bool:
     if stop.module == "argparse":
         return True
+    cause = stop.message.partition(". ")[0]  # what follows is advice, which may name anything
     return bool(
         _CHECKS.match(stop.module or "")
         and stop.kinds[0] in _REFUSING
         and set(stop.kinds) <= _REFUSING | {"FileNotFoundError"}
         and not (_OUR_DOING.search(stop.message) or _A_BUG.search(stop.message))
-        and (true_cards or not _OF_THE_CARDS.search(stop.message))
+        and (true_cards or not _OF_THE_CARDS.search(cause))
     )
 
 

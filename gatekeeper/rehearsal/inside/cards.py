@@ -42,4 +42,6 @@ def describe_to_vllm(nvml: Any) -> None:
 
 
 def describe_to_torch(cuda: Any) -> None:
-    cuda._device_count_nvml = lambda: len(report.job()["cards"])
+    cards = report.job()["cards"]
+    cuda._device_count_nvml = lambda: len(cards)
+    cuda.get_device_capability = lambda *_, **__: tuple(cards[0]["capability"])
