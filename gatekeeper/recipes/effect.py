@@ -13,7 +13,7 @@ from typing import Any, Self
 from gatekeeper.recipes.candidate import LANE_FLAGS, Candidate
 from gatekeeper.recipes.credentials import is_secret
 from gatekeeper.recipes.engine_args import FORWARDED, engine_commands
-from gatekeeper.recipes.flags import Flags, by_key, canonical, setting_of
+from gatekeeper.recipes.flags import Flags, by_key, canonical, setting_of, suffixed_number
 from gatekeeper.recipes.launchers import FLAG
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.shell import TooIntricate, nodes, source_of, unquote
@@ -28,6 +28,7 @@ class Asked:
 
     values: dict[str, list[str] | None]  # None for one that is removed
     by_keys: set[str]  # JSON flags of which it names only some keys
+    before: Flags  # the baseline's own
 
     @classmethod
     def of(cls, candidate: Candidate, baseline: Recipe, recipe: Recipe) -> Self:
@@ -43,7 +44,7 @@ class Asked:
             if flag in (*LANE_FLAGS, "--model") or is_secret(flag):
                 del values[flag]
         named = set(map(canonical, candidate.args.set))
-        return cls(values, {setting_of(flag) for flag in named if "." in flag} - named)
+        return cls(values, {setting_of(flag) for flag in named if "." in flag} - named, before)
 
     def missing_from(self, parsed: Flags, baselines: Flags, known: Collection[str]) -> str | None:
         """Names the first that vLLM did not parse as asked. Only `known` flags are compared."""
@@ -70,25 +71,36 @@ class Asked:
         """
         late = {flag for script in scripts for flag in _late_flags(script)}
         for flag in map(setting_of, self.values):
-            if flag in late and (logged is None or flag[2:].replace("-", "_") in logged):
+            if flag in late and (logged is None or self._is_the_scripts(flag, logged)):
                 return (
                     f"Its entrypoint sets {flag} after the command's own flags, "
                     f"and vLLM takes the last. {_FIX}."
                 )
         return None
 
+    def _is_the_scripts(self, flag: str, logged: dict[str, Any]) -> bool:
+        """Tells whether the baseline logged a value for it that its command does not give."""
+        name = flag[2:].replace("-", "_")
+        if name not in logged:
+            return False
+        own = {each: words for each, words in self.before.items() if setting_of(each) == flag}
+        got = by_key(dict(_as_flags({name: logged[name]})))
+        return not own or not all(_same(words, got.get(each)) for each, words in own.items())
+
 
 def _same(wanted: list[str] | None, got: list[str] | None) -> bool:
     if wanted is None or got is None or wanted == got:
         return wanted == got
     asked, parsed = (_number(" ".join(each)) for each in (wanted, got))
-    return parsed is not None and asked in (None, parsed)  # vLLM makes numbers of `32k` and `auto`
+    return parsed is not None and asked == parsed
 
 
 def _number(text: str) -> float | None:
+    if text.lower() == "auto":  # as vLLM logs a length
+        return -1
     with suppress(ValueError):
         return float(text)
-    return None
+    return suffixed_number(text)
 
 
 def _written(flag: str, values: list[str] | None) -> str:

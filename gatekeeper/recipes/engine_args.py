@@ -55,10 +55,13 @@ class _Segment:
         model = self.positional()
         for start, word in enumerate(self.words):
             if FLAG.match(word.value):
-                end = start + 1
+                flag, end = canonical(word.value.partition("=")[0]), start + 1
                 while "=" not in word.value and end != model and self._is_value(end):
+                    is_variable = (self.words[end].source or "").lstrip('"').startswith("$")
+                    if is_variable and not takes_value(flag, end - start - 1):
+                        break
                     end += 1
-                yield canonical(word.value.partition("=")[0]), start, end
+                yield flag, start, end
 
     def positional(self) -> int | None:
         """Finds the model: the first word that is neither a flag nor a flag's value."""

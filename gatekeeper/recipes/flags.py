@@ -42,12 +42,18 @@ _SWITCH = re.compile(
     | enforce-eager | async-scheduling | headless | language-model-only
     | allow-(?:credentials|deprecated-.*) | data-parallel-.*-lb
     | calculate-kv-scales | fully-sharded-loras | kv-sharing-fast-prefill
-    | exclude-tools-when-tool-choice-none | log-error-stack )""",
+    | exclude-tools-when-tool-choice-none | log-error-stack | grpc | tokens-only | numa-bind
+    | cohere-is-reasoning-model | sleep-mode-offload-cudagraph | dcp-q-replicate
+    | ray-workers-use-nsight | swa-bounded-replay | mm-encoder-only | interleave-mm-strings
+    | mm-device-do-normalize | specialize-active-lora | (?:kv-cache|cudagraph)-metrics
+    | jit-monitor-verbose | long-prefill-token-threshold-adaptive | scheduler-reserve-full-isl
+    | aggregate-engine-logging | fail-on-environ-validation )""",
     re.VERBOSE,
 )
 _SEVERAL_VALUES = re.compile(
     r"""--(?: served-model-name | api-key | logits-processors | allowed-media-domains
-    | collect-detailed-traces | .*-(?:modules|patterns|sizes|params|layers|names) )""",
+    | collect-detailed-traces | numa-bind-(?:nodes|cpus)
+    | .*-(?:modules|patterns|sizes|params|layers|names) )""",
     re.VERBOSE,
 )
 # vLLM's switches that are off by default and have no `--no-` form, in some version or in all.
@@ -118,7 +124,15 @@ def put(document: dict[str, Any], path: str, values: Sequence[str]) -> None:
     try:
         document[key] = json.loads(text)
     except (ValueError, RecursionError):
-        document[key] = text
+        document[key] = suffixed_number(text) or text
+
+
+def suffixed_number(text: str) -> int | None:
+    """Reads `1.5k` as 1,500 and `2K` as 2,048, as vLLM does."""
+    if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+(?=[kmgt]))?)([kmgtKMGT])", text)):
+        return None
+    base = 1024 if found[2].isupper() else 1000
+    return int(float(found[1]) * base ** ("kmgt".index(found[2].lower()) + 1))
 
 
 def delete(document: dict[str, Any], path: str) -> None:

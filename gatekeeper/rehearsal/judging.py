@@ -1,14 +1,22 @@
 """Judges a candidate's rehearsal by the baseline's. Any doubt is left to the real trial."""
 
+import re
 from collections.abc import Callable
 
 from gatekeeper.rehearsal.cases import shapes_held_to
 from gatekeeper.rehearsal.reading import Case, Rehearsal
-from gates.common.units import count
+from gates.common.units import clip, count
 from gates.policy import Policy
 from gates.results import Evidence, Finding, GateResult, Status
 
 NAME = "rehearsal"
+
+_LOGGED_BY_VLLM = re.compile(r"\b(DEBUG|INFO|WARNING|ERROR) \d\d-\d\d ")
+_CONFINED = re.compile(
+    r"read-only file system|network is unreachable|failure in name resolution|could not resolve"
+    r"|no matching distribution|nvidia-smi(: (command )?not found| has failed)",
+    re.IGNORECASE,
+)
 
 
 def judge(
@@ -18,6 +26,24 @@ def judge(
     keep: Callable[[Evidence], str | None] = lambda _: None,
 ) -> GateResult:
     """Returns `failed`, `passed`, or `skipped` where it showed nothing that can be relied on."""
+    result = _judge(candidate, baseline, policy, keep)
+    if result.status == "failed" and (line := _hindrance(candidate.log)):
+        return _result("skipped", f"{result.summary}, perhaps since its script met {line!r}")
+    return result
+
+
+def _hindrance(log: str) -> str | None:
+    """Finds a step of its script that failed only because a rehearsal is confined."""
+    lines = (line for line in log.splitlines() if not _LOGGED_BY_VLLM.search(line))
+    return next((clip(line.strip(), 200) for line in lines if _CONFINED.search(line)), None)
+
+
+def _judge(
+    candidate: Rehearsal,
+    baseline: Rehearsal | None,
+    policy: Policy,
+    keep: Callable[[Evidence], str | None],
+) -> GateResult:
     if candidate.failure:
         return _result("skipped", candidate.failure)
     if candidate.refusal:
@@ -41,6 +67,8 @@ def _counts(case: Case, finding: Finding, baseline: Rehearsal | None, policy: Po
     waived = {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
     if finding.code in waived or (case.is_shape and case.name not in shapes_held_to(policy)):
         return False
+    if case.doubtful:
+        return False
     if baseline is None:  # only what no lane could live with
         return case.certain and case.name in ("a call", "a text") and not case.streamed
     theirs = [e for e in baseline.cases if (e.name, e.streamed) == (case.name, case.streamed)]
@@ -59,7 +87,7 @@ def _summary(candidate: Rehearsal, baseline: Rehearsal | None) -> str:
         summary += f", parses {_right(turns)} of {len(turns)} replies rightly"
     summary += f" and honours {_right(shapes)} of {len(shapes)} shapes of request"
     if not turns:
-        summary += "; its template does not show how the model writes, so no parser was tried"
+        summary += "; it takes no tools or its template shows no call, so no parser was tried"
     if baseline and not baseline.version:
         summary += "; the baseline cannot be rehearsed, so nothing was compared"
     return summary

@@ -42,6 +42,7 @@ class Case(BaseModel):
     text: str | None = None  # that was played
     finding: Finding | None = None  # None if it came out right
     certain: bool = False  # the fault is the recipe's, and not a doubt about what was played
+    doubtful: bool = False  # the model would not write what was played
     evidence: Evidence | None = None
 
 
@@ -148,8 +149,9 @@ def _turn_cases(turn: Turn, played: _Played, flags: Flags, settings: Json) -> It
             whole.finding.message += (
                 f"; its template suits --tool-call-parser {' or '.join(others[:3])}"
             )
-    yield whole
     stream = next((each for each in streams if each.finding), streams[0])
+    whole.doubtful = stream.doubtful = bool(swallowed)
+    yield whole
     stream.certain = not whole.finding  # its parser reads this very text when it comes whole
     yield stream
 

@@ -104,7 +104,8 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
     lanes = {_NAME: {"runtime": runtime, "engine_url": "http://127.0.0.1:1"}}
     with _scratch_lane(Config.model_validate({"lanes": lanes}), _NAME) as lane:
         record, overlay = _Teller(lane, tell), Overlay(candidate, blank, privileges=True)
-        written = _with_a_model_cache(await lane.runtime.pin(overlay.draft()), lane)
+        draft = _without_missing_mounts(overlay.draft(), record)
+        written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
         lane.journal.adopt(Served(name=candidate.name, recipe=blank))
         pinned = Pinned(Served(name=candidate.name, recipe=overlay.finish(written, [])))
         recipe = pinned.served.recipe
@@ -151,6 +152,17 @@ async def _find_baseline(lane: Lane) -> None:
         lane.accept(occupant)
     else:
         raise InputError(f"The lane {lane.name} has no engine to compare with. Start it first.")
+
+
+def _without_missing_mounts(recipe: Recipe, record: Narrator) -> Recipe:
+    """Leaves out the folders that this machine lacks, which Docker would create."""
+    mounts = []
+    for mount in recipe.mounts:
+        if (source := mount.partition(":")[0]).startswith("/") and not Path(source).exists():
+            record.note(f"{source} does not exist here, so it is not mounted.")
+        else:
+            mounts.append(mount)
+    return recipe.model_copy(update={"mounts": mounts})
 
 
 def _with_a_model_cache(recipe: Recipe, lane: Lane) -> Recipe:

@@ -32,7 +32,9 @@ def asked(flags, **changes):
             "--speculative-config.num_speculative_tokens 5",
             "gets no --spec",
         ),
-        ({"set": {"max-model-len": "32k"}}, f"{THREE} --max-model-len 32000", None),
+        ({"set": {"max-model-len": "32k"}}, f"{THREE} --max-model-len 32k", None),
+        ({"set": {"max-model-len": "16k"}}, f"{THREE} --max-model-len 32000", "gets --max-model"),
+        ({"set": {"max-model-len": "auto"}}, f"{THREE} --max-model-len 32000", "gets --max-model"),
         ({"set": {"max-model-len": 8}}, f"{THREE} --max-model-len 32000", "gets --max-model-len 3"),
         ({"remove": ["enforce-eager"]}, f"{THREE} --enforce-eager", "asks for no --enforce-eager"),
         ({"set": {"of-the-script": 1}}, THREE, None),
@@ -63,3 +65,25 @@ def test_a_log_shows_a_value_that_has_not_moved():
 )
 def test_a_script_is_read_for_flags_that_come_last(script, logged, is_overridden):
     assert bool(asked("", set=FIVE).overridden_by([script], logged)) == is_overridden
+
+
+def test_a_logged_value_that_is_the_commands_own_shows_no_override():
+    script = '[ -z "$ON" ] || S=(--max-model-len 8)\nexec vllm serve "$@" "${S[@]}"'
+    change = asked("--max-model-len 4k", set={"max-model-len": 9000})
+
+    assert change.overridden_by([script], {"max_model_len": 4000}) is None
+    assert change.overridden_by([script], {"max_model_len": 8})
+
+
+def test_a_scripts_variable_outlives_a_change_of_the_flag_before_it():
+    args = Recipe(command=["sh", "-c", "vllm serve m --seed 1 $EXTRA --grpc $MORE"]).args
+    args.set("--seed", ["2"])
+    args.remove("--grpc")
+    assert args.argv[2] == "vllm serve m $EXTRA $MORE --seed 2"
+
+
+def test_a_keys_value_with_a_suffix_is_the_number_that_vllm_makes_of_it():
+    args = recipe("""--kv-transfer-config '{"a": 1}'""").args
+    args.set("--kv-transfer-config.b", ["1.5k"])
+    args.set("--kv-transfer-config.c", ["2K"])
+    assert args.get("--kv-transfer-config") == ['{"a": 1, "b": 1500, "c": 2048}']

@@ -1,6 +1,7 @@
 """Files as they arrive from web pages, terminals and failed exports."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,11 @@ def test_a_gguf_file_is_a_model_and_not_a_candidates_file(tmp_path):
         ("vllm serve m --port=<port> -tp 2", "--port=<port> is a placeholder"),
         ('vllm serve "<MODEL>"', "<MODEL> is a placeholder"),
         ("docker run -v <folder>:/m image m", "is a placeholder"),
+        ("vllm serve m -tp <2> --seed 1", "<2> is a placeholder"),
+        ("vllm serve m -tp <1|2|4>", "is a placeholder"),
+        ("vllm serve <\u6a21\u578b> -tp 2", "is a placeholder"),
+        ("[Service]\nExecStart=vllm serve m --x <0.9>", "is a placeholder"),
+        ("vllm serve m --max-model-len\n  32768 -tp 2", "follows the command's end"),
         ("vllm serve {{model}}", "is a placeholder"),
         ("vllm serve m ...", "is a placeholder"),
         ("vllm serve m \\\n\n  -tp 2", "follows the command's end"),
@@ -81,6 +87,20 @@ def test_a_command_that_would_lose_words_is_refused(tmp_path, text, cause):
         ("vllm serve m > log -tp 2", "-tp 2", {}),
         ('A="-tp 2"; E=\nvllm serve m $A $E', "-tp 2", {}),
         ('A=-tp; A+=" 2"\ncd x && export B=1 && vllm serve m $A', "-tp 2", {"B": "1"}),
+        ("A=1; B=2\nexport A\nvllm serve m", "", {"A": "1"}),
+        ("set -a\nA=1\nset +a\nB=2\nvllm serve m", "", {"A": "1"}),
+        (
+            "export A=1 B=2\nunset B\nreadonly C=3\ndeclare -x D=4\nvllm serve m",
+            "",
+            {"A": "1", "D": "4"},
+        ),
+        ("[Service]\nExecStart=/usr/bin/env A=1 vllm serve m", "", {"A": "1"}),
+        ("[Service]\nExecStart=vllm serve m -sc '{\\\"a\\\":\\s1}'", "-sc '{\"a\": 1}'", {}),
+        (
+            "[Service]\nUser=nobody\nExecStart=vllm serve m --t ${HOME}",
+            f"--t {Path('~nobody').expanduser()}",
+            {},
+        ),
         ("vllm serve m --stop '<eos>'\ncurl localhost", "--stop <eos>", {}),
         (
             '[Service]\nEnvironment=A=1 "B=-tp 2"\n# a note\nEnvironment=C=50%%\n'
@@ -111,3 +131,8 @@ def test_a_units_environment_file_overrides_its_lines(tmp_path):
 def test_a_cdi_gpu_is_the_lanes_own_and_no_host_path(tmp_path):
     recipe = read(tmp_path, "a.txt", "podman run --device nvidia.com/gpu=all image m").recipe
     assert (recipe.settings.devices, recipe.left_out) == ([], ["GPUs"])
+
+
+def test_a_sourced_file_is_said_to_be_left_out(tmp_path):
+    recipe = read(tmp_path, "a.txt", "source /srv/engine.env\nvllm serve m").recipe
+    assert recipe.left_out == ["source /srv/engine.env"]

@@ -28,6 +28,7 @@ def call(finding=None, text="<tool_call>", **more):
         (call(LEAK, certain=True), call(LEAK), "passed"),
         (call(LEAK, streamed=True, certain=True), call(), "passed"),
         (call(LEAK, text="another template's"), call(), "passed"),
+        (call(LEAK, doubtful=True), call(), "passed"),
         (call(LEAK, text="another template's", certain=True), call(), "failed"),
     ],
 )
@@ -69,3 +70,17 @@ def test_what_may_be_our_doing_is_no_refusal(message, kinds, module, true_cards,
     report = {"stop": {"message": message, "kinds": kinds, "module": module}}
     found = read_report(json.dumps(report).encode(), true_cards, {})
     assert (bool(found.refusal), bool(found.failure)) == (is_refusal, not is_refusal)
+
+
+@pytest.mark.parametrize(
+    ("log", "status"),
+    [
+        ("patch: /usr/lib/vllm/x.py: Read-only file system", "skipped"),
+        ("curl: (6) Could not resolve host: example.org", "skipped"),
+        ("start.sh: line 3: nvidia-smi: command not found", "skipped"),
+        ("(APIServer pid=1) WARNING 01-02 03:04:05 [x.py:1] Read-only file system", "failed"),
+    ],
+)
+def test_a_script_that_our_confinement_hindered_is_not_rejected(log, status):
+    refused = Rehearsal(arguments=["--model", "m"], refusal="no such parser", log=log)
+    assert judge(refused, rehearsal(), POLICY).status == status

@@ -33,9 +33,13 @@ _LANES_OWN = {
 }
 _OF_NO_MATTER = "-d --detach --rm -i --interactive -t --tty -q --quiet -P --publish-all"
 # What a guide writes where a value goes, besides an unquoted `<name>`.
-_BLANK = re.compile(r"<[A-Z][A-Z_ -]+>|<your.*>|\{\{ ?\w+ ?\}\}|\{\w+\}|\[[A-Z_]+\]|\.\.\.|\u2026")
-# A flag, a JSON value or a model's name.
-_NO_PROGRAM = re.compile(r"--?[A-Za-z]|\{|(?!\S*(?:bin/|\.sh$|\.py$))\w[\w.-]*/[\w.-]+$")
+_BLANK = re.compile(
+    r"<[A-Z][A-Z_ -]+>|<your.*>|<[\d.|]+>|" r"\{\{ ?\w+ ?\}\}|\{\w+\}|\[[A-Z_]+\]|\.\.\.|\u2026"
+)
+# A flag, a number, a JSON value or a model's name.
+_NO_PROGRAM = re.compile(
+    r"--?[A-Za-z]|\{|[\d.]*\d[kKmM]?$|(?!\S*(?:bin/|\.sh$|\.py$))\w[\w.-]*/[\w.-]+$"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,7 +70,7 @@ def _lines_of_unit(text: str, shell: Shell, read_files: bool) -> Iterator[Line]:
     shell.require_known(unit.words)
     shell.variables |= unit.env
     for line in shell.lines(unit.words[script]):
-        yield replace(line, env=unit.env | line.env, left_out=unit.left_out)
+        yield replace(line, env=unit.env | line.env, left_out=unit.left_out + line.left_out)
 
 
 def _require_whole(line: Line, following: Line) -> None:
@@ -83,7 +87,8 @@ def _require_whole(line: Line, following: Line) -> None:
 
 def _unwrap(line: Line) -> None:
     while line.words and (
-        line.words[0] in ("sudo", "-E", "env", "exec", "nohup") or "=" in line.words[0]
+        PurePosixPath(line.words[0]).name in ("sudo", "-E", "env", "exec", "nohup")
+        or "=" in line.words[0]
     ):
         name, equals, value = line.words.pop(0).partition("=")
         if equals:

@@ -10,7 +10,7 @@ from gates.common.shell import Node, nodes, source_of, word_nodes
 from gates.common.units import clip
 
 _UNKNOWN = re.compile(r"\0(\d+)\0")  # stands for a value that cannot be worked out
-_PLACEHOLDER = re.compile(r"<([A-Za-z][\w ./:-]{0,60})(?<! )>")
+_PLACEHOLDER = re.compile(r"""<[^\s<>&('"][^<>\n'"\\;]{0,60}(?<! )>""")
 _HIDDEN = str.maketrans("<> ", "\ue000\ue001\ue002")  # or a shell would see two redirections
 _SHOWN = str.maketrans("\ue000\ue001\ue002", "<> ")
 _CONDITIONAL = ("if_statement", "case_statement", "do_group", "list")
@@ -34,6 +34,9 @@ class Shell:
         self.variables = {"HOME": str(Path.home()), **environ, "PWD": str(folder)}
         self._problems: list[str] = []
         self._unset: set[str] = set()
+        self._exported: set[str] = set()
+        self._exports_all = False
+        self._sourced: list[str] = []
 
     def lines(self, text: str) -> Iterator[Line]:
         text = _COLOUR.sub("", text).replace("\r\n", "\n")
@@ -41,7 +44,6 @@ class Shell:
         text = re.sub(r"\\[ \t]+\n", "\\\\\n", _PROMPT.sub("", text.replace("\xa0", " ")))
         text = re.sub(r"\\(?=\n[ \t]*\n)", "", text)  # the parser would go on past an empty line
         text = _PLACEHOLDER.sub(lambda match: match[0].translate(_HIDDEN), text)
-        exported: dict[str, str] = {}
         tree = list(nodes(text.rstrip().removesuffix("\\")))
         if broken := [node for node in tree if node.is_broken]:
             place = f"line {broken[0].line}, near {clip(_text(broken[0]), 40)!r}"
@@ -50,10 +52,13 @@ class Shell:
             parent = node.parent.type if node.parent else ""
             if node.type == "variable_assignment" and parent != "command":
                 self.variables |= (assigned := self._lasting_assignment(node))
-                if parent == "declaration_command" or assigned.keys() <= exported.keys():
-                    exported |= assigned
+                if self._exports_all:
+                    self._exported |= assigned.keys()
+            elif node.type in ("declaration_command", "unset_command"):
+                self._declare(node)
             elif node.type == "command" and parent != "command_substitution":
-                yield self._line(node, exported)
+                yield (line := self._line(node))
+                self._follow(line.words)
 
     def unset(self, name: str) -> str:
         """Returns what stands for a variable that has no value."""
@@ -74,8 +79,29 @@ class Shell:
         self._problems.append(problem)
         return f"\0{len(self._problems) - 1}\0"
 
-    def _line(self, command: Node, exported: dict[str, str]) -> Line:
-        line = Line([], dict(exported))
+    def _declare(self, command: Node) -> None:
+        """Follows `export`, `declare`, `unset` and their like."""
+        verb, *words = (source_of(each).partition("=")[0] for each in command.children)
+        names = {word.removesuffix("+") for word in words if not word.startswith("-")}
+        options = "".join(word for word in words if word.startswith("-"))
+        if verb == "unset":
+            self.variables = {k: v for k, v in self.variables.items() if k not in names - {"HOME"}}
+        if verb == "unset" or (verb == "export" and "n" in options):
+            self._exported -= names
+        elif verb == "export" or "x" in options:
+            self._exported |= names
+
+    def _follow(self, words: list[str]) -> None:
+        """Notes what a command does to the environment of those after it."""
+        if words[:1] in (["source"], ["."]) and not words[-1].endswith("/activate"):
+            self._sourced.append(_UNKNOWN.sub("...", " ".join(words)))
+        elif words[:1] == ["set"]:
+            for option in filter(re.compile(r"[-+]\w*a").match, words):
+                self._exports_all = option[0] == "-"
+
+    def _line(self, command: Node) -> Line:
+        exported = {k: v for k, v in self.variables.items() if k in self._exported}
+        line = Line([], exported, left_out=list(self._sourced))
         for each in command.children:
             if each.type == "variable_assignment":
                 line.env |= self._assignment(each)

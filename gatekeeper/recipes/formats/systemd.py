@@ -10,6 +10,7 @@ from gates.common.shell import split
 
 _UNIT = re.compile(r"^\s*(?:\[Service\]|ExecStart\s*=)", re.MULTILINE)
 _LANES_OWN = ("User", "WorkingDirectory", "Restart", "ExecStartPre", "ExecStartPost")
+_ESCAPES = {"\\\\": "\\", '\\"': '"', "\\'": "'", "\\s": " ", "\\n": "\n", "\\t": "\t"}
 
 
 def is_unit(text: str) -> bool:
@@ -20,6 +21,11 @@ def read_unit(text: str, shell: Shell, read_files: bool) -> Line:
     service = _service(text, shell.variables["HOME"])
     if len(commands := service.get("ExecStart", [])) != 1:
         raise InputError(f"The unit has {len(commands)} ExecStart lines, where one is needed.")
+    if user := service.get("User"):
+        try:
+            shell.variables["HOME"] = str(Path(f"~{user[-1]}").expanduser())
+        except RuntimeError:  # a user of another machine
+            shell.variables["HOME"] = shell.unset("HOME")
     env = _pairs([word for each in service.get("Environment", []) for word in _words(each)])
     for name in service.get("EnvironmentFile", []):
         env |= _environment_file(name, read_files)
@@ -60,10 +66,19 @@ def _specifier(letter: str, home: str) -> str:
 
 
 def _words(value: str) -> list[str]:
-    try:
-        return split(value)
-    except ValueError:
-        raise InputError("The unit has a line with an open quote. Check its quotes.") from None
+    """Splits a line as systemd does, which reads escapes inside either kind of quote too."""
+    words, quote = [list[str]()], ""
+    for piece in re.findall(r"""\\.|[^\s"'\\]+|.""", value, re.DOTALL):
+        if piece == quote or (piece in ("'", '"') and not quote):
+            quote = "" if quote else piece
+            words[-1].append("")
+        elif piece.isspace() and not quote:
+            words.append([])
+        else:
+            words[-1].append(_ESCAPES.get(piece, piece))
+    if quote:
+        raise InputError("The unit has a line with an open quote. Check its quotes.")
+    return ["".join(pieces) for pieces in words if pieces]
 
 
 def _pairs(words: list[str]) -> dict[str, str]:
@@ -81,9 +96,17 @@ def _environment_file(name: str, read_files: bool) -> dict[str, str]:
     lines = [line.strip() for line in read_text(path).replace("\\\n", "").splitlines()]
     pairs = [line.split("=", 1) for line in lines if "=" in line and line[0] not in "#;"]
     return {
-        key.strip(): " ".join(_words(value)) if value.lstrip()[:1] in "'\"" else value.strip()
+        key.strip(): _unquoted(value) if value.lstrip()[:1] in "'\"" else value.strip()
         for key, value in pairs
     }
+
+
+def _unquoted(value: str) -> str:
+    """Reads a quoted value of an environment file, which follows a shell's rules."""
+    try:
+        return " ".join(split(value))
+    except ValueError:
+        raise InputError("The unit's EnvironmentFile has an open quote. Close it.") from None
 
 
 def _expand(word: str, env: dict[str, str], shell: Shell) -> list[str]:
