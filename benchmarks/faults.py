@@ -22,13 +22,6 @@ from gates.runner import measure_all, run_gates
 from gates.target import Target
 from gates.verdict import decide
 
-REPLIES = {
-    "a call cut by max_tokens": 2,
-    "a round trip": 2,
-    "concurrent requests": 6,
-    "a long conversation": 11,
-}
-
 
 @dataclass(frozen=True)
 class World:
@@ -57,7 +50,7 @@ class _Dice:
         attempt = Attempt.model_construct(
             probe=question(probe.name, stream), findings=[], usage=Usage()
         )
-        for turn in range(REPLIES.get(probe.name, 1)):
+        for turn in range(probe.replies):
             target.usage.replies += 1
             if dice.random() < rate and (stream or not world.streamed_only):
                 place = {"probe": probe.name, "streamed": stream, "turn": turn}
@@ -82,7 +75,9 @@ async def simulate(world: World) -> tuple[dict[str, float], float, float]:
         runs = [GateRun(gate, await measure_all(gate, baseline)) for gate in GATES]
         await run_gates(policy, runs, candidate, report=lambda run: None)
         verdicts[decide(policy, runs).verdict] += 1
-        replies.update(baseline=baseline.usage.replies, candidate=candidate.usage.replies)
+        for run in runs:
+            replies["baseline"] += sum(sample.usage.replies for sample in run.baseline)
+            replies["candidate"] += sum(sample.usage.replies for sample in run.candidate)
     assert not verdicts["error"]
     shares = {name: verdicts[name] / trials for name in ("passed", "inconclusive", "rejected")}
     return shares, replies["baseline"] / trials, replies["candidate"] / trials

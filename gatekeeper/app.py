@@ -33,11 +33,15 @@ from gatekeeper.locks import controlled_lanes, sole_controller
 from gatekeeper.notify import Notifier
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
+from gatekeeper.runtimes.docker.remote_spare import RemoteSpare
 from gatekeeper.runtimes.docker.runtime import DockerRuntime
 from gatekeeper.runtimes.docker.sandbox import find_sandbox
+from gatekeeper.runtimes.docker.spare import DockerSpare
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
+from gatekeeper.runtimes.kubernetes.spare import KubernetesSpare
 from gatekeeper.runtimes.process.runtime import ProcessRuntime
+from gatekeeper.runtimes.process.spare import ProcessSpare
 from gatekeeper.schedules import Schedules
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.claims import LaneTaken
@@ -70,6 +74,20 @@ def build_runtime(config: Config, name: str) -> Runtime:
     return ProcessRuntime(
         lane.runtime, lane.engine_url, folder / "engines", config.folder, baselines
     )
+
+
+def build_spare(config: Config, name: str) -> Runtime | None:
+    lane, folder = config.lanes[name], private_folder(config.lane_folder(name))
+    if not (spare := lane.spare):
+        return None
+    if lane.runtime.kind == "docker":
+        return (RemoteSpare if spare.host else DockerSpare)(lane.runtime, spare, folder)
+    if lane.runtime.kind == "process":
+        return ProcessSpare(lane.runtime, spare, folder / "spare", config.folder)
+    api = Api(lane.runtime, config.folder)
+    beside = KubernetesSpare(api, lane.runtime, "", lane.startup_timeout, folder)
+    beside.node = spare.node
+    return beside
 
 
 def _baselines(journal: Path) -> dict[str, Recipe]:
@@ -110,6 +128,7 @@ def build_lane(
         read_gpus=read_gpus if runtime.capabilities.local else list,
         gpu_locks=gpu_locks,
         find_sandbox=build_sandbox_finder(config.lanes[name]),
+        spare=build_spare(config, name),
     )
 
 

@@ -106,5 +106,6 @@ async def _router_state(folder: Path) -> RouterState | None:
 
 
 def _running_engines(folder: Path) -> list[Engine]:
-    engines = map(Engine, (folder / "engines").resolve().glob("*/"))
+    places = [(folder / name).resolve() for name in ("engines", "spare")]
+    engines = [Engine(each) for place in places for each in place.glob("*/")]
     return [engine for engine in engines if engine.is_alive]

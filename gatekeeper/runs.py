@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, Field, computed_field
 
 from gatekeeper.recipes.recipe import Change, Recipe, differences
-from gates.results import GateResult, Status, Verdict
+from gates.results import GateResult, Measurement, Status, Verdict
 
 T = TypeVar("T")
 
@@ -52,6 +52,14 @@ class FrozenPolicy(BaseModel):
 class HookUsed(BaseModel):
     name: str
     sha256: str  # of its command
+
+
+class Tuning(BaseModel):
+    """Marks the runs of candidates that were submitted to be compared with each other."""
+
+    runs: list[str] = []
+    together: bool = False  # they share one outage
+    rank_by: str | None = None
 
 
 class PhaseChange(BaseModel):
@@ -100,6 +108,8 @@ class Run(BaseModel):
     system_prompt: str | None = None  # added to what the candidate was asked
     hook: HookUsed | None = Field(None, exclude_if=lambda hook: hook is None)
     baseline: Contender | None = None
+    spare: bool = Field(False, description="It uses the spare.", exclude_if=lambda used: not used)
+    tuning: Tuning | None = Field(None, exclude_if=lambda tuning: tuning is None)
     policy: FrozenPolicy | None = None
     phase: Phase = "queued"
     verdict: Verdict | None = None
@@ -159,6 +169,23 @@ class Plan(BaseModel):
     notes: list[str]
     hopeless: str | None
     outage: Outage
+    spare: bool = Field(False, description="It would run on the spare, with no outage.")
+    trials: int = Field(1, description="The candidates that share this outage.")
+    warnings: list[str] = []
+
+
+class Standing(BaseModel):
+    run: str
+    name: str
+    verdict: Verdict | None
+    reason: str | None
+    measurement: Measurement | None = None
+    places: tuple[int, int] | None = Field(None, description="The best and worst it may have.")
+
+
+class Ranking(BaseModel):
+    measure: str | None
+    items: list[Standing]
 
 
 class Event(BaseModel):
@@ -175,6 +202,7 @@ class RouterView(BaseModel):
     held: int
     answered: int  # since the router started
     refused: int
+    on_spare: bool = False  # it is closed, and the spare answers meanwhile
 
 
 class LaneView(BaseModel):

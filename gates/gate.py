@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, Field
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, Field
 from gates.client.endpoint import EndpointError
 from gates.common.errors import suggest
 from gates.faults.tally import Scope
+from gates.pace import Pace, Span, shared_out
 from gates.results import PROTOCOL_FAULTS, Judgement, Sample
 from gates.settings import Leniency, Settings
 from gates.target import Target
@@ -33,7 +35,7 @@ def _plain_name(name: str) -> str:
 
 
 Waiver = Annotated[str, AfterValidator(_waivable)]
-Span = tuple[float, float]  # seconds, at the least and at the most
+Series = Callable[[Target], AsyncGenerator[M, None]]
 
 
 class CannotMeasure(EndpointError):
@@ -134,7 +136,7 @@ class Gate(Settings, Generic[M]):
         """Says why nothing could be compared with these samples, before any swap."""
         return None
 
-    def estimate_seconds(self, baseline: list[M], seconds_a_token: float | None) -> Span | None:
+    def estimate_seconds(self, baseline: list[M], pace: Pace | None) -> Span | None:
         """Estimates how long it keeps the lane offline, or returns None if that is not known."""
         if not baseline:
             return None
@@ -148,3 +150,31 @@ class Gate(Settings, Generic[M]):
     def longest_prompt(self, samples: list[M]) -> int:
         """Returns the tokens of the longest prompt that these show the engine to have served."""
         return 0
+
+
+class SeriesGate(Gate[M]):
+    """A gate whose questions do not depend on each other, so that they can be asked at once."""
+
+    @abstractmethod
+    def series(self, target: Target) -> Iterable[Series[M]]:
+        """Returns a function for each question, which asks it as often as its answers call for."""
+
+    @abstractmethod
+    def usual_seconds(self, pace: Pace) -> float:
+        """Estimates the time for its questions in turn, where there are no samples to go by."""
+
+    async def measure(self, target: Target) -> AsyncGenerator[M, None]:
+        for series in self.series(target):
+            async with aclosing(series(target)) as samples:
+                async for sample in samples:
+                    yield sample
+
+    def first_tries(self, baseline: list[M]) -> list[M]:
+        """Returns the samples that stand for what a sound candidate is asked."""
+        return baseline
+
+    def estimate_seconds(self, baseline: list[M], pace: Pace | None) -> Span | None:
+        if baseline:
+            seconds = sum(sample.usage.seconds for sample in self.first_tries(baseline))
+            return shared_out(seconds, pace.at_once if pace else 1)
+        return shared_out(self.usual_seconds(pace), pace.at_once) if pace else None

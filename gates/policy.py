@@ -73,15 +73,22 @@ class Policy(Settings):
 
     @model_validator(mode="after")
     def _require_measures_to_beat(self) -> Self:
+        for name in self.must_beat:
+            try:
+                self.require_measure(name, "must_beat")
+            except InputError as error:
+                raise ValueError(str(error)) from None
+        return self
+
+    def require_measure(self, name: str, setting: str) -> None:
+        """Raises unless that names one of its timed gates, or something that they measure."""
         known = []
         for gate in self.gates:
             if isinstance(gate, TimedGate):
                 known += [gate.label, *(measure.name for measure in gate.measures())]
-        for name in self.must_beat:
-            if name not in known:
-                hint = suggest(name, known)
-                raise ValueError(f"must_beat: no timed gate here measures '{name}'. {hint}")
-        return self
+        if name not in known:
+            hint = suggest(name, known)
+            raise InputError(f"{setting}: no timed gate here measures '{name}'. {hint}")
 
     @property
     def min_context(self) -> int | None:

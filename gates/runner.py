@@ -3,12 +3,13 @@
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
-from itertools import cycle
+from dataclasses import dataclass, field, replace
+from itertools import cycle, takewhile
 from typing import Any
 
 from gates.client.endpoint import EndpointError, StillWorking
-from gates.gate import Gate
+from gates.common.side_by_side import Seats, SideBySide
+from gates.gate import Gate, Series, SeriesGate
 from gates.judging import (
     GateRun,
     final_result,
@@ -19,7 +20,7 @@ from gates.judging import (
 )
 from gates.must_beat import may_yet_beat
 from gates.policy import Policy
-from gates.results import GateResult, Judgement, Sample, Status
+from gates.results import GateResult, Judgement, Sample, Status, Usage
 from gates.sandbox import SandboxError
 from gates.target import Target
 
@@ -35,23 +36,25 @@ async def run_gates(
     exhaustive: bool = False,
 ) -> None:
     """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
-    runner = _Runner(policy, runs, target, report, exhaustive)
-    for position, run in enumerate(runs):
-        failed = runner.failed
-        # Timed gates finish as a group, so that a trade-off between them shows.
-        grouped = failed and failed.timed and run.gate.needs_idle_baseline
-        if failed and not grouped and not exhaustive:
-            summary = f"not run, since {failed.label} failed"
-            run.obstacle = Judgement(status="skipped", summary=summary)
-        else:
-            if prepare:
-                await prepare(run)
+    runner = _Runner(policy, runs, target, report, exhaustive, Seats(target.at_once))
+    try:
+        for position, run in enumerate(runs):
+            if halt := runner.halted_by(run):
+                run.obstacle = Judgement(status="skipped", summary=f"not run, since {halt}")
+                await runner.stop_working_ahead()
+            else:
+                if prepare:
+                    await prepare(run)
+                else:
+                    runner.work_ahead(runs[position:])
+                report(run)
+            run.result = await runner.take(run)
             report(run)
-        run.result = await runner.take(run)
-        report(run)
-        # The later probes' replies count towards the rate anyway, and may settle it for free.
-        if run.gate.repeatable and not any(later.gate.repeatable for later in runs[position + 1 :]):
-            await runner.settle_fault_rates()
+            # The later probes' replies count towards the rate anyway, and may settle it for free.
+            if run.gate.repeatable and not any(e.gate.repeatable for e in runs[position + 1 :]):
+                await runner.settle_fault_rates()
+    finally:
+        await runner.stop_working_ahead()
     if target.role == "trial":
         await runner.measure_survival()
 
@@ -59,7 +62,8 @@ async def run_gates(
 async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
     """Takes every round of a gate, as the baseline's side of a comparison."""
     samples = []
-    async with aclosing(_rounds(gate, replace(target, role="baseline"))) as rounds:
+    target = replace(target, role="baseline")
+    async with aclosing(_rounds(gate, target, Seats(target.at_once))) as rounds:
         async for sample in rounds:
             samples.append(sample)
             if sample.broke:
@@ -74,6 +78,28 @@ class _Runner:
     target: Target
     report: Callable[[GateRun], None]
     exhaustive: bool
+    seats: Seats
+    ahead: dict[str, SideBySide[Sample]] = field(default_factory=dict)  # by the gate's label
+
+    def halted_by(self, run: GateRun) -> str | None:
+        """Says why a gate is not worth running any more."""
+        first, failed = self.runs[0], self.failed
+        if first.gate.first_and_last and not all(each.survived for each in first.candidate):
+            return f"{first.gate.label} failed"
+        # Timed gates finish as a group, so that a trade-off between them shows.
+        if not failed or self.exhaustive or (failed.timed and run.gate.needs_idle_baseline):
+            return None
+        return f"{failed.label} failed"
+
+    def work_ahead(self, coming: Sequence[GateRun]) -> None:
+        """Lines up the next gates' questions, so that no sequence idles as one gate ends."""
+        for run in takewhile(lambda each: isinstance(each.gate, SeriesGate), coming):
+            if self.target.at_once > 1 and not (run.obstacle or run.gate.label in self.ahead):
+                self.ahead[run.gate.label] = _side_by_side(*self._subject(run), self.seats)
+
+    async def stop_working_ahead(self) -> None:
+        while self.ahead:
+            await self.ahead.popitem()[1].aclose()
 
     @property
     def failed(self) -> Gate[Any] | None:
@@ -163,11 +189,15 @@ class _Runner:
             run.obstacle = _obstacle(run, error)
             return final_result(self.policy, run, self.runs)
 
-    async def _sample(self, run: GateRun, is_decided: Callable[[Sample], bool]) -> None:
+    def _subject(self, run: GateRun) -> tuple[Gate[Any], Target]:
         target = replace(self.target, baseline=run.baseline or ())
-        gate = with_waivers(self.policy, run.gate)
+        return with_waivers(self.policy, run.gate), target
+
+    async def _sample(self, run: GateRun, is_decided: Callable[[Sample], bool]) -> None:
+        started = self.ahead.pop(run.gate.label, None)
+        rounds = started.items() if started else _rounds(*self._subject(run), self.seats)
         try:
-            async with aclosing(_rounds(gate, target)) as rounds:
+            async with aclosing(rounds):
                 async for sample in rounds:
                     run.candidate.append(sample)
                     if is_decided(sample):
@@ -189,9 +219,25 @@ def _has_faults(run: GateRun) -> bool:
     return any(sample.faults for sample in run.candidate)
 
 
-async def _rounds(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, None]:
-    before = target.usage.model_copy()
-    async with aclosing(gate.measure(target)) as rounds:
+async def _rounds(gate: Gate[Any], target: Target, seats: Seats) -> AsyncGenerator[Sample, None]:
+    if isinstance(gate, SeriesGate) and target.at_once > 1:
+        rounds = _side_by_side(gate, target, seats).items()
+    else:
+        rounds = _metered(gate.measure, target)
+    async with aclosing(rounds):
+        async for sample in rounds:
+            yield sample
+
+
+def _side_by_side(gate: Gate[Any], target: Target, seats: Seats) -> SideBySide[Sample]:
+    assert isinstance(gate, SeriesGate)
+    return SideBySide((_metered(series, target) for series in gate.series(target)), seats)
+
+
+async def _metered(series: Series[Sample], target: Target) -> AsyncGenerator[Sample, None]:
+    """Gives each sample the usage of the requests that it took."""
+    target, before = replace(target, usage=Usage()), Usage()
+    async with aclosing(series(target)) as rounds:
         async for sample in rounds:
             sample.usage, before = target.usage.since(before), target.usage.model_copy()
             yield sample

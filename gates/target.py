@@ -20,6 +20,7 @@ from gates.results import Evidence, Finding, Sample, Usage
 from gates.sandbox import NoSandbox, Sandbox
 
 CALIBRATION_CHARACTERS = 4000
+MAX_AT_ONCE = 4
 SLOWEST_READING = 1000  # characters a second; a long prompt is not a hang
 
 
@@ -31,6 +32,7 @@ class Boot(BaseModel):
     log: str = ""
     offloads: bool = False  # it keeps weights in the host's memory
     contention: float | None = None  # while it started
+    elsewhere: bool = False  # it has other cards than the lane's, or only a share of them
 
 
 class GpuState(BaseModel):
@@ -77,7 +79,6 @@ class Exchange:
 class Observed:
     """What the requests so far have shown of an engine."""
 
-    usage: Usage = field(default_factory=Usage)
     reasons: bool = False  # it thinks before it answers
     characters_per_token: float | None = None
     in_flight: int = 0
@@ -106,6 +107,8 @@ class Target:
     wait_turn: Callable[[], Awaitable[None]] | None = None  # yields to live traffic
     gpus: Callable[[], Awaitable[list[GpuState]]] = _no_gpus
     contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
+    neighbour: Endpoint | None = None  # an engine that shares its cards
+    rehearsed: Collection[str] = ()  # the shapes of request that its template is known to honour
     sandbox: Sandbox | NoSandbox = field(default_factory=NoSandbox)
     containers: Containers | None = None  # runs a harness on the model's network
     captured_requests: Callable[[int], Awaitable[Path]] | None = None  # a file of up to so many
@@ -117,10 +120,12 @@ class Target:
     baseline: Sequence[Sample] = ()  # the baseline's samples for that gate
 
     observed: Observed = field(default_factory=Observed)
+    usage: Usage = field(default_factory=Usage)  # of the requests sent through it
 
     @property
-    def usage(self) -> Usage:
-        return self.observed.usage
+    def at_once(self) -> int:
+        """Returns how many series of probes may run side by side."""
+        return min(self.capacity or 1, MAX_AT_ONCE)
 
     @property
     def reasons(self) -> bool:

@@ -15,8 +15,8 @@ NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could und
 _PRECEDENCE: list[tuple[Status, Verdict, str]] = [
     ("failed", "rejected", "failed"),
     ("error", "error", "could not measure"),
-    ("skipped", "error", "was skipped"),
     ("inconclusive", "inconclusive", "was inconclusive"),
+    ("skipped", "error", "was skipped"),
 ]
 
 

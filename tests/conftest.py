@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.docker_engine import IMAGE, DockerEngine, host_mounts
+from tests.support.docker_engine import IMAGE, DockerEngine, OtherMachine, host_mounts
 from tests.support.postgres import Postgres
 from tests.support.site import SIMULATOR, Site
 
@@ -58,6 +58,14 @@ def dockerd(_dockerd):
         _dockerd.make_image(IMAGE, f"ENTRYPOINT {json.dumps(SIMULATOR)}", "ENV FROM_IMAGE=1")
     yield _dockerd
     _dockerd.clear()
+
+
+@pytest.fixture
+def other_machine(_dockerd, site):
+    with closing(OtherMachine()) as machine:
+        yield machine
+        if site.process:
+            site.kill()
 
 
 @pytest.fixture

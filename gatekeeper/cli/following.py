@@ -8,6 +8,7 @@ from rich.console import Console
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, err, exit_code, out, print_json
 from gatekeeper.reports import figures, terminal
+from gatekeeper.reports.ranking import rank
 from gatekeeper.runs import Run
 
 
@@ -30,12 +31,15 @@ def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool) -> 
             ids = " ".join(run.id for run in runs)
             raise Failure(f"It goes on. To end it: gatekeeper cancel {ids}", NO_VERDICT) from None
     if as_json:
-        print_json(runs[0] if len(runs) == 1 else {"items": runs, "next": None})
+        ranked = {"ranking": rank(runs)} if wait and runs[0].tuning else {}
+        print_json(runs[0] if len(runs) == 1 else {"items": runs, "next": None, **ranked})
     elif not wait:
         for run in runs:
             start = f" It starts {figures.ago(run.not_before)}." if run.not_before else ""
             hint = f"Follow it with: gatekeeper show {run.id} --wait"
             out.print(terminal.text(f"Queued {run.kind} {run.id} ({run.title}).{start} {hint}"))
+    elif runs[0].tuning:
+        out.print(terminal.ranking_report(rank(runs)))
     elif len(runs) > 1:
         out.print(terminal.comparison_table(runs))
     if wait:
@@ -46,7 +50,8 @@ def _follow_and_report(api: Api, run: Run, as_json: bool) -> Run:
     run = follow(api, run, err if as_json else out)
     if not as_json:
         out.print("", terminal.run_report(run))
-        passed = (run.kind, run.verdict, run.outcome) == ("canary", "passed", "restored")
+        passed = (run.kind, run.verdict) == ("canary", "passed")
+        passed = passed and run.outcome in ("restored", "untouched")
         if passed and not (run.system_prompt or run.hook):
             out.print(f"To promote it: gatekeeper approve {run.id} --wait")
         out.print()

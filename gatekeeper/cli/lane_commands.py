@@ -13,6 +13,7 @@ from gatekeeper.cli.options import (
     AsJson,
     ConfigFile,
     LaneName,
+    Swap,
     Wait,
     err,
     out,
@@ -36,12 +37,13 @@ def rollback(
     lane: LaneName = None,
     force: Annotated[bool, typer.Option("--force", help="Cut off requests in flight.")] = False,
     wait: Wait = False,
+    swap: Swap = False,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Go back to the previous baseline. Takes the lane offline while it starts."""
-    api = Api.connect(config)
-    run = Run(**api.post("lanes", api.choose_lane(lane), "rollback", body={"force": force}))
+    """Go back to the previous baseline. Without a spare, the lane is offline while it starts."""
+    api, body = Api.connect(config), {"force": force, "swap": swap}
+    run = Run(**api.post("lanes", api.choose_lane(lane), "rollback", body=body))
     report_started(api, [run], wait, as_json)
 
 

@@ -26,6 +26,7 @@ LaneName = Annotated[str | None, typer.Option("--lane", "-l", help="Needed if th
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Follow it, and exit with its verdict.")]
 Now = Annotated[bool, typer.Option("--now", help="Do not wait for a maintenance window.")]
+Swap = Annotated[bool, typer.Option("--swap", help="Take the lane offline, though it has a spare.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
 
 # In a pipe or a CI log there is no width to fit, and folded lines defeat grep.

@@ -13,6 +13,7 @@ from gatekeeper.cli.options import (
     LaneName,
     Now,
     RunId,
+    Swap,
     Wait,
     err,
     exit_code,
@@ -23,7 +24,7 @@ from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
-from gatekeeper.runs import Kind, OtherAttempt, Page, Run
+from gatekeeper.runs import Kind, OtherAttempt, Page, Ranking, Run
 from gates.checks.reproducer import reproducer
 from gates.common.units import count
 from gates.results import Evidence, Verdict
@@ -65,6 +66,8 @@ def show(
         run = follow(api, run, out if form == "text" else err)
     if form == "text":
         out.print(terminal.run_report(run))
+        if run.tuning:
+            out.print("", terminal.ranking_report(Ranking(**api.get("runs", run.id, "ranking"))))
     elif form == "json":
         print_json(run)
     else:
@@ -104,14 +107,15 @@ def approve(
     run_id: RunId,
     wait: Wait = False,
     now: Now = False,
+    swap: Swap = False,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Promote a canary that passed. Takes the lane offline while it starts."""
+    """Promote a canary that passed. Without a spare, the lane is offline while it starts."""
     api = Api.connect(config)
     if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
         (err if as_json else out).print(*terminal.attempts_report(others))
-    run = Run(**api.post("runs", run_id, "approve", body={"now": now}))
+    run = Run(**api.post("runs", run_id, "approve", body={"now": now, "swap": swap}))
     report_started(api, [run], wait, as_json)
 
 

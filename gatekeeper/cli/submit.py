@@ -27,10 +27,12 @@ from gatekeeper.cli.options import (
     ConfigFile,
     LaneName,
     Now,
+    Swap,
     Wait,
     out,
     print_json,
 )
+from gatekeeper.cli.variations import varied
 from gatekeeper.reports import terminal
 from gatekeeper.runs import Page, Plan, Run
 from gates.common.errors import InputError
@@ -72,6 +74,17 @@ def submit(
     service: Service = None,
     env_file: EnvFile = None,
     variables: Variables = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=A,B",
+            help="A candidate for each value of a flag, a flag.key or a Compose VARIABLE.",
+        ),
+    ] = None,
+    together: Annotated[bool, typer.Option("--together", help="Try them in one outage.")] = False,
+    rank_by: Annotated[
+        str | None, typer.Option(metavar="MEASURE", help="Or a timed gate. The first, by default.")
+    ] = None,
     policy: PolicyName = None,
     lane: LaneName = None,
     dry_run: Annotated[
@@ -82,10 +95,11 @@ def submit(
     ] = None,
     wait: Wait = False,
     now: Now = False,
+    swap: Swap = False,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Try candidates, one after another. Each takes the lane offline until the baseline is back."""
+    """Try candidates, one after another. Without a spare, each takes the lane offline."""
     if idempotency_key and not re.fullmatch(r"[!-~]{1,255}", idempotency_key):
         raise InputError("--idempotency-key is one word of up to 255 ASCII characters.")
     options = CandidateOptions(
@@ -101,8 +115,15 @@ def submit(
         env_file=env_file,
         variables=variables,
     )
-    bodies = [each.model_dump(mode="json") for each in options.candidates(sources)]
-    api, batch = Api.connect(config), {"candidates": bodies, "now": now, **policy_fields(policy)}
+    candidates = varied(options, sources, vary) if vary else options.candidates(sources)
+    batch: dict[str, Any] = {
+        "candidates": [each.model_dump(mode="json") for each in candidates],
+        "now": now,
+    }
+    batch |= policy_fields(policy) | {"swap": swap}
+    if vary or together or rank_by:
+        batch["tuning"] = {"together": together, "rank_by": rank_by}
+    api = Api.connect(config)
     if dry_run:
         _show_plans(
             Page[Plan](**api.post("lanes", api.choose_lane(lane), "plans", body=batch)), as_json

@@ -1,11 +1,15 @@
 """One lane's part of the config."""
 
+import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -28,6 +32,8 @@ from gates.common.errors import suggest
 from gates.common.units import Seconds, Share, Timeout
 from gates.results import PROTOCOL_FAULTS
 from gates.sandbox import DEFAULT_IMAGE
+
+USUAL_HOLD = 60.0
 
 
 class DockerConfig(Strict):
@@ -62,15 +68,27 @@ class KubernetesConfig(Strict):
     allow_gitops: bool = False
 
 
+def _hold(value: object, as_usual: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return as_usual(value)
+    except ValueError:
+        raise ValueError("write a duration such as 60s, or `run`.") from None
+
+
 class RouterConfig(Strict):
     listen: Address = "127.0.0.1:8000"
-    hold: Seconds = 60.0
+    hold: Annotated[Seconds | Literal["run"], WrapValidator(_hold)] = USUAL_HOLD
     idle_timeout: Timeout = 60.0
     autostart: bool = True
     control: Address | None = None  # where a router on another machine takes commands
     sample: Share = 0.1
     capture: int = Field(0, ge=0, le=10_000, strict=True)
     fallback: FallbackConfig | None = None
+
+    @property
+    def hold_seconds(self) -> float:
+        """Returns how long a request waits. With `run`, that is while no run has the lane."""
+        return USUAL_HOLD if self.hold == "run" else self.hold
 
     @property
     def url(self) -> str:
@@ -123,6 +141,25 @@ class SandboxConfig(Strict):
     host: str | None = None  # the lane's own Docker, when not set
 
 
+class SpareConfig(Strict):
+    """Where trials run while the lane stays open. With no keys, they share the lane's own cards."""
+
+    gpus: list[Text] = Field([], description="Its cards, by index or UUID.")
+    host: str | None = Field(None, description="Another Docker, such as ssh://box2.")
+    address: str | None = Field(None, description="Of that machine. The host's name by default.")
+    node: Name | None = Field(None, description="On Kubernetes. The lane's own by default.")
+
+    @model_validator(mode="after")
+    def _find_the_address(self) -> Self:
+        if self.address and not self.host:
+            raise ValueError("an `address` is that of another Docker. Give its `host` too.")
+        if self.host and not self.address:
+            self.address = urlsplit(self.host).hostname
+        if self.host and not re.fullmatch(r"[\w.-]+", self.address or ""):
+            raise ValueError("give that machine's `address`, as a name or an IPv4 address.")
+        return self
+
+
 class HookConfig(Strict):
     command: Words = Field(min_length=1)
     used_by_clients: bool = Field(False, description="Only then can a pass with it be approved.")
@@ -135,6 +172,7 @@ class LaneConfig(Strict):
     engine_key: Secret | None = None  # for probes, where the recipe does not show it
     router: RouterConfig = RouterConfig()
     drain: DrainConfig = DrainConfig()
+    spare: SpareConfig | None = None
     sandbox: SandboxConfig = SandboxConfig()
     startup_timeout: Timeout = 900.0
     probe_timeout: Timeout = 120.0
@@ -172,4 +210,12 @@ class LaneConfig(Strict):
             )
         if self.router.fallback and self.is_at(self.router.fallback.url):
             raise ValueError("router.fallback.url is this lane itself. Name another server.")
+        return self
+
+    @model_validator(mode="after")
+    def _fit_the_spare(self) -> Self:
+        known = {"docker": {"gpus", "host", "address"}, "process": {"gpus"}, "kubernetes": {"node"}}
+        given = self.spare.model_dump(exclude_defaults=True) if self.spare else {}
+        if unknown := given.keys() - known[self.runtime.kind]:
+            raise ValueError(f"spare: a {self.runtime.kind} lane's spare has no `{max(unknown)}`.")
         return self

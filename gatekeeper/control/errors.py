@@ -33,3 +33,11 @@ class Stop(Exception):
 
 # Their messages are for the operator. Any other exception is a bug of ours.
 EXPECTED = (InputError, RuntimeFailure, RouterFailure, EndpointError, StoreUnavailable, OSError)
+
+
+def ending_for(error: Exception) -> tuple[Verdict, str]:
+    """Returns the verdict and the reason of a run that a `Stop` or an expected error has ended."""
+    if isinstance(error, Stop):
+        return error.verdict, str(error)
+    cause = str(error).rstrip(".")
+    return "error", f"{cause[:1].upper()}{cause[1:]}."

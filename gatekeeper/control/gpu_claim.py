@@ -23,26 +23,50 @@ class GpuClaim:
     def request(self, record: Recorder) -> bool:
         """Tells whether that run may start. A rollback waits for nobody."""
         if record.run.kind == "rollback":
-            self.seize()
+            self._lane.gpu_locks.seize(self._lane.name, self._needed_for(record))
             return True
         lane = self._lane
-        other = lane.gpu_locks.request(lane.name, self._needed(record.request.candidate))
+        other = lane.gpu_locks.request(lane.name, self._needed_for(record))
         if other and self._announced != (record.run.id, other):
             self._announced = record.run.id, other
             record.note(f"Waiting for the lane {other}, which shares a GPU.")
         return other is None
 
     def seize(self) -> None:
-        self._lane.gpu_locks.seize(self._lane.name, self._needed(None))
+        spare = self._of_the_spare() if self._lane.journal.state.on_spare else set()
+        self._lane.gpu_locks.seize(self._lane.name, self._needed(None) | spare)
 
     def release(self) -> None:
-        self._lane.gpu_locks.release(self._lane.name)
+        """Lets go of all but a spare that still serves in the lane's stead."""
+        lane = self._lane
+        if lane.journal.state.on_spare and lane.journal.state.degraded:
+            lane.gpu_locks.request(lane.name, self._of_the_spare())
+        else:
+            lane.gpu_locks.release(lane.name)
+
+    def _needed_for(self, record: Recorder) -> set[str]:
+        own, config = self._needed(record.request.candidate), self._lane.config
+        if not record.run.spare:
+            return own
+        if record.run.kind == "canary" and config.promotion == "manual":
+            return self._of_the_spare()
+        return own | self._of_the_spare()
+
+    def _of_the_spare(self) -> set[str]:
+        if not (spare := self._lane.config.spare):
+            return set()
+        if machine := spare.address or spare.node:
+            return {f"the spare {machine}"}
+        return self._named(spare.gpus) or {"the spare here", *self._needed(None)}
+
+    def _named(self, gpus: list[str]) -> set[str]:
+        by_index = {str(index): gpu.uuid for index, gpu in enumerate(self._gpus)}
+        return {by_index.get(name, name) for name in gpus}
 
     def _needed(self, candidate: Candidate | None) -> set[str]:
         lane = self._lane
         if lane.config.gpus:
-            by_index = {str(index): gpu.uuid for index, gpu in enumerate(self._gpus)}
-            return {by_index.get(name, name) for name in lane.config.gpus}
+            return self._named(lane.config.gpus)
         recipes = [lane.journal.baseline.recipe]
         if candidate and self._gpus:
             with suppress(InputError):  # its run will say what is wrong

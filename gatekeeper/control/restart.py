@@ -9,6 +9,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.monitor.router import renew_router
+from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.runs import Outcome
@@ -28,6 +29,17 @@ async def unfinished_requests(lane: Lane, files: RequestFiles) -> list[RunReques
                 run.phase = "preflight"
             requests[run.id] = RunRequest(run=run)
     return list(requests.values())
+
+
+def holding_the_lane(lane: Lane, requests: list[RunRequest]) -> set[str]:
+    """Returns the ids of the run that had closed the lane, and of those that shared its outage."""
+    intent = lane.journal.state.intent
+    runs = [each.run for each in requests]
+    if not (first := next((run for run in runs if intent and run.id == intent.run), None)):
+        return set()
+    if not (first.tuning and first.tuning.together):
+        return {first.id}
+    return {run.id for run in runs if run.tuning == first.tuning and run.phase != "done"}
 
 
 def conclude_interrupted(record: Recorder, outcome: Outcome) -> None:
@@ -65,12 +77,11 @@ async def adopt(lane: Lane) -> None:
 
 async def rescue(lane: Lane, revive: bool) -> None:
     """Settles the lane for a controller that cannot start. The next one closes the record."""
-    if intent := lane.journal.state.intent:
-        files, narrator = RequestFiles(lane.folder), Narrator(lane)
-        for request in files.load():
-            if request.run.id == intent.run:
-                narrator = Recorder(lane, files, request)
-        await settle(lane, narrator)
+    files = RequestFiles(lane.folder)
+    requests = files.load()
+    held = holding_the_lane(lane, requests)
+    records = [Recorder(lane, files, each) for each in requests if each.run.id in held]
+    await settle(lane, Company(lane, records) if records else Narrator(lane))
     if revive and lane.journal.state.baseline:
         with suppress(RouterFailure, OSError):  # after a reboot, nothing else may start them
             await adopt(lane)

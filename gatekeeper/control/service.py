@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from gatekeeper.config.lane import LaneConfig
@@ -12,7 +13,7 @@ from gatekeeper.control.candidates.fetching import pin_candidate
 from gatekeeper.control.candidates.hooks import find_hook
 from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
-from gatekeeper.control.flows.dry_run import dry_run
+from gatekeeper.control.flows.dry_run import dry_run, usual_warning
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.measuring.attempts import other_attempts
@@ -30,6 +31,7 @@ from gatekeeper.runs import (
     OtherAttempt,
     Plan,
     Run,
+    Tuning,
     now,
 )
 from gatekeeper.store.store import Store
@@ -113,10 +115,22 @@ class Service:
             return None
         return latest.served.recipe.sha256
 
-    async def plan(self, name: str, candidate: Candidate, policy: NamedPolicy | None) -> Plan:
+    async def plan(
+        self,
+        name: str,
+        candidate: Candidate,
+        policy: NamedPolicy | None,
+        swap: bool = False,
+        trials: int = 1,
+    ) -> Plan:
         lane, (policy_name, rules) = self._worker(name).lane, policy or self.lane_policy(name)
         require_trusted(lane, rules)
-        return await dry_run(lane, candidate, policy_name, rules)
+        spare = bool(lane.spare) and not swap
+        return await dry_run(lane, candidate, policy_name, rules, spare, trials)
+
+    async def impatient_clients(self, name: str) -> str | None:
+        """Warns of clients that would not outlast a swap under the lane's own policy."""
+        return await usual_warning(self._worker(name).lane, self.lane_policy(name)[1])
 
     async def submit(
         self,
@@ -125,16 +139,23 @@ class Service:
         candidates: Sequence[Candidate],
         policy: NamedPolicy | None,
         now: bool = False,
+        swap: bool = False,
+        tuning: Tuning | None = None,
     ) -> list[Run]:
         """Queues a canary for each of the candidates, or for none."""
         worker, admitted = self._worker(name), [await self.admit(name, each) for each in candidates]
         _require_room(worker, len(admitted))
-        policy, runs = policy or self.lane_policy(name), []
-        for candidate, shown in admitted:
-            run = new_run(worker.lane, "canary", origin, shown)
-            run.policy = self._freeze(worker.lane, policy)
-            request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
-            runs.append(worker.enqueue(request))
+        lane, policy = worker.lane, policy or self.lane_policy(name)
+        if tuning and tuning.rank_by:
+            policy[1].require_measure(tuning.rank_by, "rank_by")
+        spare = bool(lane.spare) and not swap
+        now = now or (spare and lane.config.promotion == "manual")  # it leaves the lane alone
+        frozen = self._freeze(lane, policy)
+        runs = [new_run(lane, "canary", origin, shown) for _, shown in admitted]
+        tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
+        for run, (candidate, _) in zip(runs, admitted, strict=True):
+            run.policy, run.spare, run.tuning = frozen, spare, tuning
+            worker.enqueue(RunRequest(run=run, candidate=candidate, policy=policy[1], now=now))
         return runs
 
     def check(
@@ -155,7 +176,9 @@ class Service:
         run.policy = self._freeze(worker.lane, policy)
         return worker.enqueue(RunRequest(run=run, policy=policy[1], drain=drain, now=now))
 
-    async def approve(self, run_id: str, origin: Origin, now: bool = False) -> Run:
+    async def approve(
+        self, run_id: str, origin: Origin, now: bool = False, swap: bool = False
+    ) -> Run:
         """Queues the promotion of a canary that passed."""
         passed = await self.run(run_id)
         worker = self._worker(passed.lane)
@@ -164,7 +187,7 @@ class Service:
             raise Conflict(refusal)
         _require_room(worker, 1)
         run = new_run(worker.lane, "promotion", origin, passed.candidate)
-        run.parent = passed.id
+        run.parent, run.spare = passed.id, bool(worker.lane.spare) and not swap
         return worker.enqueue(RunRequest(run=run, now=now))
 
     def approval_refusal(self, run: Run) -> str | None:
@@ -175,8 +198,8 @@ class Service:
         recent = [run for run in passed if now() - (run.finished_at or now()) < REMIND_FOR]
         return [run for run in recent if not self.approval_refusal(run)]
 
-    def rollback(self, name: str, origin: Origin, force: bool = False) -> Run:
-        return self._worker(name).roll_back(origin, force)
+    def rollback(self, name: str, origin: Origin, force: bool = False, swap: bool = False) -> Run:
+        return self._worker(name).roll_back(origin, force, swap)
 
     # Mending.
 
@@ -213,6 +236,16 @@ class Service:
             cause = "Several runs start with" if found else "There is no run"
             raise NotFound(f"{cause} '{run_id}'. `gatekeeper runs` lists them.")
         return record.run if (record := self._live(found[0].id)) else found[0]
+
+    async def compared_with(self, run: Run) -> list[Run]:
+        """Returns the runs that were submitted to be ranked, of which this is one."""
+        if not run.tuning:
+            raise NotFound(f"The run {run.id} was not submitted to be ranked with others.")
+        runs = []
+        for run_id in run.tuning.runs:
+            with suppress(NotFound):  # a crash may have cut their submission short
+                runs.append(await self.run(run_id))
+        return runs
 
     async def runs_with_key(self, actor: str, key: str) -> list[Run]:
         """Finds the runs that an Idempotency-Key started."""

@@ -15,8 +15,11 @@ async def view_lane(worker: Worker) -> LaneView:
     previous = record.history[-1] if record.history else None
     problem = worker.health.problem if router else "The router does not answer."
     state: LaneState = "serving"
-    if record.intent:
+    is_offline = record.intent and not (router and router.on_spare)
+    if is_offline:
         state = "offline"
+    elif record.intent:
+        problem = None
     elif record.degraded:
         state, problem = "degraded", record.degraded.reason
     elif problem:
@@ -36,16 +39,16 @@ async def view_lane(worker: Worker) -> LaneView:
         phase=worker.active.run.phase if worker.active else None,
         queue=[each.run.id for each in worker.queue],
         verification=record.verification,
-        offline_since=record.intent.offline_since if record.intent else None,
+        offline_since=record.intent.offline_since if record.intent and is_offline else None,
         changed_at=record.changed_at,
         watched_until=watched.until if (watched := lane.journal.watched) else None,
         rolled_back_at=record.rolled_back_at,
         pulse=worker.health.pulse,
-        warnings=[*worker.health.warnings, *_warnings(lane, router)],
+        warnings=[*worker.health.warnings, *_warnings(lane, router, not worker.active)],
     )
 
 
-def _warnings(lane: Lane, router: RouterState | None) -> Iterator[str]:
+def _warnings(lane: Lane, router: RouterState | None, is_idle: bool) -> Iterator[str]:
     if router and lane.router.is_outdated(router):
         yield _outdated(lane, router)
     if lane.engine_url != lane.config.engine_url:
@@ -56,6 +59,10 @@ def _warnings(lane: Lane, router: RouterState | None) -> Iterator[str]:
         )
     if lane.journal.watched and not lane.config.router.sample:
         yield "With router.sample at 0, the watch sees only crashes and hangs."
+    if router and router.on_spare:
+        yield "The spare answers in the lane's stead."
+    elif lane.journal.state.on_spare and is_idle:
+        yield "An engine may still run on the spare, which could not be cleared yet."
     if lane.journal.unsaved:
         yield "The journal cannot be written. Free some disk space."
 

@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
-from gatekeeper.control.errors import EXPECTED, Conflict, RouterFailure, Stop
+from gatekeeper.control.errors import EXPECTED, Conflict, RouterFailure, Stop, ending_for
 from gatekeeper.control.flows.canary import canary
 from gatekeeper.control.flows.check import check
 from gatekeeper.control.flows.promotion import promotion, rollback
@@ -14,15 +15,18 @@ from gatekeeper.control.gpu_claim import GpuClaim
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.settle import settle
+from gatekeeper.control.lane.spare import clear_spare
 from gatekeeper.control.monitor.health import HealthMonitor
 from gatekeeper.control.monitor.router import keep_router, renew_router
 from gatekeeper.control.monitor.watch import Trouble, Watch
 from gatekeeper.control.restart import (
     adopt,
     conclude_interrupted,
+    holding_the_lane,
     runtime_answers,
     unfinished_requests,
 )
+from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.context import RunContext, WindowClosed
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
@@ -43,7 +47,7 @@ class Worker:
         self.files = RequestFiles(lane.folder)
         self.health = HealthMonitor(lane)
         self.queue: list[Recorder] = []
-        self.active: Recorder | None = None
+        self._company: Company | None = None  # the runs under way
         self.waits_for = "Its runtime does not answer."  # while it is not adopted
         self._announce = announce
         self._gpus = GpuClaim(lane)
@@ -57,8 +61,12 @@ class Worker:
             lane.redactor.learn(served.recipe)
 
     @property
+    def active(self) -> Recorder | None:
+        return self._company.current if self._company else None
+
+    @property
     def live(self) -> list[Recorder]:
-        return [self.active, *self.queue] if self.active else list(self.queue)
+        return [*(self._company.members if self._company else []), *self.queue]
 
     @property
     def is_adopted(self) -> bool:
@@ -70,16 +78,19 @@ class Worker:
         Unless it is `alone`, a new lane whose runtime hangs is left for `work` to adopt.
         """
         lane, state = self.lane, self.lane.journal.state
-        for request in await unfinished_requests(lane, self.files):
+        requests = await unfinished_requests(lane, self.files)
+        interrupted, records = holding_the_lane(lane, requests), []
+        for request in requests:
             record = Recorder(lane, self.files, request)
-            if state.intent and state.intent.run == request.run.id:
-                self.active = record
+            if request.run.id in interrupted:
+                records.append(record)
             elif request.run.phase == "queued":
                 self.queue.append(record)
             else:
                 self._close_interrupted(record, request.run.outcome or "untouched")
+        self._company = Company(lane, records) if records else None
         await self._gpus.look_for_gpus()
-        if state.intent:
+        if state.intent or state.on_spare:
             self._gpus.seize()
         elif not state.baseline and (alone or await runtime_answers(lane)):
             await adopt(lane)
@@ -107,7 +118,7 @@ class Worker:
             self._wake.clear()
             async with self.lane.lock:
                 if not self._stopping and (record := self._next()):
-                    await self._perform(record)
+                    await self._perform([record, *self._companions(record)])
                     if record.request.closes_the_lane:
                         self._gpus.release()
                     await self._roll_back_on_trouble(record.run.outcome in ("restored", "promoted"))
@@ -135,7 +146,9 @@ class Worker:
         self._wake.set()
         return record.run
 
-    def roll_back(self, origin: Origin, force: bool, trouble: Trouble | None = None) -> Run:
+    def roll_back(
+        self, origin: Origin, force: bool, swap: bool = False, trouble: Trouble | None = None
+    ) -> Run:
         """Queues a rollback, ahead of everything else and whatever the maintenance windows say."""
         lane = self.lane
         if not (history := lane.journal.state.history):
@@ -145,6 +158,7 @@ class Worker:
                 raise Conflict(f"A rollback is already under way: {pending.run.id}.")
         previous = lane.describe(history[-1].name, history[-1].recipe)
         request = RunRequest(run=new_run(lane, "rollback", origin, previous), force=force, now=True)
+        request.run.spare = bool(lane.spare) and not (swap or force)
         if trouble:
             request.run.parent, request.cause = trouble.promotion, trouble.cause
         return self.enqueue(request)
@@ -200,7 +214,7 @@ class Worker:
         if not (trouble := await self._watch.look(verified)):
             return False
         try:
-            self.roll_back(Origin("watch"), trouble.force, trouble)
+            self.roll_back(Origin("watch"), trouble.force, trouble=trouble)
         except (Conflict, OSError):  # one is under way, or the disk is full for now
             return False
         log.warning("%s: %s", self.lane.name, trouble.cause)
@@ -235,38 +249,54 @@ class Worker:
             self._gpus.release()
         return None
 
-    async def _perform(self, record: Recorder) -> None:
-        self.active, record.run.started_at = record, now()
+    def _companions(self, first: Recorder) -> list[Recorder]:
+        """Takes the runs that share its outage off the queue."""
+        if not (first.run.tuning and first.run.tuning.together):
+            return []
+        found = [each for each in self.queue if each.run.tuning == first.run.tuning]
+        self.queue = [each for each in self.queue if each not in found]
+        return found
+
+    async def _perform(self, records: list[Recorder]) -> None:
+        self._company = company = Company(self.lane, records)
         self.health.reset()
-        record.phase("preflight")
-        context = RunContext(self.lane, record, self.files)
-        self._flow = asyncio.create_task(FLOWS[record.run.kind](context))
+        for record in records:
+            record.run.started_at = now()
+        company.phase("preflight")
+        context = RunContext(self.lane, records[0], self.files, company)
+        self._flow = asyncio.create_task(FLOWS[records[0].run.kind](context))
         try:
             await self._flow
         except asyncio.CancelledError:
             if not self._cancel_reason:
                 raise
-            _end_early(record, "aborted", self._cancel_reason)
+            _end_early(company, "aborted", self._cancel_reason)
         except WindowClosed:
-            record.phase("queued")
-            self.active, self.queue = None, [record, *self.queue]
-            return
-        except Stop as stop:
-            _end_early(record, stop.verdict, str(stop))
-        except EXPECTED as error:
-            cause = str(error).rstrip(".")
-            _end_early(record, "error", f"{cause[:1].upper()}{cause[1:]}.")
+            if company.current.run.verdict is None:
+                company.phase("queued")
+                await clear_spare(self.lane, company)
+                self._company, self.queue = None, [*company.members, *self.queue]
+                return
+            _end_early(company, "aborted", "The maintenance window has closed.")
+        except (Stop, *EXPECTED) as error:
+            _end_early(company, *ending_for(error))
         except Exception as error:
-            log.exception("run %s broke", record.run.id)
-            _end_early(record, "error", f"Internal error: {error!r}.")
+            log.exception("run %s broke", records[0].run.id)
+            _end_early(company, "error", f"Internal error: {error!r}.")
         self._cancel_reason = ""
-        outcome = await settle(self.lane, record)
-        await point_tag(context, outcome)
+        outcome = await settle(self.lane, company)
+        for record in records:
+            await point_tag(replace(context, record=record), outcome)
         await self.health.look()
-        self._finish(record, outcome)
+        for record in company.members:
+            record.finish(outcome)
+        self._company = None
+        for record in records:
+            self._tell(record.run)
 
     async def _resume(self) -> None:
-        narrator, interrupted = self.active or Narrator(self.lane), self.lane.journal.state.intent
+        company, interrupted = self._company, self.lane.journal.state.intent
+        narrator = company or Narrator(self.lane)
         if interrupted:
             narrator.note("The controller stopped while the lane was closed; settling it.")
         with suppress(RouterFailure):  # verification goes through it, at the config's address
@@ -279,15 +309,16 @@ class Worker:
             narrator.note(str(failure))
         await self.health.look()
         self._gpus.release()
-        if self.active:
-            self._close_interrupted(self.active, outcome)
+        if company:
+            self._company = None
+            for record in company.records:
+                self._close_interrupted(record, outcome)
         elif interrupted:
             self._tell(None)
 
     def _close_interrupted(self, record: Recorder, outcome: Outcome) -> None:
         if record.run.phase == "done":
             record.save()
-            self._let_go(record)
             self._tell(record.run)  # the last controller may not have come to that
         else:
             conclude_interrupted(record, outcome)
@@ -295,20 +326,20 @@ class Worker:
 
     def _finish(self, record: Recorder, outcome: Outcome) -> None:
         record.finish(outcome)
-        self._let_go(record)
         self._tell(record.run)
-
-    def _let_go(self, record: Recorder) -> None:
-        if record is self.active:
-            self.active = None
 
     def _tell(self, run: Run | None) -> None:
         degraded = self.lane.journal.state.degraded
         self._announce(self.lane.name, run, degraded.reason if degraded else None)
 
 
-def _end_early(record: Recorder, verdict: Verdict, reason: str) -> None:
-    """Concludes a run that was cut short. If only its promotion was, its pass stands."""
-    if record.run.verdict == "passed" and verdict != "rejected":
-        verdict, reason = "passed", f"{record.run.reason} It was not promoted. {reason}"
-    record.conclude(verdict, reason)
+def _end_early(company: Company, verdict: Verdict, reason: str) -> None:
+    """Concludes the runs that were cut short. If only a promotion was, the pass stands."""
+    for record in company.members:
+        run = record.run
+        if run.verdict and run.tuning:  # its own trial was over
+            continue
+        if run.verdict == "passed" and verdict != "rejected":
+            record.conclude("passed", f"{run.reason} It was not promoted. {reason}")
+        else:
+            record.conclude(verdict, reason)

@@ -63,6 +63,13 @@ class EngineFiles:
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes its weights, templates, scripts and patches. Caches change, and are left out."""
+        return {str(path): _digest(path) for path in self._fingerprinted()}
+
+    def listing(self) -> list[Path]:
+        """Lists the files that the fingerprint is of."""
+        return [file for path in self._fingerprinted() for file in _files_in(path)]
+
+    def _fingerprinted(self) -> list[Path]:
         args = self._recipe.args
         named = [
             args.model or "",
@@ -73,17 +80,21 @@ class EngineFiles:
         named += [str(target) for target in self._mounts if _PATCHES.search(str(target))]
         paths = [self.on_host(name) for name in named if name and len(name) < 250]
         paths += [source for source in self.bind_sources if os.path.isfile(source)]
-        return {str(path): _digest(path) for path in paths if path and os.path.exists(path)}
+        return [path for path in dict.fromkeys(paths) if path and os.path.exists(path)]
 
 
 def _digest(path: Path) -> str:
+    return digest([(str(file), _mark(file)) for file in _files_in(path)])
+
+
+def _files_in(path: Path) -> list[Path]:
     files = [path] if path.is_file() else sorted(islice(path.rglob("*"), MAX_LISTED))
     kept = [
         f
         for f in files
         if not any(p[0] == "." or p == "__pycache__" for p in f.relative_to(path).parts)
     ]
-    return digest([(str(file), _mark(file)) for file in kept if os.path.isfile(file)])
+    return [file for file in kept if os.path.isfile(file)]
 
 
 def _mark(file: Path) -> str:

@@ -133,6 +133,12 @@ def _used(gpus: list[Gpu]) -> int:
     return sum(gpu.used for gpu in gpus)
 
 
+def unknown_gpus(names: Sequence[str], gpus: Sequence[Gpu]) -> list[str]:
+    """Returns the indexes and UUIDs that name no card, if cards can be read at all."""
+    known = {name for at, gpu in enumerate(gpus) for name in (str(at), gpu.uuid)}
+    return [name for name in names if gpus and name not in known]
+
+
 def visible_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
     """Returns the GPUs that an engine can see, or all of them where that cannot be told."""
     requests = recipe.options.get("host", {}).get("DeviceRequests") or [{}]

@@ -20,6 +20,7 @@ LANE_FLAGS = ("--host", "--port", "--api-key")
 HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 MAX_BYTES = 256 * 1024
 MAX_FLAGS = 200
+MAX_BATCH = 100  # candidates that are submitted at once
 
 
 def split_arguments(line: str) -> list[str]:

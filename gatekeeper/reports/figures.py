@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from gatekeeper.runs import Run, now
+from gatekeeper.runs import Ranking, Run, Standing, now
 from gates.common.units import duration
 from gates.results import Finding, GateResult, Measurement
 
@@ -11,6 +11,8 @@ from gates.results import Finding, GateResult, Measurement
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 HEADINGS = ("measure", "baseline", "candidate", "ratio (interval)", "limit", "boot noise")
+RANKING_HEADINGS = ("place", "candidate", "value", "of the baseline (interval)", "verdict")
+TIES = "A range of places is a tie: the difference is within the noise."
 OUTCOMES = {
     "untouched": "The engine was not touched",
     "restored": "The baseline is back and verified",
@@ -59,6 +61,18 @@ def cells(measurement: Measurement) -> list[str]:
     return [measurement.name, *sides, ratio(measurement), limit(measurement), noise(measurement)]
 
 
+def ranked_by(ranking: Ranking) -> str:
+    return f"Ranked by {ranking.measure}" if ranking.measure else "No speed to rank them by"
+
+
+def standing(each: Standing) -> tuple[str, str, str]:
+    """Returns its place, its value and its ratio."""
+    if not (each.places and (measurement := each.measurement)):
+        return "-", "not measured", ""
+    places = " to ".join(map(str, dict.fromkeys(each.places)))
+    return places, amount(measurement.candidate, measurement.unit), ratio(measurement)
+
+
 def truncation(result: GateResult) -> str:
     return f"{result.truncated} of {result.replies}" if result.replies else ""
 
@@ -69,6 +83,8 @@ def span(least: float, most: float) -> str:
 
 def outcome(run: Run) -> str:
     offline = f"{duration(run.offline_seconds)} offline" if run.offline_seconds else "never offline"
+    if run.offline_seconds and run.tuning and run.tuning.together:
+        offline += ", as its share of one outage"
     return f"{OUTCOMES[run.outcome]}; {offline}." if run.outcome else f"Now: {run.phase}."
 
 

@@ -8,7 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from gatekeeper.reports import figures
-from gatekeeper.runs import Event, LaneView, OtherAttempt, Plan, Run, ScheduleView, VerificationStep
+from gatekeeper.runs import (
+    Event,
+    LaneView,
+    OtherAttempt,
+    Plan,
+    Ranking,
+    Run,
+    ScheduleView,
+    VerificationStep,
+)
 from gates.common.units import duration
 from gates.results import GateResult
 
@@ -129,19 +138,11 @@ def attempts_report(attempts: Sequence[OtherAttempt]) -> list[RenderableType]:
 
 
 def plan_report(plan: Plan) -> Group:
-    outage = plan.outage
     parts = [
         [name, figures.span(*part) if part else "not seen yet"]
-        for name, part in outage.parts.items()
+        for name, part in plan.outage.parts.items()
     ]
-    total = f"Offline for {figures.span(outage.least, outage.most)}"
-    if not outage.most:
-        total = "The time offline is not known until a first run"
-    elif None in outage.parts.values():
-        total += ", plus what has not been seen yet"
-    lines = [
-        text(f"{total}; max_offline is {duration(outage.allowed)}.", "" if outage.fits else "red")
-    ]
+    lines = [_time_offline(plan), *(text(warning, "yellow") for warning in plan.warnings)]
     if plan.hopeless:
         lines.append(text(f"It cannot work: {plan.hopeless}.", "red"))
     return Group(
@@ -150,9 +151,25 @@ def plan_report(plan: Plan) -> Group:
         ),
         *section("recipe", "baseline", "candidate", rows=plan.changes),
         *(text(note, "dim") for note in plan.notes),
-        *section("step", "offline", rows=parts),
+        *section("step", "on the spare" if plan.spare else "offline", rows=parts),
         "",
         *lines,
+    )
+
+
+def _time_offline(plan: Plan) -> Text:
+    outage = plan.outage
+    if plan.spare:
+        return text("It is tried on the spare, and the lane stays open.")
+    total = f"Offline for {figures.span(outage.least, outage.most)}"
+    if not outage.most:
+        total = "The time offline is not known until a first run"
+    elif None in outage.parts.values():
+        total += ", plus what has not been seen yet"
+    if plan.trials > 1:
+        total += f", for all {plan.trials} candidates"
+    return text(
+        f"{total}; max_offline is {duration(outage.allowed)}.", "" if outage.fits else "red"
     )
 
 
@@ -214,6 +231,18 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     grid = table("verdict", "gates", "offline", "candidate", "reason", rows=rows, whole=3)
     grid.caption, grid.caption_justify = f"gates, in order: {', '.join(names)}", "left"
     return grid
+
+
+def ranking_report(ranking: Ranking) -> Group:
+    rows: list[list[str | Text]] = []
+    for each in ranking.items:
+        place, *amounts = figures.standing(each)
+        rows.append([each.run, place, each.name, *amounts, coloured(each.verdict or "waiting")])
+    return Group(
+        text(figures.ranked_by(ranking), "bold"),
+        table("run", *figures.RANKING_HEADINGS, rows=rows, whole=2),
+        text(figures.TIES, "dim"),
+    )
 
 
 def lane_report(lane: LaneView) -> Group:

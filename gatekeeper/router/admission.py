@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import Counter
 from collections.abc import Coroutine
 from itertools import count
@@ -14,6 +15,7 @@ from gatekeeper.router.http import responses
 from gatekeeper.router.http.clients import connection_limit
 from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.exchange import MAX_KEPT_BYTES, Exchange
+from gatekeeper.router.outage import Outage, Spare
 from gatekeeper.router.outcomes import Outcomes
 from gatekeeper.router.sampling import Sampler
 
@@ -33,6 +35,9 @@ class Admission:
         self.sampler = sampler
         self.stand_in = stand_in
         self.closed = False  # by a run
+        self.outage = Outage()
+        self.spare: Spare | None = None  # it answers while the lane is closed
+        self.at_spare: dict[Exchange, Spare] = {}  # these do not count as `in_flight`
         self.paused = False  # by an operator
         self.stopping = False
         self.reachable = True
@@ -56,15 +61,30 @@ class Admission:
         return not (self.closed or self.paused or self.stopping)
 
     @property
+    def is_on_spare(self) -> bool:
+        answers = self.spare is not None and self.spare.answers
+        return answers and self.closed and not (self.paused or self.stopping)
+
+    @property
+    def _admits(self) -> bool:
+        return (self.is_open and self.reachable) or self.is_on_spare
+
+    @property
     def engine_authority(self) -> bytes:
         return self.pool.authority
 
     def admit(self, exchange: Exchange) -> None:
         exchange.number = next(self._numbers)
-        if exchange.probe or (self.is_open and self.reachable and not self._releasing):
+        if exchange.probe or (self._admits and not self._releasing):
             self._send(exchange)
         else:
             self._divert(exchange)
+
+    def use_spare(self, spare: Spare | None) -> None:
+        if spare != self.spare:
+            self.spare = spare
+            if spare:
+                self._spawn(self._await_spare(spare))
 
     def resend(self, exchange: Exchange) -> None:
         """Sends it again on a new connection, so that it cannot happen twice."""
@@ -73,7 +93,9 @@ class Admission:
     def note_dropped(self, exchange: Exchange) -> None:
         """Looks whether the engine has gone, or has only dropped one request."""
         self._count_outcome(exchange)
-        if self.reachable and not self._checking:
+        if spare := self.at_spare.get(exchange):
+            self._spawn(self._check_spare(spare))
+        elif self.reachable and not self._checking:
             self._checking = True
             self._spawn(self._check_engine())
 
@@ -102,7 +124,7 @@ class Admission:
 
     def note_status(self, exchange: Exchange) -> None:
         """Learns from the engine's status which keys it accepts, and whom it fails."""
-        if exchange.route in routes.KNOWN and not self._successor:
+        if exchange.route in routes.KNOWN and not (self._successor or exchange in self.at_spare):
             self.stand_in.memory.learn(exchange, new_engine=self.closed)
             self._count_outcome(exchange)
 
@@ -124,7 +146,7 @@ class Admission:
     async def _release_in_order(self) -> None:
         start, released = self._loop.time(), 0
         try:
-            while self.held and self.is_open and self.reachable:
+            while self.held and self._admits:
                 exchange = next(iter(self.held.values()))
                 self._unhold(exchange)
                 self._count_in(exchange)
@@ -146,6 +168,8 @@ class Admission:
 
     def _pool_for(self, exchange: Exchange) -> Pool:
         """Returns the engine's, unless this router was replaced before it counted the request."""
+        if spare := self.at_spare.get(exchange):
+            return spare.pool
         if self._successor and not (exchange.probe or exchange.in_flight):
             return self._successor
         return self.pool
@@ -186,12 +210,32 @@ class Admission:
 
     def _bounce(self, exchange: Exchange) -> None:
         """Takes back a request for which there was no connection, so the engine never saw it."""
+        spare = self.at_spare.get(exchange)
         self._count_out(exchange)
         if exchange.probe:
             exchange.answer(responses.UNREACHABLE)
+            return
+        if spare:
+            self._lose_spare(spare)
         else:
             self._lose_engine()
-            self._divert(exchange)
+        self._divert(exchange)
+        self.release()  # the lane may have opened, or gone to its spare, meanwhile
+
+    async def _check_spare(self, spare: Spare) -> None:
+        if await spare.pool.answers() is False:
+            self._lose_spare(spare)
+
+    def _lose_spare(self, spare: Spare) -> None:
+        if spare.answers:
+            spare.answers, spare.lost_at = False, spare.lost_at or time.time()
+            self._spawn(self._await_spare(spare))
+
+    async def _await_spare(self, spare: Spare) -> None:
+        while self.spare is spare and not await spare.pool.answers():
+            await asyncio.sleep(RECHECK_SECONDS)
+        spare.answers = True
+        self.release()
 
     async def _check_engine(self) -> None:
         if await (self._successor or self.pool).answers() is False:
@@ -227,11 +271,15 @@ class Admission:
         exchange.client.regulate()
 
     def _expire(self, exchange: Exchange) -> None:
-        if self.is_open and self.reachable:  # only the pace of release was holding it
+        if self._admits:  # only the pace of release was holding it
             self._unhold(exchange)
             self._send(exchange)
+        elif self.is_open:
+            self._refuse(exchange, responses.UNREACHABLE)
+        elif self.closed and self.outage.holds:
+            exchange.timer = self._loop.call_later(max(self.hold, 1), self._expire, exchange)
         else:
-            self._refuse(exchange, responses.UNREACHABLE if self.is_open else responses.LANE_CLOSED)
+            self._refuse(exchange, responses.lane_closed(self.outage.retry_after))
 
     def _unhold(self, exchange: Exchange) -> None:
         if exchange.timer:
@@ -244,7 +292,11 @@ class Admission:
         exchange.answer(response)
 
     def _count_in(self, exchange: Exchange) -> None:
-        if not (exchange.probe or self._successor):
+        if exchange.probe or self._successor:
+            return
+        if self.spare and self.closed:
+            self.at_spare[exchange] = self.spare
+        else:
             exchange.in_flight = True
             self.in_flight += 1
 
@@ -252,6 +304,8 @@ class Admission:
         if exchange.in_flight:
             exchange.in_flight = False
             self.in_flight -= 1
+        else:
+            self.at_spare.pop(exchange, None)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(work)

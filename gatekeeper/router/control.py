@@ -17,6 +17,7 @@ from gatekeeper.router.http import responses
 from gatekeeper.router.http.clients import Clients
 from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.messages import Request
+from gatekeeper.router.outage import Outage, Spare
 
 FORMAT = 1
 MAX_COMMAND_BYTES = 16 * 1024
@@ -28,6 +29,8 @@ SAVED = {
     "sample": float,
     "capture": int,
     "fallback": dict,
+    "outage": dict,
+    "spare": dict,
 }
 
 Json = dict[str, Any]
@@ -56,12 +59,15 @@ class Control:
     def live_state(self) -> Json:
         """Returns what a successor needs, including what could not be saved."""
         admission = self._admission
-        return {**self._saved, "closed": admission.closed, "engine_url": admission.pool.url}
+        live = {"closed": admission.closed, "engine_url": admission.pool.url}
+        return self._saved | live | {"spare_answers": admission.spare and admission.spare.answers}
 
     def inherit(self, state: Json) -> None:
         """Goes on from the router before. Only the controller moves a lane to another engine."""
         self._admission.pool = Pool(state["engine_url"])
         self._take(self._merged(state))
+        if self._admission.spare:  # or requests would be held while it is asked
+            self._admission.spare.answers = bool(state.get("spare_answers"))
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         request, size = Request(), 0
@@ -84,13 +90,18 @@ class Control:
             return responses.error(401, "bad_token", "The router's control token is needed.")
         if request.parser.get_method() == b"PUT" and (refusal := self._command(request.body)):
             return refusal
-        admission = self._admission
+        admission, spare = self._admission, self._admission.spare
+        finishing = still_in_flight(self._folder)
         state = {
             "number": self._saved["number"],
             "closed": admission.closed,
             "paused": admission.paused,
             "stopping": admission.stopping,
-            "in_flight": admission.in_flight + still_in_flight(self._folder),
+            "in_flight": admission.in_flight + finishing,
+            "on_spare": admission.is_on_spare,
+            "at_spare": len(admission.at_spare) + finishing,
+            "spare_answers": spare.answers if spare else None,
+            "spare_lost_at": spare.lost_at if spare else None,
             "held": len(admission.held),
             "answered": admission.statuses.total(),
             "refused": admission.refused_total,
@@ -141,7 +152,8 @@ class Control:
         for key, kind in SAVED.items():
             if type(merged[key]) is not kind:
                 raise TypeError(f"{key} must be {kind.__name__}")
-        _fallback(merged)  # fails now, and not after it is saved
+        for read in (_fallback, _spare, _outage):
+            read(merged)  # fails now, and not after it is saved
         return merged
 
     def _take(self, saved: Json) -> None:
@@ -149,6 +161,8 @@ class Control:
         admission.closed, admission.paused = saved["closed"], saved["paused"]
         admission.sampler.share, admission.sampler.capture = saved["sample"], saved["capture"]
         admission.stand_in.fallback = _fallback(saved)
+        admission.outage = _outage(saved)
+        admission.use_spare(_spare(saved))
         admission.release()
 
 
@@ -158,3 +172,11 @@ def _state_text(switches: Json) -> str:
 
 def _fallback(saved: Json) -> Fallback | None:
     return Fallback(**saved["fallback"]) if saved["fallback"] else None
+
+
+def _spare(saved: Json) -> Spare | None:
+    return Spare(**saved["spare"]) if saved["spare"] else None
+
+
+def _outage(saved: Json) -> Outage:
+    return Outage(bool(saved["outage"].get("holds")), float(saved["outage"].get("ends", 0)))

@@ -168,7 +168,7 @@ class Router:
         self._place.offer(channel)
         ready, _ = await asyncio.to_thread(channel.receive)
         self._finishing = self._finishing or Finishing(FOLDER)
-        self._finishing.update(self._admission.in_flight)
+        self._finishing.update(self._admission.in_flight + len(self._admission.at_spare))
         try:
             channel.send(self._control.live_state())
         except OSError:
@@ -186,7 +186,7 @@ class Router:
         assert self._finishing
         with closing(self._finishing):
             while self._loop.time() < self._leave_by:
-                self._finishing.update(self._admission.in_flight)
+                self._finishing.update(self._admission.in_flight + len(self._admission.at_spare))
                 self._pass_on_idle_connections()
                 await asyncio.sleep(POLL_SECONDS)
                 if not (self._clients.connections or self._tasks):

@@ -12,7 +12,8 @@ from gatekeeper.router.http import responses
 def own_page(admission: Admission, folder: Path, path: bytes) -> bytes:
     match path.partition(b"?")[0]:
         case b"/_gatekeeper/health":
-            return responses.respond(200, json.dumps({"open": admission.is_open}))
+            is_open = admission.is_open or admission.is_on_spare
+            return responses.respond(200, json.dumps({"open": is_open}))
         case b"/_gatekeeper/metrics":
             text = _metrics(admission, admission.in_flight + still_in_flight(folder))
             return responses.respond(200, text, "text/plain; version=0.0.4")
@@ -23,12 +24,13 @@ def _metrics(admission: Admission, in_flight: int) -> str:
     by_class = {f',code="{digit}xx"': admission.statuses[digit] for digit in range(1, 6)}
     sampler, stand_in = admission.sampler, admission.stand_in
     by_finding = {f',code="{code}"': times for code, times in sampler.findings.items()}
-    errors = admission.outcomes.errors
+    errors, on_spare = admission.outcomes.errors, admission.is_on_spare
     by_path = {
         f',path="{each.decode().split()[1]}"': errors[each] for each in sorted(routes.INFERENCE)
     }
     families: list[tuple[str, str, dict[str, int]]] = [
-        ("open", "Whether requests are admitted.", {"": admission.is_open}),
+        ("open", "Whether requests are admitted.", {"": admission.is_open or on_spare}),
+        ("on_spare", "Whether they go to the spare.", {"": on_spare}),
         ("engine_reachable", "Whether the engine takes requests.", {"": admission.reachable}),
         ("in_flight", "Requests at the engine now.", {"": in_flight}),
         ("held", "Requests waiting now.", {"": len(admission.held)}),

@@ -5,6 +5,7 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from gatekeeper.recipes.recipe import Recipe
@@ -74,10 +75,12 @@ class Capabilities:
     """What sets one runtime apart from another. The controller knows no more of any."""
 
     local: bool = True  # its engines use this machine's files and GPUs
+    exposed: bool = False  # other machines can reach its trials
     replicates: bool = False  # some replicas of an engine may serve while others are down
     # For the reason of a run that someone disturbed. They complete "Someone else ...".
     replaced: str = "removed or replaced the baseline"
     stopped: str = "stopped the candidate"
+    how_to_reach: str = "Check its log, the NetworkPolicies and the Service"
     how_to_move: str = "Move the engine there, and the lane will follow"  # to a new engine_url
 
 
@@ -159,6 +162,24 @@ class Runtime(ABC):
     async def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
         """Makes the tag of what serves mean its image, and tells whether that moved the tag."""
         return False
+
+    # A lane's spare is a runtime too, which has only trials. The rest is for those.
+
+    def as_placed(self, recipe: Recipe) -> Recipe:
+        """Returns a recipe as it would run here."""
+        return recipe
+
+    async def describe_cards(self, recipe: Recipe) -> list[str]:
+        """Lists the cards of another machine, each as `UUID, name`, as far as they can be read."""
+        return []
+
+    async def require_files(self, recipe: Recipe, files: list[Path]) -> None:
+        """Raises unless an engine here would find these files as they are on this machine."""
+        return
+
+    async def other_user(self) -> str | None:
+        """Names an engine that another controller is running here."""
+        return None
 
 
 def exit_reason(started: Instance, now: Instance | None) -> str | None:

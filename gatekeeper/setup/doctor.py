@@ -5,8 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from contextlib import suppress
 
 import httpx
 
@@ -22,6 +21,8 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.router.fallback.server import versioned
 from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, exit_reason
 from gatekeeper.secrets import Redactor
+from gatekeeper.setup import outage_checks
+from gatekeeper.setup.diagnosis import Diagnosis, diagnose
 from gatekeeper.setup.init import port_is_free
 from gatekeeper.setup.survey import Survey, survey
 from gatekeeper.store.database import Database
@@ -33,22 +34,6 @@ from gates.probes.single import ONE_CALL
 from gates.target import Target, user
 
 POLLS = 10
-
-
-@dataclass
-class Diagnosis:
-    check: str
-    status: Literal["passed", "warning", "failed"]
-    detail: str
-    fix: str = ""
-
-
-def _verdict(
-    check: str, ok: object, good: str, bad: str, fix: str, warn: bool = False
-) -> Diagnosis:
-    if ok:
-        return Diagnosis(check, "passed", good)
-    return Diagnosis(check, "warning" if warn else "failed", bad, fix)
 
 
 async def examine(config: Config) -> list[Diagnosis]:
@@ -78,12 +63,12 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
     yield _port("API port", config.listen, running, "listen")
     exposed = os.path.exists(config.state) and config.state.stat().st_mode & 0o077
     fix = f"chmod 700 {config.state}"
-    yield _verdict(
+    yield diagnose(
         "state folder", not exposed, "private", "others can enter it, and it holds keys", fix
     )
     units = ["systemctl", "is-enabled", "--quiet", "gatekeeper"]
     enabled = shutil.which(units[0]) and not subprocess.run(units, capture_output=True).returncode
-    yield _verdict(
+    yield diagnose(
         "start at boot",
         enabled or os.path.exists("/.dockerenv") or "KUBERNETES_SERVICE_HOST" in os.environ,
         "the controller is a service, or runs in a container",
@@ -95,7 +80,7 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
 
 def _gpus() -> Diagnosis:
     gpus = read_gpus()
-    return _verdict(
+    return diagnose(
         "GPU",
         gpus,
         ", ".join(
@@ -111,7 +96,7 @@ def _port(check: str, address: str, ours: object, key: str) -> Diagnosis:
     host, _, port = address.rpartition(":")
     good = f"{address} is {'ours' if ours else 'free'}"
     bad = f"{address} is taken, or is not this machine's"
-    return _verdict(check, ours or port_is_free(host, int(port)), good, bad, f"Change `{key}`.")
+    return diagnose(check, ours or port_is_free(host, int(port)), good, bad, f"Change `{key}`.")
 
 
 async def _lane(config: Config, name: str, redactor: Redactor) -> AsyncIterator[Diagnosis]:
@@ -144,8 +129,13 @@ async def _lane(config: Config, name: str, redactor: Redactor) -> AsyncIterator[
             yield Diagnosis("Compose files", "warning", *warning.split(". ", 1))
     redactor.learn(recipe)
     async with Endpoint(lane.engine_url, lane.engine_key or recipe.api_key) as engine:
-        yield await _baseline(engine, lane)
+        yield (baseline := await _baseline(engine, lane))
         yield await _traffic(engine, router)
+        if spare := app.build_spare(config, name):
+            yield await outage_checks.spare(spare, lane)
+        elif baseline.status == "passed":
+            with suppress(InputError):  # the policy's own check has said so
+                yield await outage_checks.patience(config, name, engine, recipe)
     if pods:
         yield await _pod_network(pods)
     await router.close()
@@ -155,7 +145,7 @@ def _router(lane: LaneConfig, answers: bool) -> Diagnosis:
     if not (address := lane.router.control):
         return _port("router port", lane.router.listen, answers, "router.listen")
     fix = "Start it, with the same GATEKEEPER_ROUTER_TOKEN as here."
-    return _verdict(
+    return diagnose(
         "router", answers, f"it answers at {address}", f"none answers at {address}", fix
     )
 
@@ -172,7 +162,7 @@ async def _fallback(fallback: FallbackConfig) -> Diagnosis:
     except httpx.HTTPError as error:
         ok, said = False, f"does not answer ({type(error).__name__})"
     fix = "Check its `url`, `key` and `model`."
-    return _verdict("fallback", ok, f"{fallback.url} answers", f"{fallback.url} {said}", fix)
+    return diagnose("fallback", ok, f"{fallback.url} answers", f"{fallback.url} {said}", fix)
 
 
 def _policy(config: Config, lane: LaneConfig) -> Diagnosis:
@@ -192,7 +182,7 @@ async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
         await asyncio.sleep(0.1)
     fix = f"Point every client at {router.url}/v1."
     bad = "the engine runs requests that did not come through the router"
-    return _verdict("traffic", unexplained < POLLS / 2, "none was seen past the router", bad, fix)
+    return diagnose("traffic", unexplained < POLLS / 2, "none was seen past the router", bad, fix)
 
 
 async def _deployment(runtime: Runtime) -> tuple[list[Diagnosis], Instance | None]:
@@ -204,7 +194,7 @@ async def _deployment(runtime: Runtime) -> tuple[list[Diagnosis], Instance | Non
         good = f"{instance.recipe.placement.name} runs {count(len(instance.replicas), 'pod')}"
         bad = f"its engine {exit_reason(instance, instance) if instance.replicas else 'has no pod'}"
         fix = "See `kubectl describe pods`, or run `gatekeeper recover`."
-        found.append(_verdict("Deployment", instance.running, good, bad, fix))
+        found.append(diagnose("Deployment", instance.running, good, bad, fix))
         for warning in await runtime.warnings(instance.recipe):
             found.append(Diagnosis("Deployment", "warning", *warning.split(". ", 1)))
         await runtime.prepare(instance.recipe)  # of its own recipe, that is only a dry run
@@ -225,7 +215,7 @@ async def _pod_network(urls: list[str]) -> Diagnosis:
                 silent.append(url)
     fix = "Run the controller in the cluster, and let its NetworkPolicies admit it."
     bad = f"no answer from {', '.join(silent)}"
-    return _verdict("pods", not silent, "each answers at its own address", bad, fix)
+    return diagnose("pods", not silent, "each answers at its own address", bad, fix)
 
 
 def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
@@ -240,9 +230,9 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
         )
     again = "Start it again without --rm; `gatekeeper recipe` prints the command."
     bad = "it was started with --rm, so a stop would delete it"
-    yield _verdict("container", not found.disposable, f"{found.name} runs", bad, again)
+    yield diagnose("container", not found.disposable, f"{found.name} runs", bad, again)
     policy = found.recipe.placement.restart.get("Name") or "no"
-    yield _verdict(
+    yield diagnose(
         "engine at boot",
         policy in ("always", "unless-stopped"),
         f"its restart policy is {policy}",
@@ -250,10 +240,12 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
         f"docker update --restart unless-stopped {found.name}",
         warn=True,
     )
+    if cache := outage_checks.compile_cache(found.recipe):
+        yield cache
     who, port = ", ".join(found.bypassers()), lane.router.listen.rpartition(":")[2]
     address = f"http://{found.bridge or 'THIS-MACHINE'}:{port}/v1"
     fix = f"Point it at {address}, and have the router listen on that address."
-    yield _verdict(
+    yield diagnose(
         "clients", not who, "no container names the engine", f"{who} names the engine itself", fix
     )
     if found.published and not found.published[0].startswith("127."):
@@ -277,4 +269,4 @@ async def _baseline(engine: Endpoint, lane: LaneConfig) -> Diagnosis:
     faults = [finding.message for finding in exchange.findings if finding.counts]
     good = f"{served.checkpoint or served.name} takes our key and makes a tool call"
     fix = "vLLM needs --enable-auto-tool-choice and the right --tool-call-parser."
-    return _verdict("baseline", not faults, good, "; ".join(faults), fix)
+    return diagnose("baseline", not faults, good, "; ".join(faults), fix)

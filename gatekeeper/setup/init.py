@@ -31,7 +31,7 @@ lanes:
   {lane}:
     runtime: {runtime}
     engine_url: {engine_url}   # the direct path, for probes only
-    router: {{listen: "{router}", hold: 60s}}   # clients come here
+    router: {{listen: "{router}", hold: run}}   # clients come here, and wait out a trial
     max_offline: 2h
     promotion: manual   # or auto, to promote whatever passes
     policy: policy.yaml
@@ -46,9 +46,9 @@ gates:
   - gate: fit{context}
   - gate: exact_text
   - gate: duplicate_calls
+  - gate: compatibility
   - gate: tool_calls
   - gate: capabilities
-  - gate: compatibility
   - gate: decode
     min_ratio: 0.90
     tokens: {tokens}

@@ -1,9 +1,11 @@
 """`python -m gatekeeper.simulator serve MODEL`, with vLLM's flags and some of its own."""
 
 import argparse
+import os
 import sys
 import time
 from dataclasses import fields, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import uvicorn
@@ -25,7 +27,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--host", default="0.0.0.0")
     add("--port", type=int, default=8000)
     add("--served-model-name", nargs="+")
-    add("--api-key", nargs="+", default=[])
+    add("--api-key", nargs="+", default=os.environ.get("VLLM_API_KEY", "").split())
     add("--max-model-len", dest="context", type=int)
     add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True)
     add("--enable-auto-tool-choice", action="store_true")
@@ -56,29 +58,34 @@ def build(options: argparse.Namespace) -> Engine:
     return Engine(checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file)
 
 
+def _log(text: str) -> None:
+    print(f"INFO {datetime.now(UTC):%m-%d %H:%M:%S.%f} {text}", flush=True)
+
+
 def _load(seconds: float, active: set[str]) -> None:
     """Takes the time that loading would, and logs meanwhile if a fault asks for that."""
     if "boot_verbose" in active:
         print("DEBUG (simulated) a tensor was loaded\n" * 20_000, flush=True)
     for step in range(round(seconds / LOG_SECONDS)):
         if "boot_progress" in active:
-            print(f"INFO {time.strftime('%m-%d %X')} Loading shard {step}", flush=True)
+            _log(f"Loading shard {step}")
         if "boot_repeats" in active:
-            print(f"INFO {time.strftime('%m-%d %X')} Waiting for the engine core", flush=True)
+            _log("Waiting for the engine core")
         time.sleep(LOG_SECONDS)
 
 
 def main() -> None:
     options = parse(sys.argv[1:])
     engine = build(options)
-    print(f"SIMULATED engine; no model is loaded. non-default args: {vars(options)}", flush=True)
+    _log(f"SIMULATED engine; no model is loaded. non-default args: {vars(options)}")
     at_boot = engine.faults({})
-    _load(86400 if "boot_hang" in at_boot else engine.profile.boot_seconds, at_boot)
+    left = engine.profile.boot_seconds - time.process_time()  # Python's own start is part of it
+    _load(86400 if "boot_hang" in at_boot else left, at_boot)
     if "boot_exit" in at_boot:
         sys.exit("ValueError: (simulated) the estimated maximum model length is 40960.")
     print(f"GPU KV cache size: {2 * engine.profile.context:,} tokens (simulated)", flush=True)
     app = create_app(engine, options.api_key)
-    print("Starting the simulated server", flush=True)
+    _log("Starting the simulated server. Application startup complete.")
     uvicorn.run(
         app,
         host=options.host,

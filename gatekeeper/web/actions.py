@@ -31,6 +31,7 @@ class CandidateForm(BaseModel):
     variables: str = ""
     policy: str = ""
     now: bool = False
+    swap: bool = False
     confirmed: bool = False
 
     def candidate(self) -> Candidate:
@@ -58,6 +59,8 @@ async def _ask(
 ) -> Response:
     config, view = service.lane_config(lane), await service.lane(lane)
     opening = next_opening(config.windows, now())
+    if template == "submit":
+        values["warning"] = await service.impatient_clients(lane)
     return render(request, template, status, lane=view, config=config, opening=opening, **values)
 
 
@@ -82,7 +85,8 @@ async def submit(request: Request, lane: str, service: Control, who: FormOperato
     try:
         _require(form.confirmed)
         policy = (form.policy, load_policy(form.policy, None)) if form.policy else None
-        (run,) = await service.submit(lane, Origin(who), [form.candidate()], policy, now=form.now)
+        candidates = [form.candidate()]
+        (run,) = await service.submit(lane, Origin(who), candidates, policy, form.now, form.swap)
         return _see(run)
     except InputError as error:  # shown above the form, so that nothing typed is lost
         request.state.refused = True
@@ -101,10 +105,15 @@ async def approve_form(request: Request, run_id: str, service: Control) -> Respo
 
 @router.post("/runs/{run_id}/approve")
 async def approve(
-    run_id: str, service: Control, who: FormOperator, confirmed: Tick = False, now: Tick = False
+    run_id: str,
+    service: Control,
+    who: FormOperator,
+    confirmed: Tick = False,
+    now: Tick = False,
+    swap: Tick = False,
 ) -> Response:
     _require(confirmed)
-    return _see(await service.approve(run_id, Origin(who), now))
+    return _see(await service.approve(run_id, Origin(who), now, swap))
 
 
 @router.get("/lanes/{lane}/rollback")
@@ -114,10 +123,15 @@ async def rollback_form(request: Request, lane: str, service: Control) -> Respon
 
 @router.post("/lanes/{lane}/rollback")
 async def rollback(
-    lane: str, service: Control, who: FormOperator, confirmed: Tick = False, force: Tick = False
+    lane: str,
+    service: Control,
+    who: FormOperator,
+    confirmed: Tick = False,
+    force: Tick = False,
+    swap: Tick = False,
 ) -> Response:
     _require(confirmed)
-    return _see(service.rollback(lane, Origin(who), force))
+    return _see(service.rollback(lane, Origin(who), force, swap))
 
 
 @router.post("/runs/{run_id}/cancel")

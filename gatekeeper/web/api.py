@@ -1,13 +1,15 @@
 """The REST API."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import StreamingResponse
 
 from gatekeeper.control.errors import NotFound
-from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Run
+from gatekeeper.reports.ranking import rank
+from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Ranking, Run, Tuning
 from gatekeeper.web.access import Operator, viewer
 from gatekeeper.web.bodies import Approval, Batch, CheckRequest, RollbackRequest, Submission
 from gatekeeper.web.context import Control
@@ -32,24 +34,25 @@ async def get_lane(lane: str, service: Control) -> LaneView:
 @router.post("/lanes/{lane}/candidates", status_code=202)
 async def submit_candidate(lane: str, body: Submission, service: Control, once: Once) -> Run:
     runs = once.earlier or await service.submit(
-        lane, once.origin, [body.candidate()], body.named_policy(), body.now
+        lane, once.origin, [body.candidate()], body.named_policy(), body.now, body.swap
     )
     return runs[0]
 
 
 @router.post("/lanes/{lane}/batches", status_code=202)
 async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> Page[Run]:
+    tuning = Tuning(**body.tuning.model_dump()) if body.tuning else None
     runs = once.earlier or await service.submit(
-        lane, once.origin, body.candidates, body.named_policy(), body.now
+        lane, once.origin, body.candidates, body.named_policy(), body.now, body.swap, tuning
     )
     return Page(items=runs)
 
 
 @router.post("/lanes/{lane}/plans")
 async def plan_batch(lane: str, body: Batch, service: Control, who: Operator) -> Page[Plan]:
-    return Page(
-        items=[await service.plan(lane, each, body.named_policy()) for each in body.candidates]
-    )
+    trials = len(body.candidates) if body.tuning and body.tuning.together else 1
+    plan = partial(service.plan, lane, policy=body.named_policy(), swap=body.swap, trials=trials)
+    return Page(items=[await plan(each) for each in body.candidates])
 
 
 @router.post("/lanes/{lane}/checks", status_code=202)
@@ -64,8 +67,8 @@ async def start_check(
 async def roll_back(
     lane: str, service: Control, once: Once, body: RollbackRequest | None = None
 ) -> Run:
-    force = bool(body and body.force)
-    return once.first or service.rollback(lane, once.origin, force)
+    body = body or RollbackRequest()
+    return once.first or service.rollback(lane, once.origin, body.force, body.swap)
 
 
 @router.post("/lanes/{lane}/recover")
@@ -123,6 +126,11 @@ async def list_attempts(run_id: str, service: Control) -> Page[OtherAttempt]:
     return Page(items=await service.attempts(await service.run(run_id)))
 
 
+@router.get("/runs/{run_id}/ranking")
+async def get_ranking(run_id: str, service: Control) -> Ranking:
+    return rank(await service.compared_with(await service.run(run_id)))
+
+
 @router.get("/runs/{run_id}/samples/{gate}")
 async def get_samples(run_id: str, gate: str, service: Control) -> dict[str, Any]:
     return _found(await service.store.samples((await service.run(run_id)).id, gate), "samples")
@@ -137,8 +145,8 @@ async def cancel_run(run_id: str, service: Control, who: Operator) -> Run:
 async def approve_run(
     run_id: str, service: Control, once: Once, body: Approval | None = None
 ) -> Run:
-    now = bool(body and body.now)
-    return once.first or await service.approve(run_id, once.origin, now)
+    body = body or Approval()
+    return once.first or await service.approve(run_id, once.origin, body.now, body.swap)
 
 
 @router.get("/policies/{sha256}")

@@ -6,18 +6,26 @@ from pydantic import Field
 
 from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy
-from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
 from gatekeeper.tokens import Role
 from gates.common.documents import Strict, validate
 from gates.common.units import Seconds
 from gates.policy import Policy, load_policy
 
 
-class Approval(Strict):
+class _Timed(Strict):
     now: bool = Field(False, description="Do not wait for a maintenance window.")
 
 
-class _Gated(Approval):
+class _Placed(Strict):
+    swap: bool = Field(False, description="Take the lane offline, though it has a spare.")
+
+
+class Approval(_Timed, _Placed):
+    pass
+
+
+class _Gated(_Timed):
     policy: str | dict[str, Any] | None = Field(
         None, description="A built-in policy's name, or a whole policy. The lane's by default."
     )
@@ -31,13 +39,21 @@ class _Gated(Approval):
         return None
 
 
-class Submission(Candidate, _Gated):
+class Submission(Candidate, _Gated, _Placed):
     def candidate(self) -> Candidate:
         return Candidate(**{name: getattr(self, name) for name in Candidate.model_fields})
 
 
-class Batch(_Gated):
-    candidates: list[Candidate] = Field(min_length=1, max_length=100)
+class TuningRequest(Strict):
+    together: bool = Field(False, description="Try them in one outage.")
+    rank_by: str | None = Field(None, max_length=120, description="A timed gate, or a measure.")
+
+
+class Batch(_Gated, _Placed):
+    candidates: list[Candidate] = Field(min_length=1, max_length=MAX_BATCH)
+    tuning: TuningRequest | None = Field(
+        None, description="They are to be compared, and none is promoted by itself."
+    )
 
 
 class CheckRequest(_Gated):
@@ -53,7 +69,7 @@ class NewToken(TokenRequest):
     token: str
 
 
-class RollbackRequest(Strict):
+class RollbackRequest(_Placed):
     force: bool = Field(False, description="Do not wait for requests in flight.")
 
 

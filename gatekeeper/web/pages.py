@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import Response
 
 from gatekeeper.control.service import Service
+from gatekeeper.reports.ranking import rank
 from gatekeeper.runs import Kind, Run
 from gatekeeper.web.access import visitor
 from gatekeeper.web.api import Position
@@ -75,6 +76,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         request,
         "run",
         run=run,
+        ranking=rank(await service.compared_with(run)) if run.tuning else None,
         events=await store.events(run.id),
         children=(await store.runs(parent=run.id)).items,
         approvable=run.lane in service.lane_names and not service.approval_refusal(run),

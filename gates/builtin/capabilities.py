@@ -7,13 +7,15 @@ import struct
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.messages import MESSAGES
 from gates.client.dialects.responses import RESPONSES
 from gates.common.units import Tokens
-from gates.gate import Gate
+from gates.gate import Series, SeriesGate
+from gates.pace import Pace
 from gates.probes.probe import Asker
 from gates.probes.single import ONE_CALL, WEATHER
 from gates.results import Evidence, Finding, Judgement, Sample
@@ -41,30 +43,35 @@ class Ability(Sample):
         return [self.name]
 
 
-class Capabilities(Gate[Ability]):
+class Capabilities(SeriesGate[Ability]):
     sample = Ability
     version = 2
 
     gate: Literal["capabilities"] = "capabilities"
     max_tokens: Tokens = 4096
 
-    async def measure(self, target: Target) -> AsyncGenerator[Ability, None]:
-        for name, probe in _PROBES.items():
-            ask = Asker(target, False, self.max_tokens, _NOT_A_FAULT)
-            # What the baseline can do only now and then is not asked of the candidate.
-            decisive = target.role != "baseline"
-            for _ in range(TRIES):
-                works, evidence = await probe(ask)
-                if works == decisive or 400 <= evidence.status < 500:
-                    break
-            link = None if works or target.role == "baseline" else target.link(evidence)
-            yield Ability(
-                name=name,
-                works=works,
-                cut=bool(_CUT.search(evidence.response)),
-                evidence=link,
-                findings=ask.findings(name),
-            )
+    def series(self, target: Target) -> list[Series[Ability]]:
+        return [partial(self._try, name) for name in _PROBES]
+
+    async def _try(self, name: str, target: Target) -> AsyncGenerator[Ability, None]:
+        ask = Asker(target, False, self.max_tokens, _NOT_A_FAULT)
+        # What the baseline can do only now and then is not asked of the candidate.
+        decisive = target.role != "baseline"
+        for _ in range(TRIES):
+            works, evidence = await _PROBES[name](ask)
+            if works == decisive or 400 <= evidence.status < 500:
+                break
+        link = None if works or target.role == "baseline" else target.link(evidence)
+        yield Ability(
+            name=name,
+            works=works,
+            cut=bool(_CUT.search(evidence.response)),
+            evidence=link,
+            findings=ask.findings(name),
+        )
+
+    def usual_seconds(self, pace: Pace) -> float:
+        return pace.seconds(len(_PROBES) + 1, 500)
 
     def judge(
         self, candidate: list[Ability], baseline: list[Ability] | None, final: bool

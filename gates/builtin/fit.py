@@ -11,6 +11,7 @@ from gates.common.prose import prose
 from gates.common.units import Ratio, Timeout, Tokens, duration
 from gates.engine.boot_log import explain_log
 from gates.gate import Gate
+from gates.pace import Pace, Span
 from gates.results import Finding, Judgement, Measurement, Sample, Status
 from gates.settings import Ceiling, Floor, Leniency, Role, is_higher
 from gates.target import Boot, GpuState, Target, user
@@ -36,6 +37,7 @@ class FitSample(Sample):
     asked: int | None = None  # the length of the long prompt, in tokens, if one was sent
     longest_prompt: int | None = None  # as the engine counted it, if it survived
     served: int = 0  # the longest prompt that the lane is known to have served
+    elsewhere: bool = False  # it had other cards than the lane's, or only a share of them
 
     @property
     def survived(self) -> bool:
@@ -88,6 +90,19 @@ class Fit(Gate[FitSample]):
             return False
         return baseline[0].served < _within(LONG_PROMPT, baseline[0].context)
 
+    def estimate_seconds(self, baseline: list[FitSample], pace: Pace | None) -> Span | None:
+        """Estimates its long prompts. The starts are counted apart."""
+        if self.full_context is False:
+            return 0, 0
+        if not pace:
+            return None
+        tokens = _within(pace.context or 0, pace.context)
+        if self.full_context is None:
+            tokens = _within(max(pace.longest_served, LONG_PROMPT), pace.context)
+        if self.wants_to_strain([FitSample(context=pace.context, served=pace.longest_served)]):
+            tokens *= 2
+        return tokens / pace.prefill, tokens / pace.prefill
+
     def longest_prompt(self, samples: list[FitSample]) -> int:
         return samples[-1].served
 
@@ -111,7 +126,7 @@ class Fit(Gate[FitSample]):
         cause = explain_log(boot.log) if boot.problem or sample.problem else None
         sample.problem = ": ".join(filter(None, [boot.problem or sample.problem, cause])) or None
         sample.boot_seconds, sample.offloads = boot.seconds, boot.offloads
-        sample.contention = boot.contention
+        sample.contention, sample.elsewhere = boot.contention, boot.elsewhere
         logged = re.search(r"KV cache size: ([\d,]+) tokens", boot.log)
         counted = None if boot.problem or logged else (await target.endpoint.metrics()).kv_tokens
         sample.kv_tokens = int(logged[1].replace(",", "") if logged else counted or 0) or None
@@ -138,6 +153,7 @@ class Fit(Gate[FitSample]):
             f"{now.context:,} tokens of context" if now.context else "",
             _shown(now, baseline or []),
             "" if now.gpus else "no GPU reading",
+            "but not on cards like the lane's" if now.elsewhere else "",
         ]
         passed: tuple[Status, str] = ("passed", ", ".join(filter(None, facts)))
         problems = sorted(self._problems(now, before, rows), key=lambda each: each[0] != "failed")
@@ -198,6 +214,9 @@ class Fit(Gate[FitSample]):
     def _problems(
         self, now: FitSample, before: FitSample, rows: list[Measurement]
     ) -> Iterator[tuple[Status, str]]:
+        if now.problem and now.elsewhere:
+            yield "inconclusive", f"the engine {now.problem}; the spare's cards may be the cause"
+            return
         if now.problem:
             yield "failed", f"the engine {now.problem}"
         if now.offloads and not (self.allow_offload or before.offloads):
@@ -225,6 +244,8 @@ class Fit(Gate[FitSample]):
             f"{row.name}: {row.candidate:,.0f} {row.unit}, "
             f"where it must be {bound} {row.limit:,.0f}"
         )
+        if now.elsewhere and row.name != "context":
+            return "inconclusive", f"{problem}; the spare's cards may be the cause"
         if row.name == START_UP and (cause := contended(now.contention, self.max_contention)):
             return "inconclusive", f"{problem}; {cause}"
         return "failed", problem

@@ -38,6 +38,10 @@ class Prefill(TimedGate):
     def tokens_a_round(self) -> int:
         return TOKENS * len(self.depths)
 
+    @property
+    def read_a_round(self) -> int:
+        return sum(self.depths)
+
     async def take(self, target: Target, number: int) -> Reading:
         reading = Reading()
         for tokens in self.depths:

@@ -35,6 +35,10 @@ class RepeatedTurns(TimedGate):
     def tokens_a_round(self) -> int:
         return self.turns * REPLY_TOKENS
 
+    @property
+    def read_a_round(self) -> int:
+        return self.prefix
+
     async def take(self, target: Target, number: int) -> Reading:
         """Times one conversation. Its first turn is cold, and is left out of the total."""
         if not target.has_room(self.prefix + self.turns * (TURN_TOKENS + 4 * REPLY_TOKENS)):

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from gates.common.units import Ratio, Timeout, duration
 from gates.faults.tally import REGULAR_TRIES
-from gates.gate import Gate, Span
+from gates.gate import Gate
+from gates.pace import Pace, Span
 from gates.probes.dialogues import DIALOGUES
 from gates.probes.probe import Asker, Probe
 from gates.results import Judgement, Measurement, Sample, question
@@ -65,7 +66,7 @@ class Soak(Gate[Round]):
     def gpu_limits(self) -> list[str]:
         return [] if self.max_memory_growth is None else ["max_memory_growth"]
 
-    def estimate_seconds(self, baseline: list[Round], seconds_a_token: float | None) -> Span:
+    def estimate_seconds(self, baseline: list[Round], pace: Pace | None) -> Span:
         return self.duration, self.duration
 
     async def measure(self, target: Target) -> AsyncGenerator[Round, None]:

@@ -45,6 +45,7 @@ _CRASH = re.compile(r"EngineCore encountered a fatal error|EngineDeadError")
 _FIRST_FAILURE = re.compile(r"WorkerProc (?:failed|hit an exception)|EngineCore (?:failed|encount)")
 _ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error): .+")
 _HARMLESS = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|Warning: ")
+_CLOCK = re.compile(r"\b(?:INFO|WARNING) \d\d-\d\d (\d\d):(\d\d):(\d\d(?:\.\d+)?)")
 _WRAPPER = re.compile(r"initialization failed|EngineDeadError|[Ss]ee stack trace|: cancelled")
 
 
@@ -58,6 +59,13 @@ def explain_log(log: str) -> str | None:
         said = f"says {error!r}" if error else "has the traceback"
         return f"the engine core crashed while serving; its log {said}"
     return f"its log says {error!r}" if error else None
+
+
+def start_seconds(log: str) -> float | None:
+    """Reads how long a start took from its log's clock. The imports before that are left out."""
+    start, ready, _ = log.partition("Application startup complete")
+    times = [3600 * int(h) + 60 * int(m) + float(s) for h, m, s in _CLOCK.findall(start)]
+    return (times[-1] - times[0]) % 86400 if ready and len(times) > 1 else None
 
 
 def _root_error(log: str) -> str | None:

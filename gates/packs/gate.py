@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 
 from gates.common.errors import suggest
 from gates.common.units import Share, Tokens, count
-from gates.gate import Gate, Span
+from gates.gate import Gate
+from gates.pace import Pace, Span, shared_out
 from gates.packs import episodes
 from gates.packs.episodes import SIGNIFICANCE, Episode, Split, Tries, by_scenario
 from gates.packs.model import episode
@@ -24,6 +25,7 @@ from gates.stats.scores import Scores
 from gates.target import Target
 
 TRIES_A_ROUND = 3  # of each suspect scenario; they run at once
+USUAL_STEPS, PROMPT_TOKENS = 3, 800  # of an episode, for a first estimate
 
 
 class PackGate(Gate[Episode]):
@@ -84,14 +86,18 @@ class PackGate(Gate[Episode]):
             return None
         return {program for pack in packs for program in pack.needs}
 
-    def estimate_seconds(
-        self, baseline: list[Episode], seconds_a_token: float | None
-    ) -> Span | None:
-        if not baseline:
+    def estimate_seconds(self, baseline: list[Episode], pace: Pace | None) -> Span | None:
+        if baseline:
+            seconds = sum(each.usage.seconds for each in baseline if not each.confirming)
+        elif pace:
+            played = [s for _, s in self.scenarios.values() if pace.has_sandbox or not s.sandbox]
+            replies = sum((len(each.reference) or USUAL_STEPS) + 1 for each in played)
+            seconds = pace.seconds(self.repeats * replies, PROMPT_TOKENS * len(played))
+        else:
             return None
-        # How well the candidate batches is not known beforehand.
-        one_by_one = sum(each.usage.seconds for each in baseline if not each.confirming)
-        return one_by_one / self.max_concurrency, one_by_one
+        if pace and pace.capacity:
+            return shared_out(seconds, min(self.max_concurrency, pace.capacity))
+        return seconds / self.max_concurrency, seconds
 
     @property
     def _proof(self) -> float:
@@ -104,9 +110,10 @@ class PackGate(Gate[Episode]):
             for name in self.sandboxed:
                 del scenarios[name]
                 yield Episode(scenario=name, not_run=target.sandbox.reason)
-        seats = asyncio.Semaphore(
-            min(self.max_concurrency, target.capacity or self.max_concurrency)
-        )
+        room = target.capacity or self.max_concurrency
+        if target.role == "trial":  # one more waits, so that no sequence idles while a tool runs
+            room += 1
+        seats = asyncio.Semaphore(min(self.max_concurrency, room))
 
         async def seated(name: str) -> Episode:
             async with seats:

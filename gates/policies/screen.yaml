@@ -1,11 +1,11 @@
-# Most gates with few samples, meant for about 15 minutes offline, boots included.
+# Most gates with few samples, those that catch most for their time first.
 gates:
   - gate: fit
   - gate: exact_text
   - gate: duplicate_calls
+  - gate: compatibility
   - gate: tool_calls
   - gate: capabilities
-  - gate: compatibility
   - gate: decode
   - gate: prefill
     samples: 6

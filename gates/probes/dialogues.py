@@ -38,6 +38,8 @@ def _result(call_id: str, **content: object) -> Json:
 class CutCall(Probe):
     """Ends a reply inside its call. A client that is not told `length` runs half of the call."""
 
+    replies = 2
+
     async def ask(self, ask: Asker) -> None:
         # No two replies think for equally long, so a model that thinks gets a wider call to hit.
         more = f" {prose(WIDER_BY, 'cut call')}" if ask.target.reasons else ""
@@ -75,6 +77,8 @@ def _call_has_begun(cut: Reply, whole: Reply) -> bool:
 
 
 class RoundTrip(Probe):
+    replies = 2
+
     async def ask(self, ask: Asker) -> None:
         first, code = await ask(self.body(), self.calls), nonce()
         if not first.reply.calls or any(each.parsed() is None for each in first.reply.calls):
@@ -90,6 +94,9 @@ class RoundTrip(Probe):
 
 class LongConversation(Probe):
     """Holds many turns on one cached prefix, since some faults come only then."""
+
+    replies = len(CITIES) + 1
+    prompt_tokens = PREFIX_TOKENS
 
     async def ask(self, ask: Asker) -> None:
         tokens = min(PREFIX_TOKENS, (ask.target.context or 4 * PREFIX_TOKENS) // 4)
@@ -110,6 +117,8 @@ class LongConversation(Probe):
 
 
 class Concurrent(Probe):
+    replies = AT_ONCE
+
     async def ask(self, ask: Asker) -> None:
         async def save(code: str) -> Exchange:
             body = {"messages": [user(f"Save a note with this text: {code}")], "tools": [NOTE]}

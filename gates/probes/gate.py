@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Annotated, ClassVar, Self
 
@@ -12,7 +13,8 @@ from gates.common.errors import suggest
 from gates.common.units import Tokens, count
 from gates.faults.comparison import MOST_STREAK, longest_streak
 from gates.faults.tally import REGULAR_TRIES, Excuses, Spot, Tally
-from gates.gate import WAIVABLE, Gate, Span
+from gates.gate import WAIVABLE, Series, SeriesGate
+from gates.pace import Pace
 from gates.probes.probe import Asker, Probe
 from gates.results import Finding, Judgement, Measurement, Sample, question
 from gates.settings import Effort, Role
@@ -47,7 +49,7 @@ class Attempt(Sample):
         return super().is_fault(finding) or (self.surplus and finding.code == "call_count")
 
 
-class ProbeGate(Gate[Attempt]):
+class ProbeGate(SeriesGate[Attempt]):
     sample = Attempt
     version = 2
     repeatable = True
@@ -78,19 +80,27 @@ class ProbeGate(Gate[Attempt]):
             raise ValueError("skip leaves no probe. Leave the gate out instead.")
         return self
 
-    async def measure(self, target: Target) -> AsyncGenerator[Attempt, None]:
-        chosen = [probe for probe in self.probes() if probe.name not in self.skip]
+    def series(self, target: Target) -> Iterator[Series[Attempt]]:
         baseline = Tally()
         baseline.add(self.scope, target.baseline)
         passes = 1 if target.role == "baseline" else self.repeats
-        for _, probe, stream in product(range(passes), chosen, self.modes):
-            tries: list[Attempt] = []
-            while not tries or self._wants_another(tries, target, baseline):
-                tries.append(attempt := await self.attempt(target, probe, stream))
-                attempt.number = len(tries)
-                planned = self._baseline_tries if target.role == "baseline" else 1
-                attempt.confirming = attempt.number > planned
-                yield attempt
+        for _, probe, stream in product(range(passes), self._chosen, self.modes):
+            yield partial(self._tries, probe, stream, baseline)
+
+    async def _tries(
+        self, probe: Probe, stream: bool, baseline: Tally, target: Target
+    ) -> AsyncGenerator[Attempt, None]:
+        tries: list[Attempt] = []
+        while not tries or self._wants_another(tries, target, baseline):
+            tries.append(attempt := await self.attempt(target, probe, stream))
+            attempt.number = len(tries)
+            planned = self._baseline_tries if target.role == "baseline" else 1
+            attempt.confirming = attempt.number > planned
+            yield attempt
+
+    @property
+    def _chosen(self) -> list[Probe]:
+        return [probe for probe in self.probes() if probe.name not in self.skip]
 
     @property
     def _baseline_tries(self) -> int:
@@ -144,11 +154,12 @@ class ProbeGate(Gate[Attempt]):
     def for_check(self) -> Self | None:
         return self.model_copy(update={"repeats": 1}) if self.quick else None
 
-    def estimate_seconds(
-        self, baseline: list[Attempt], seconds_a_token: float | None
-    ) -> Span | None:
-        first_tries = [attempt for attempt in baseline if attempt.number == 1]
-        return super().estimate_seconds(first_tries * self.repeats, seconds_a_token)
+    def first_tries(self, baseline: list[Attempt]) -> list[Attempt]:
+        return [attempt for attempt in baseline if attempt.number == 1] * self.repeats
+
+    def usual_seconds(self, pace: Pace) -> float:
+        once = sum(pace.seconds(probe.replies, probe.prompt_tokens) for probe in self._chosen)
+        return once * len(self.modes) * self.repeats
 
     def unusable(self, baseline: list[Attempt]) -> str | None:
         if any(attempt.right for attempt in baseline):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from gates.checks.findings import ExpectedCall
 from gates.common.units import clip
@@ -63,6 +63,9 @@ class Asker:
 
 @dataclass(frozen=True)
 class Probe:
+    replies: ClassVar[int] = 1  # that one try usually takes
+    prompt_tokens: ClassVar[int] = 100  # that the engine has to read in it, roughly
+
     name: str
     prompt: str = ""
     tools: tuple[Json, ...] = ()

@@ -8,7 +8,9 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from gates.common.units import Ratio, Share
-from gates.gate import Gate, Span
+from gates.engine.metrics import EngineMetrics
+from gates.gate import Gate
+from gates.pace import Pace, Span
 from gates.results import Judgement, Status
 from gates.settings import Effort, Neutral
 from gates.target import Target
@@ -54,17 +56,20 @@ class TimedGate(Gate[Reading]):
     def tokens_a_round(self) -> int:
         """Returns how many tokens one round generates one after another."""
 
-    def estimate_seconds(
-        self, baseline: list[Reading], seconds_a_token: float | None
-    ) -> Span | None:
+    @property
+    def read_a_round(self) -> int:
+        """Returns how many tokens of prompt one round has the engine read afresh."""
+        return 0
+
+    def estimate_seconds(self, baseline: list[Reading], pace: Pace | None) -> Span | None:
         if baseline:
             a_round = fmean(reading.usage.seconds for reading in baseline)
             return MIN_SAMPLES * a_round, self.samples * a_round
-        if not seconds_a_token:
+        if not pace:
             return None
-        # The baseline has to be measured too, with every sample.
-        a_round = self.tokens_a_round * seconds_a_token
-        return (self.samples + MIN_SAMPLES) * a_round, 2 * self.samples * a_round
+        # The baseline has to be measured too, unless an idle moment is found for that beforehand.
+        a_round = self.tokens_a_round / pace.decode + self.read_a_round / pace.prefill
+        return MIN_SAMPLES * a_round, 2 * self.samples * a_round
 
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
         warm_up = await generate(target, [task("prose", 0)], 16)
@@ -83,13 +88,15 @@ class TimedGate(Gate[Reading]):
     async def _take_watched(self, target: Target, number: int) -> Reading:
         """Takes one round, and drops its values if something else disturbed it."""
         before, tokens = await target.endpoint.metrics(), target.usage.tokens
-        meter = target.contention()
+        meter, beside = target.contention(), await _neighbours_work(target)
         reading = await self.take(target, number)
         reading.boot, reading.contention = target.boot_id, meter()
         reading.throttled = any(gpu.throttled for gpu in await target.gpus())
         counted, cause = (await target.endpoint.metrics()).since(before), None
         if (counted.generated or 0) > target.usage.tokens - tokens + STRAY_TOKENS:
             cause = "a sample overlapped someone else's request"
+        elif self.clocked and beside and await _has_worked(target, beside):
+            cause = "the lane served requests on the same cards during a sample"
         elif self.clocked and counted.failure:
             cause = f"a sample may have overlapped another request, since {counted.failure}"
         elif self.clocked:
@@ -161,6 +168,15 @@ class TimedGate(Gate[Reading]):
                 cause = disturbance(readings) or self.missing_because(readings)
                 return f"{each.name} has under {MIN_SAMPLES} samples: {cause}"
         return None
+
+
+async def _neighbours_work(target: Target) -> EngineMetrics | None:
+    return await target.neighbour.metrics() if target.neighbour else None
+
+
+async def _has_worked(target: Target, before: EngineMetrics) -> bool:
+    after = await _neighbours_work(target)
+    return bool(before.busy or (after and after.advanced_since(before)))
 
 
 def _at(heats: set[bool], readings: list[Reading]) -> list[Reading]:

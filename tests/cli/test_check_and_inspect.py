@@ -71,3 +71,25 @@ def test_the_reproducer_of_a_long_prompt_runs(tmp_path):
         (script := tmp_path / "run.sh").write_text(report.split("```sh\n")[1].split("\n```")[0])
         subprocess.run(["sh", script], check=True, env={"PATH": os.environ["PATH"]})
     assert posts[0].json == request
+
+
+def test_two_running_servers_are_compared(site):
+    slow = [*site.settings["runtime"]["command"][:-2], "--sim-decode", "200"]
+    site.add_lane("slow")
+    other = site.config["lanes"]["slow"]
+    other["runtime"]["command"][:-2] = slow
+    site.fault_file.write_text("markup_leak:stream")  # on both sides
+    site.start().await_state("serving", lane="slow")
+    decode = "{gate: decode, tokens: 32, min_ratio: 0.5, max_contention: 1}"
+    (site.folder / "p.yaml").write_text(f"gates: [duplicate_calls, {decode}]")
+
+    def check(url, against):
+        return site.cli("check", url, "--against", against, "-p", "p.yaml")
+
+    faster, slower = (
+        check(site.engine_url, other["engine_url"]),
+        check(other["engine_url"], site.engine_url),
+    )
+
+    assert faster.returncode == 0 and "inherited from the baseline" in faster.stdout
+    assert slower.returncode == 1 and "of the baseline, under the limit" in slower.stdout

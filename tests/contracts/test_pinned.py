@@ -9,7 +9,8 @@ import pytest
 
 from tests.contracts.surfaces import PINNED, SURFACES
 
-ROUTER_METRICS = """open engine_reachable in_flight held holds_total refused_total requests_total
+ROUTER_METRICS = """open on_spare
+engine_reachable in_flight held holds_total refused_total requests_total
 fallback_total fallback_failures_total replies_checked_total replies_faulty_total findings_total
 samples_skipped_total samples_dropped_total inference_errors_total""".split()
 

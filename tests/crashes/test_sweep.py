@@ -22,8 +22,8 @@ NEVER = 10_000
 
 
 class Sweep:
-    def __init__(self, site, dockerd):
-        self.site, self.dockerd = site, dockerd
+    def __init__(self, site, dockerd, other_machine):
+        self.site, self.dockerd, self.other_machine = site, dockerd, other_machine
         self.fuse, self.points = site.folder / "fuse", site.folder / "points"
         self.models = (f"simulated/{number}" for number in itertools.count())
         self.crashes, self.ended = 0, {}
@@ -80,7 +80,8 @@ class Sweep:
             with suppress(httpx.TransportError):
                 done = self.site.get("/runs", limit=1)["items"][0]["phase"] == "done"
                 lane = self.site.lane()
-                if done and lane["state"] != "offline" and lane["problem"] != JUST_STARTED:
+                is_settled = lane["state"] != "offline" and lane["problem"] != JUST_STARTED
+                if done and is_settled and not any("spare" in each for each in lane["warnings"]):
                     return "idle"
             return None
 
@@ -112,27 +113,34 @@ class Sweep:
             name for name in self.dockerd.names() if name != "vllm" and "-retired-" not in name
         ]
         assert (running, strays) == (["vllm"], []), where
+        assert not (self.other_machine and self.other_machine.names()), where
+        assert site.router().spare_answers is None, f"the router still knows a spare {where}"
         (now,) = [each for each in site.engines() if each.role == "lane"]
         assert committed or now.id == engine.id, where
         if "after guard" not in passed:
             assert now.boot == engine.boot, f"it was restarted {where}"
 
 
+def _case(kind, spare):
+    fault = f"`kill -9` in a {kind}{' with a spare' if spare else ''}, or in its recovery"
+    return pytest.param(kind, spare, marks=pytest.mark.fault(fault))
+
+
 @pytest.mark.parametrize(
-    "kind",
-    [
-        pytest.param(kind, marks=pytest.mark.fault(f"`kill -9` in a {kind}, or in its recovery"))
-        for kind in ("canary", "promotion", "rollback")
-    ],
+    ("kind", "spare"),
+    [_case(kind, spare) for spare in (False, True) for kind in ("canary", "promotion", "rollback")],
 )
-def test_no_crash_loses_the_lane(docker_site, dockerd, kind, record_property):
+def test_no_crash_loses_the_lane(docker_site, dockerd, kind, spare, record_property, request):
     site, dice = docker_site, random.Random(1)
     site.program, site.env["PYTHONPATH"] = (
         [sys.executable, "-m", "tests.support.crashing"],
         str(ROOT),
     )
     site.run_engine()
-    sweep = Sweep(site.start(), dockerd)
+    other_machine = request.getfixturevalue("other_machine") if spare else None
+    sweep = Sweep(
+        site.start(spare=other_machine and other_machine.as_spare), dockerd, other_machine
+    )
 
     with live_traffic(site.lane_url, "agent") as tally:
         points = sweep.crash(kind, NEVER, NEVER)

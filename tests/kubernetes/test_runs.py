@@ -8,7 +8,17 @@ from ruamel.yaml import YAML
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import until
 from tests.support.cluster import REGISTRY
-from tests.support.site import BASELINE, GOOD, ONLY_FIT, SIMULATOR, SLOW, ending, faulty, verified
+from tests.support.site import (
+    BASELINE,
+    GOOD,
+    ONLY_FIT,
+    SIMULATOR,
+    SLOW,
+    ending,
+    faulty,
+    unhindered,
+    verified,
+)
 
 pytestmark = pytest.mark.kubernetes
 
@@ -228,3 +238,20 @@ def test_the_watch_rolls_a_crash_back_and_a_revert_by_hand_is_kept(namespace, si
     namespace.patch("Deployment", "vllm", spec={"template": original})
 
     assert ending(site.finish(run)) == ("aborted", "restored") and site.serving() == BASELINE
+
+
+def test_with_a_spare_the_copy_runs_beside_the_deployment(namespace, site):
+    site.settings["spare"] = {}
+    namespace.start()
+    (pod,) = namespace.pods()
+
+    with live_traffic(site.lane_url, "agent", every=0.5) as tally:
+        passed = site.canary(GOOD, policy=ONLY_FIT)
+        assert ending(passed) == ("passed", "untouched"), passed["reason"]
+        assert [each["metadata"]["uid"] for each in namespace.pods()] == [pod["metadata"]["uid"]]
+        assert set(tally) == {BASELINE}
+        promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+
+    assert ending(promotion) == ("passed", "promoted") and verified(promotion), promotion["reason"]
+    assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)
+    assert len(namespace.pods()) == 1

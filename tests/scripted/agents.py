@@ -6,6 +6,7 @@ scripts/install-agents.sh installs them. They run only in a network namespace of
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ERRAND = "Run the command `echo lane-$((6*7))` and tell me what it prints."
@@ -82,7 +83,36 @@ def claude_code(home, url, model, key, api):
     return [program, "--print", ERRAND, "--allowedTools", "Bash"], env
 
 
-def run_agent(agent, api, home, url, model, key):
+def _sdk(program, url, model, key):
+    """Returns a program that asks once, with nothing set but the address and the key."""
+    asked = {"model": model, "max_tokens": 400, "messages": [{"role": "user", "content": ERRAND}]}
+    env = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": key}
+    env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": key}
+    env["NODE_PATH"] = str(Path(os.environ["AGENTS_RIG"], "node_modules"))
+    return [*program[:-1], program[-1] % json.dumps(asked)], env
+
+
+def openai_python(home, url, model, key, api):
+    code = "import openai; print(openai.OpenAI().chat.completions.create(**%s))"
+    return _sdk([sys.executable, "-c", code], url, model, key)
+
+
+def anthropic_python(home, url, model, key, api):
+    code = "import anthropic; print(anthropic.Anthropic().messages.create(**%s))"
+    return _sdk([sys.executable, "-c", code], url, model, key)
+
+
+def openai_node(home, url, model, key, api):
+    code = "new (require('openai'))().chat.completions.create(%s).then(console.log)"
+    return _sdk(["node", "-e", code], url, model, key)
+
+
+def anthropic_node(home, url, model, key, api):
+    code = "new (require('@anthropic-ai/sdk'))().messages.create(%s).then(console.log)"
+    return _sdk(["node", "-e", code], url, model, key)
+
+
+def run_agent(agent, api, home, url, model, key, timeout=300):
     """Gives it the errand, and returns how it ended."""
     assert os.environ.get("TEST_OWN_NETWORK"), "run this through scripts/in-own-network.sh"
     (project := home / "project").mkdir(parents=True)
@@ -94,5 +124,5 @@ def run_agent(agent, api, home, url, model, key):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
     )

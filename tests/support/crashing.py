@@ -18,6 +18,7 @@ from gatekeeper.config.file import load_config
 from gatekeeper.control.lane.journal import Journal
 
 HARMLESS = {"observe", "logs", "warnings", "remove_harnesses", "point_tag", "state", "ensure"}
+HARMLESS |= {"other_user", "describe_cards"}
 MIDWAY_SECONDS = 0.03
 
 
@@ -69,7 +70,8 @@ def fused_lane(config, name, *parts):
     journal = FusedJournal(lane.folder / "journal.json")
     journal.fuse = fuse
     runtime, router = Fused(lane.runtime, fuse), Fused(lane.router, fuse)
-    return replace(lane, journal=journal, runtime=runtime, router=router)
+    spare = lane.spare and Fused(lane.spare, fuse)
+    return replace(lane, journal=journal, runtime=runtime, router=router, spare=spare)
 
 
 if __name__ == "__main__":

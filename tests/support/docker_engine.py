@@ -38,6 +38,8 @@ def bare_files():
 
 
 class DockerEngine:
+    enter = ()  # a command that it is started under
+
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="gk-"))  # socket paths must be short
         self.host = f"unix://{self.folder}/docker.sock"
@@ -46,7 +48,14 @@ class DockerEngine:
 
     def start(self):
         at = self.folder
-        command = ["dockerd", "--config-file", at / "daemon.json", "--data-root", at / "data"]
+        command = [
+            *self.enter,
+            "dockerd",
+            "--config-file",
+            at / "daemon.json",
+            "--data-root",
+            at / "data",
+        ]
         command += ["--exec-root", at / "exec", "--pidfile", at / "pid", "-H", self.host]
         with (at / "log").open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -86,3 +95,33 @@ class DockerEngine:
 
     def names(self):
         return sorted(each["Names"][0][1:] for each in self.client.api.containers(all=True))
+
+
+class OtherMachine(DockerEngine):
+    """A second engine, in a network namespace of its own that a virtual cable leads to."""
+
+    address = "192.0.2.2"
+
+    def __init__(self):
+        self._holder = subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE)
+        network = Path(f"/proc/{self._holder.pid}/ns/net")
+        until(lambda: network.readlink() != Path("/proc/self/ns/net").readlink(), "its network")
+        self.enter = ["nsenter", f"--net={network}"]
+        here = f"""link add cable type veth peer name cable netns {self._holder.pid}
+            address add 192.0.2.1/24 dev cable
+            link set cable up"""
+        there = f"link set lo up\naddress add {self.address}/24 dev cable\nlink set cable up"
+        for enter, commands in (([], here), (self.enter, there)):
+            subprocess.run([*enter, "ip", "-batch", "-"], input=commands, text=True, check=True)
+        super().__init__()
+
+    @property
+    def as_spare(self):
+        return {"host": self.host, "address": self.address}
+
+    def close(self):
+        if self.process.poll() is not None:
+            self.start()
+        super().close()
+        subprocess.run(["ip", "link", "delete", "cable"], check=True)
+        self._holder.communicate()

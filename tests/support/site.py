@@ -212,6 +212,9 @@ class Site:
     def engines(self):
         return asyncio.run(app.build_runtime(load_config(self.file), "agents").observe())
 
+    def spare_engines(self):
+        return asyncio.run(app.build_spare(load_config(self.file), "agents").observe())
+
 
 def ending(run):
     return run["verdict"], run["outcome"]
@@ -219,6 +222,12 @@ def ending(run):
 
 def verified(run):
     return [step["status"] for step in run["verification"]] == ["passed"] * 6
+
+
+def unhindered(site):
+    """Tells whether the router has never held or refused a request."""
+    values = scrape(f"{site.lane_url}/_gatekeeper/metrics")
+    return values("gatekeeper_router_holds_total") == [0] and not site.router().refused
 
 
 def fail_a_rollback(site):

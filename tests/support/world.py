@@ -192,7 +192,7 @@ class WorldRouter(_Part):
     async def ensure(self):
         return await self.state()
 
-    async def command(self, closed=None, recount=False):
+    async def command(self, closed=None, **others):
         world = self.world
         world.point(self.generation)
         self.reach("router", RouterFailure)

@@ -105,3 +105,20 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone(site, page):
     light = page.evaluate(background)
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(background) != light
+
+
+def test_a_lane_with_a_spare_says_that_it_stays_open_and_offers_the_swap(site, page):
+    site.kill()
+    site.start(spare={}, router=site.settings["router"] | {"hold": "run"})
+    page.goto(f"{site.url}/lanes/agents/submit")
+    page.shows("main .notice", "agents stays open")
+    page.shows("main .notice", "New requests wait until it is back")
+    page.get_by_label("Model").fill("simulated/new")
+    page.get_by_label("Leave the spare out").check()
+    page.get_by_role("button", name="Submit").click()
+    page.shows("#timeline", "The baseline is back")
+
+    body = {"candidates": [faulty("duplicate_call", name=HOSTILE)], "tuning": {}}
+    page.goto(f"{site.url}/runs/{site.post('/lanes/agents/batches', body)['items'][0]['id']}")
+    page.shows("#timeline", "never offline")
+    page.shows("#ranking", HOSTILE)

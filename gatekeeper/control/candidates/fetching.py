@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from gatekeeper.control.candidates import intake
@@ -13,6 +14,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.recipe import Recipe
 from gates.common.errors import InputError
 from gates.policy import Policy
 
@@ -21,6 +23,7 @@ from gates.policy import Policy
 class Pinned:
     served: Served
     downloads: list[Download] = field(default_factory=list)
+    rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
 
     async def fetch(self, record: Narrator, with_weights: bool) -> None:
         for download in self.downloads:
@@ -34,13 +37,15 @@ async def prepare_candidate(
     policy: Policy,
     names: list[str],
     context: int | None,
-) -> Served:
+    may_be_the_same: bool,
+) -> Pinned:
     """Pins, rehearses and fetches a candidate. The weights come last, since they take longest."""
-    pinned = await pin_candidate(lane, record, candidate, names, context)
+    pinned = await pin_candidate(lane, record, candidate, names, context, may_be_the_same)
     await pinned.fetch(record, with_weights=False)
-    await require_rehearsal(lane, record, candidate, pinned.served.recipe, policy)
+    found = await require_rehearsal(lane, record, candidate, pinned.served.recipe, policy)
+    pinned.rehearsed = found.shapes
     await pinned.fetch(record, with_weights=True)
-    return pinned.served
+    return pinned
 
 
 async def pin_candidate(
@@ -49,6 +54,7 @@ async def pin_candidate(
     candidate: Candidate,
     names: list[str],
     context: int | None = None,
+    may_be_the_same: bool = False,
     refresh: bool = False,
 ) -> Pinned:
     """Pulls its image and pins it and its models, or rejects one that cannot work.
@@ -57,9 +63,7 @@ async def pin_candidate(
     """
     baseline, gpus = lane.journal.baseline.recipe, await asyncio.to_thread(lane.read_gpus)
     overlay, draft = intake.draft(lane, candidate)
-    files = lane.files_of(draft)
-    if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
-        raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
+    require_mounts(lane, draft)
     if draft.image and not draft.pinned:
         record.note(f"Fetching the image {draft.image}.")
     latest = refresh or bool(candidate.image)
@@ -68,7 +72,7 @@ async def pin_candidate(
     for note in overlay.notes:
         record.plan(note)
     if recipe.sha256 == baseline.sha256 and not refresh:
-        if candidate.changes_anything:
+        if candidate.changes_anything and not may_be_the_same:
             raise InputError(
                 "The candidate comes to the baseline's own recipe, so it changes nothing."
             )
@@ -89,6 +93,13 @@ async def pin_candidate(
         pinned.served.recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh)
         record.identify(candidate.name, pinned.served.recipe)
     return pinned
+
+
+def require_mounts(lane: Lane, recipe: Recipe) -> None:
+    """Refuses a missing one, in whose place Docker would make an empty folder."""
+    files = lane.files_of(recipe)
+    if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
+        raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
 
 
 async def changed_file(lane: Lane, tested: Served) -> str | None:

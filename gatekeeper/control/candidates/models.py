@@ -13,6 +13,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.host import weights
 from gatekeeper.host.hub import Listing, Request, weights_among
+from gatekeeper.host.page_cache import preload
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.errors import InputError
@@ -86,9 +87,9 @@ async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
     args, cache = recipe.args, ModelCache(lane, recipe)
     if not args.is_vllm or recipe.env.get("HF_HUB_OFFLINE", "").lower() in _YES:
         return
-    for name, flag in ((args.model, "--revision"), (_draft_model(args), f"{_DRAFT}.revision")):
+    for name, flag in _hub_models(lane, recipe):
         revision = "".join(args.get(flag) or [])
-        if not (name and _is_from_hub(lane, recipe, name)) or _COMMIT.fullmatch(revision):
+        if _COMMIT.fullmatch(revision):
             continue
         request = cache.request(name, revision or None)
         if not (cached := (await cache.look(request)).cached):
@@ -101,6 +102,46 @@ async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
                     f"{name} has changed on the hub, so the baseline would come back with other "
                     f"weights than it serves. Start it with {flag} {cached.revision} first.",
                 )
+
+
+async def fetch_to_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
+    """Gives another machine's cache the revisions that this one has, and pins them."""
+    args, here, there = recipe.args, ModelCache(lane, recipe), ModelCache(lane.on_spare(), recipe)
+    for name, flag in _hub_models(lane, recipe):
+        revision = "".join(args.get(flag) or []) or None
+        if not (listing := (await here.look(here.request(name, revision))).cached):
+            continue
+        args.set(flag, [f'"{listing.revision}"' if "." in flag else listing.revision])
+        request = there.request(name, listing.revision)
+        if (await there.look(request)).mounted:
+            await (await _plan_download(there, request, listing)).fetch(record, with_weights=True)
+    return recipe.with_args(args)
+
+
+async def preload_weights(lane: Lane, recipe: Recipe) -> None:
+    """Reads its weights into the page cache, where they are in sight and there is room."""
+    files, model = lane.files_of(recipe), recipe.args.model
+    if not (files and model):
+        return
+    folder = files.on_host(model)
+    if recipe.args.is_vllm and _is_from_hub(lane, recipe, model):
+        revision = "".join(recipe.args.get("--revision") or []) or None
+        request = ModelCache(lane, recipe).request(model, revision)
+        folder = await asyncio.to_thread(weights.cached_folder, request)
+    with suppress(OSError):
+        if folder and folder.is_dir():
+            await preload(
+                [folder / name for name in weights_among([each.name for each in folder.iterdir()])]
+            )
+        elif folder:
+            await preload([folder])
+
+
+def _hub_models(lane: Lane, recipe: Recipe) -> list[tuple[str, str]]:
+    """Lists its model and its draft model, if from the hub, each with its revision's flag."""
+    args = recipe.args
+    named = [(args.model, "--revision"), (_draft_model(args), f"{_DRAFT}.revision")]
+    return [(n, flag) for n, flag in named if n and args.is_vllm and _is_from_hub(lane, recipe, n)]
 
 
 def _draft_model(args: EngineArgs) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,11 +32,12 @@ class Rehearsed:
     result: GateResult
     changes: list[Change] | None = None  # between the flags that vLLM parsed
     log: str = ""
+    shapes: Collection[str] = ()  # of request, that it honoured
 
 
 async def require_rehearsal(
     lane: Lane, record: Narrator, candidate: Candidate, recipe: Recipe, policy: Policy
-) -> None:
+) -> Rehearsed:
     """Ends the run if the candidate fails its rehearsal, and else says in the plan how it went."""
     found = await rehearse_candidate(lane, record, candidate, recipe, policy)
     record.rehearsed(found.changes, found.result)
@@ -46,6 +48,7 @@ async def require_rehearsal(
         record.plan(f"Rehearsed: {found.result.summary}.")
     elif may_be_vllm(lane, recipe):
         record.plan(f"Not rehearsed: {found.result.summary}.")
+    return found
 
 
 async def rehearse_candidate(
@@ -73,7 +76,9 @@ async def rehearse_candidate(
         return Rehearsed(result, log=new.log)
     if recipe.args.model != serving.args.model and new.args.model == old.args.model:
         raise InputError(f"Its entrypoint ignores the model, and serves {new.args.model} again.")
-    return Rehearsed(result, compare(*(shown_flags(e.args.settings) for e in (old, new))), new.log)
+    changes = compare(*(shown_flags(each.args.settings) for each in (old, new)))
+    honoured = {case.name for case in new.cases if case.is_shape and not case.finding}
+    return Rehearsed(result, changes, new.log, () if new.is_recalled else honoured)
 
 
 async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | None:

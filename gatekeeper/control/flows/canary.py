@@ -1,186 +1,202 @@
-"""A canary: preflight, drain, swap, gate. However it ends, the worker settles the lane."""
+"""A canary: preflight, a trial in the baseline's place or on a spare, and the verdict.
+
+Candidates that share an outage go through it together, and each gets its own verdict.
+"""
 
 import asyncio
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
 from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
-from gatekeeper.control.errors import Stop
-from gatekeeper.control.flows.interference import undisturbed
-from gatekeeper.control.flows.preflight import restorable_baseline
-from gatekeeper.control.flows.trial import Trial
-from gatekeeper.control.lane.converge import vacate
-from gatekeeper.control.lane.journal_format import Served
-from gatekeeper.control.lane.settle import arm, bring_back, take_over
+from gatekeeper.control.candidates.spare import prepare_spare, read_cards
+from gatekeeper.control.errors import EXPECTED, Stop, ending_for
+from gatekeeper.control.flows.on_spare import OnSpare
+from gatekeeper.control.flows.preflight import restorable_baseline, running_baseline
+from gatekeeper.control.flows.swap import Swap
+from gatekeeper.control.flows.trial import Reference
+from gatekeeper.control.flows.venue import Entry, Venue
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
-from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, within_max_offline
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
 from gatekeeper.runs import NOT_PROMOTABLE, HookUsed
 from gatekeeper.runtimes.base import Instance
+from gates.client.endpoint import ServedModel
 from gates.common.units import count
-from gates.gate import Gate
 from gates.judging import GateRun, habits
-from gates.runner import measure_all
-from gates.target import Target
 from gates.verdict import Decision, decide, is_narrow
 
 
 async def canary(context: RunContext) -> None:
-    lane, record = context.lane, context.record
-    run = await _preflight(context)
-    async with within_max_offline(lane, time_to_spend(lane, estimate_outage(lane, run.gates))):
-        await context.drain()
-        record.phase("baseline")
-        for gate in run.gates:  # one by one, so that the first that is spoiled ends the outage
-            await run.measure_baseline([gate])
-        await run.swap_and_gate()
-        decision = run.decide()
-        if decision.verdict == "passed" and await run.remeasure_narrow_passes():
-            decision = run.decide()
+    lane, run = context.lane, context.record.run
+    serving = await (running_baseline if run.spare else restorable_baseline)(context)
+    async with lane.direct(serving.recipe) as endpoint:
+        models = await endpoint.models()
+    if not (entries := await _enter_all(context, models)):
+        return
+    venue = await _choose_venue(entries, serving, [each.name for each in models])
+    async with venue.opened(entries):
+        for entry, following in zip(entries, [*entries[1:], None], strict=True):
+            await _try(venue, entry, following)
+            if following:
+                await venue.clear()
+        await _confirm_narrow_passes(venue, entries)
+    is_promotable = run.verdict == "passed" and not why_not_promotable(lane, run)
+    if lane.config.promotion == "auto" and is_promotable and not run.tuning:
+        await venue.promote(entries[0])
+
+
+async def _enter_all(context: RunContext, models: list[ServedModel]) -> list[Entry]:
+    """Takes each candidate through its preflight. One that fails there ends at once."""
+    entries, company = [], context.company
+    for record in company.members:
+        record.run.baseline = context.record.run.baseline
+        try:
+            entries.append(await _enter(replace(context, record=record), models))
+        except (Stop, *EXPECTED) as error:
+            if len(company.members) == 1:
+                raise
+            record.conclude(*ending_for(error))
+            record.finish("untouched")
+    return entries
+
+
+async def _enter(context: RunContext, models: list[ServedModel]) -> Entry:
+    lane, record, candidate = context.lane, context.record, context.request.candidate
+    assert candidate
+    names, tokens = [each.name for each in models], context.policy.min_context or models[0].context
+    pinned = await prepare_candidate(
+        lane, record, candidate, context.policy, names, tokens, bool(record.run.tuning)
+    )
+    if record.run.spare:
+        await prepare_spare(lane, record, pinned.served.recipe)
+    if prompt := context.system_prompt:
+        record.run.system_prompt = lane.redactor.text(prompt)
+        record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")
+    if hook := find_hook(lane, candidate.hook):
+        record.run.hook = HookUsed(name=hook.name, sha256=hook.sha256)
+        record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
+        await require_working(hook)
+    record.run.attempts = await other_attempts(lane.store, record.run)
+    return Entry(context, pinned.served, hook, pinned.rehearsed)
+
+
+async def _choose_venue(entries: list[Entry], serving: Instance, names: list[str]) -> Venue:
+    context = entries[0].context
+    lane, company = context.lane, context.company
+    company.current = context.record
+    copy = cards = None
+    if context.record.run.spare:
+        copy = await prepare_spare(lane, company, lane.journal.baseline.recipe)
+        cards = await read_cards(lane)
+        company.plan(" ".join(filter(None, ["It is tried on the spare.", cards.caveat])))
+    setup = await GateSetup.prepare(context, cards.hardware if cards else None)
+    async with baseline_target(setup, serving) as target:
+        gates = [GateRun(gate) for gate in await prepare_gates(context, target)]
+    await baseline.recall(setup.cache, gates, lane.config.baseline_max_age)
+    log = await lane.runtime.logs(serving.id, start=True)
+    reference = Reference(lane.journal.baseline.recipe, log, names)
+    if not (copy and cards):
+        return Swap(setup, serving, reference, gates)
+    there = replace(context, lane=lane.on_spare())
+    setup = replace(setup, context=there, shares_cards=cards.are_shared)
+    return OnSpare(setup, serving, reference, gates, lane, copy, cards)
+
+
+async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
+    """Holds its trial, and concludes its run unless it is a narrow pass."""
+    record, cache = entry.context.record, venue.setup.cache
+    entry.context.company.current = record
+    for each in venue.gates:
+        earlier = await cache.attempts(each.gate, entry.candidate, _aids(entry, each))
+        entry.gates.append(GateRun(each.gate, each.baseline, earlier, each.obstacle))
+    if pooled := sum(len(gate.candidate) for gate in entry.gates):
+        record.plan(f"It is judged together with {count(pooled, 'sample')} from earlier attempts.")
+    try:
+        with _pooled(venue, entry):
+            await venue.hold_trial(entry, following)
+    except Stop as stop:
+        if stop.verdict == "aborted":  # the lane or the spare was disturbed, which ends them all
+            raise
+        record.conclude(stop.verdict, str(stop))
+        return
+    decision = _decide(entry)
+    if not _narrow_gates(entry, decision):
+        _conclude(entry, decision)
+
+
+@contextmanager
+def _pooled(venue: Venue, entry: Entry) -> Iterator[None]:
+    """Keeps a trial's samples for later attempts, even if it is cancelled because it looks bad."""
+
+    def pool() -> None:
+        for each in entry.gates:
+            venue.setup.cache.keep_attempt(each, entry.candidate, _aids(entry, each))
+
+    try:
+        yield
+    except asyncio.CancelledError:
+        pool()
+        raise
+    pool()
+
+
+async def _confirm_narrow_passes(venue: Venue, entries: list[Entry]) -> None:
+    """Measures the baseline again, since one that happened to start slow could account for them."""
+    waiting = [entry for entry in entries if not entry.context.record.run.verdict]
+    labels = {label for entry in waiting for label in _narrow_gates(entry, _decide(entry))}
+    if not labels:
+        return
+    for entry in waiting:
+        note = "The pass is narrow, so it counts only once the baseline is measured again."
+        entry.context.record.note(note)
+    await venue.measure_again([each for each in venue.gates if each.gate.label in labels])
+    for entry in waiting:
+        for own, shared in zip(entry.gates, venue.gates, strict=True):
+            if own.gate.label in labels:
+                own.baseline = shared.baseline
+                entry.context.record.gate(own)
+        _conclude(entry, _decide(entry))
+
+
+def _narrow_gates(entry: Entry, decision: Decision) -> list[str]:
+    if decision.verdict != "passed":
+        return []
+    return [run.gate.label for run in entry.gates if run.result and is_narrow(run.result)]
+
+
+def _decide(entry: Entry) -> Decision:
+    """Judges the samples so far, and records each result."""
+    decision = decide(entry.context.policy, entry.gates)
+    entry.context.record.decided(decision)
+    return decision
+
+
+def _conclude(entry: Entry, decision: Decision) -> None:
+    context, record = entry.context, entry.context.record
     if decision.verdict != "passed":
         record.conclude(decision.verdict, decision.reason)
         return
     if not context.system_prompt:
-        run.keep_for_promotion()
-    obstacle = why_not_promotable(lane, record.run)
+        _keep_for_promotion(entry)
+    obstacle = why_not_promotable(context.lane, record.run)
     record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
-    if lane.config.promotion == "auto" and not obstacle:
-        await take_over(lane, record, run.candidate)
 
 
-@dataclass
-class _Canary:
-    setup: GateSetup
-    baseline: Instance
-    candidate: Served
-    names: list[str]  # that the lane's clients know its model by
-    gates: list[GateRun]
-
-    @property
-    def context(self) -> RunContext:
-        return self.setup.context
-
-    async def measure_baseline(self, gates: list[GateRun], again: bool = False) -> None:
-        async def measure(target: Target) -> None:
-            for gate in gates:
-                await baseline.measure(self.setup, gate, target, again)
-
-        if again or any(gate.baseline is None for gate in gates):
-            async with baseline_target(self.setup, self.baseline) as target:
-                await undisturbed(self.context.lane, self.baseline, None, measure(target))
-        baseline.require_comparable(self.context.policy, self.gates)
-
-    async def swap_and_gate(self) -> None:
-        lane, record = self.context.lane, self.context.record
-        record.phase("swapping")
-        await arm(lane, record)
-        survived = await self._strain_baseline()
-        if not await vacate(lane, record):
-            reason = "The baseline's GPU memory was not freed, so no trial could be fair."
-            raise Stop("error", reason)
-        if not survived and (parked := await lane.find(self.baseline.id)):
-            self.baseline = replace(self.baseline, boot=parked.boot)  # it may have restarted
-        trial = await Trial.launch(self.setup, self.candidate.recipe)
-        gating = trial.run_gates(self.gates, self.baseline, self.names)
-        try:
-            await undisturbed(lane, self.baseline, trial.instance, gating)
-        except asyncio.CancelledError:  # cancelling a run that looks bad must not erase what it saw
-            self._pool()
-            raise
-        self._pool()
-
-    def decide(self) -> Decision:
-        """Judges the samples so far, and records each result."""
-        decision = decide(self.context.policy, self.gates)
-        self.context.record.decided(decision)
-        return decision
-
-    async def remeasure_narrow_passes(self) -> bool:
-        """Brings the baseline back and measures it again, unless no pass is narrow."""
-        lane, record = self.context.lane, self.context.record
-        narrow = [gate for gate in self.gates if gate.result and is_narrow(gate.result)]
-        if not narrow:
-            return False
-        record.note("The pass is narrow, so it counts only once the baseline is measured again.")
-        node = self.baseline.recipe.placement.node
-        self.baseline = await bring_back(lane, record)
-        if self.baseline.recipe.placement.node != node:
-            reason = "The pass is narrow, and the baseline came back on another node."
-            raise Stop("inconclusive", reason)
-        record.phase("baseline")
-        await self.measure_baseline(narrow, again=True)
-        for gate in narrow:
-            record.gate(gate)
-        return True
-
-    def keep_for_promotion(self) -> None:
-        """Saves what was tested, with what later runs and the watch need to know of it."""
-        context, candidate = self.context, self.candidate
-        candidate.inherited = habits(context.policy, self.gates)
-        longest = max(each.gate.longest_prompt(each.candidate) for each in self.gates)
-        remember_longest_prompt(context.lane, candidate.recipe, longest)
-        context.files.save_passed(context.record.run.id, candidate)
-
-    async def _strain_baseline(self) -> bool:
-        """Asks the baseline what may be too much for it, and tells whether it survived.
-
-        The run is armed and the baseline about to be stopped, so a crash costs the lane nothing.
-        """
-        lane, survived = self.context.lane, True
-        for each in self.gates:
-            if each.baseline and each.gate.wants_to_strain(each.baseline):
-                note = f"Asking the baseline whether it survives what {each.gate.label} asks."
-                self.context.record.note(note)
-                async with baseline_target(self.setup, self.baseline) as target:
-                    each.baseline += await measure_all(each.gate, replace(target, may_strain=True))
-                longest = each.gate.longest_prompt(each.baseline)
-                remember_longest_prompt(lane, lane.journal.baseline.recipe, longest)
-                survived &= all(sample.survived for sample in each.baseline)
-        return survived
-
-    def _pool(self) -> None:
-        for gate in self.gates:
-            self.setup.cache.keep_attempt(gate, self.candidate, _aids(self.setup, gate.gate))
+def _keep_for_promotion(entry: Entry) -> None:
+    """Saves what was tested, with what later runs and the watch need to know of it."""
+    context, candidate = entry.context, entry.candidate
+    candidate.inherited = habits(context.policy, entry.gates)
+    longest = max(each.gate.longest_prompt(each.candidate) for each in entry.gates)
+    remember_longest_prompt(context.lane, candidate.recipe, longest)
+    context.files.save_passed(context.record.run.id, candidate)
 
 
-def _aids(setup: GateSetup, gate: Gate[Any]) -> object:
+def _aids(entry: Entry, run: GateRun) -> object:
     """Returns what the candidate is helped by. Only attempts with the same help are pooled."""
-    prompt = setup.context.system_prompt
-    return [prompt, setup.hook.sha256] if setup.hook and gate.uses_hook else prompt
-
-
-async def _preflight(context: RunContext) -> _Canary:
-    lane, record, prompt = context.lane, context.record, context.system_prompt
-    assert context.request.candidate
-    serving = await restorable_baseline(context)
-    async with lane.direct(serving.recipe) as endpoint:
-        models = await endpoint.models()
-    names, tokens = [each.name for each in models], context.policy.min_context or models[0].context
-    candidate = await prepare_candidate(
-        lane, record, context.request.candidate, context.policy, names, tokens
-    )
-    if prompt:
-        record.run.system_prompt = lane.redactor.text(prompt)
-        record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")
-    if hook := find_hook(lane, context.request.candidate.hook):
-        record.run.hook = HookUsed(name=hook.name, sha256=hook.sha256)
-        record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
-        await require_working(hook)
-    setup = await GateSetup.prepare(context, hook)
-    async with baseline_target(setup, serving) as target:
-        gates = [
-            GateRun(gate, candidate=await setup.cache.attempts(gate, candidate, _aids(setup, gate)))
-            for gate in await prepare_gates(context, target)
-        ]
-    record.run.attempts = await other_attempts(lane.store, record.run)
-    if pooled := sum(len(gate.candidate) for gate in gates):
-        record.plan(f"It is judged together with {count(pooled, 'sample')} from earlier attempts.")
-    await baseline.recall(setup.cache, gates, lane.config.baseline_max_age)
-    run = _Canary(setup, serving, candidate, names, gates)
-    await run.measure_baseline([each for each in gates if not each.gate.needs_idle_baseline])
-    return run
+    prompt = entry.context.system_prompt
+    return [prompt, entry.hook.sha256] if entry.hook and run.gate.uses_hook else prompt

@@ -10,33 +10,53 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.outage import estimate_outage
+from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.setup import latest_sandbox_image
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import differences
-from gatekeeper.runs import FrozenPolicy, Plan
+from gatekeeper.runs import FrozenPolicy, Outage, Plan
 from gates.client.endpoint import EndpointError
 from gates.judging import GateRun
 from gates.policy import Policy
 
 
-async def dry_run(lane: Lane, candidate: Candidate, policy_name: str, policy: Policy) -> Plan:
-    """Makes a plan from what is known already. Nothing is fetched, probed or queued."""
+async def dry_run(
+    lane: Lane, candidate: Candidate, policy_name: str, policy: Policy, spare: bool, trials: int
+) -> Plan:
+    """Makes a plan, for an outage that so many trials share. Nothing is fetched or queued."""
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
     recipe, notes = intake.preview(lane, candidate)
-    runs, serving = [GateRun(gate) for gate in policy.gates], lane.journal.baseline.recipe
-    cache = await SampleCache.open(lane, await latest_sandbox_image(lane))
-    await baseline.recall(cache, runs, lane.config.baseline_max_age)
+    serving = lane.journal.baseline.recipe
     gpus, context = await asyncio.to_thread(lane.read_gpus), None
     with suppress(EndpointError):  # it may be offline for a run
         async with lane.direct(serving) as engine:
             context = (await engine.models())[0].context
     if problem := await overridden(lane, candidate, recipe):
         notes.append(problem)
+    outage = await _outage(lane, policy, trials, may_ask=True)
+    warning = None if spare else impatient_clients(lane.config.router, outage)
+    if spare:
+        outage = outage.model_copy(update={"least": 0, "most": 0})
     return Plan(
         candidate=lane.describe(candidate.name, recipe),
         policy=FrozenPolicy(name=policy_name, sha256=policy.sha256),
         changes=differences(lane.redactor.recipe(serving), lane.redactor.recipe(recipe)),
         notes=notes,
         hopeless=hopeless_arguments(recipe, serving, gpus, policy.min_context or context),
-        outage=estimate_outage(lane, runs),
+        outage=outage,
+        spare=spare,
+        trials=trials,
+        warnings=[warning] if warning else [],
     )
+
+
+async def usual_warning(lane: Lane, policy: Policy) -> str | None:
+    """Warns of clients that would not outlast a canary, from what is known already."""
+    return impatient_clients(lane.config.router, await _outage(lane, policy, 1, may_ask=False))
+
+
+async def _outage(lane: Lane, policy: Policy, trials: int, may_ask: bool) -> Outage:
+    runs = [GateRun(gate) for gate in policy.gates]
+    cache = await SampleCache.open(lane, await latest_sandbox_image(lane))
+    await baseline.recall(cache, runs, lane.config.baseline_max_age)
+    return await estimate_outage(lane, cache, runs, trials, may_ask)

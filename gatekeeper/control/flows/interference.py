@@ -21,11 +21,12 @@ POLL_SECONDS = 1.0
 
 
 async def undisturbed(
-    lane: Lane, baseline: Instance, trial: Instance | None, work: Coroutine[Any, Any, T]
+    lane: Lane, baseline: Instance | None, trial: Instance | None, work: Coroutine[Any, Any, T]
 ) -> T:
     """Awaits `work`, and aborts the run if someone else changes an engine meanwhile.
 
-    With a trial the baseline must stay parked. Without one it must keep running.
+    With a trial the baseline must stay parked. Without one it must keep running. A spare has
+    no baseline.
     """
     task = asyncio.create_task(work)
     try:
@@ -44,12 +45,25 @@ async def undisturbed(
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def _change(lane: Lane, baseline: Instance, trial: Instance | None) -> str | None:
+async def _change(lane: Lane, baseline: Instance | None, trial: Instance | None) -> str | None:
     try:
         instances = {each.id: each for each in await lane.runtime.observe()}
     except RuntimeFailure as failure:
         return f"The runtime failed during the run. {failure}"
-    now = instances.get(baseline.id)
+    if baseline and (change := _of_baseline(lane, baseline, instances.get(baseline.id), trial)):
+        return change
+    if trial is None:
+        return None
+    candidate = instances.get(trial.id)
+    if candidate is None or candidate.stopped_by_request or candidate.boot != trial.boot:
+        return f"Someone else {lane.runtime.capabilities.stopped} during the trial."
+    raise_if_cluster_fault(trial, candidate)
+    return None
+
+
+def _of_baseline(
+    lane: Lane, baseline: Instance, now: Instance | None, trial: Instance | None
+) -> str | None:
     if now is None or now.role != "lane":
         return f"Someone else {lane.runtime.capabilities.replaced} during the run."
     if trial is None:
@@ -57,8 +71,4 @@ async def _change(lane: Lane, baseline: Instance, trial: Instance | None) -> str
         return f"The baseline {change} during the run." if change else None
     if now.running or now.obstacle or now.boot not in (baseline.boot, 0):  # 0 while it has no pod
         return "Someone else started the baseline during the trial."
-    candidate = instances.get(trial.id)
-    if candidate is None or candidate.stopped_by_request or candidate.boot != trial.boot:
-        return f"Someone else {lane.runtime.capabilities.stopped} during the trial."
-    raise_if_cluster_fault(trial, candidate)
     return None

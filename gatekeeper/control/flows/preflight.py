@@ -30,7 +30,8 @@ async def running_baseline(context: RunContext) -> Instance:
         raise Stop("error", f"The baseline {exit_reason(instance, instance)}.")
     if instance is None or not instance.running:
         raise Stop("error", "The baseline is not running; `gatekeeper recover` starts it.")
-    if not lane.runtime.capabilities.local:
+    runtime = lane.spare if context.record.run.spare and lane.spare else lane.runtime
+    if not runtime.capabilities.local:
         _require_no_gpu_limits(context.request.gates)
     await lane.router.ensure()
     if time.time() - instance.boot < lane.config.startup_timeout:

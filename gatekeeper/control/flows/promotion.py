@@ -1,9 +1,13 @@
 """Promotions and rollbacks: another engine takes the lane, if it verifies there."""
 
 from gatekeeper.control.candidates.fetching import changed_file
-from gatekeeper.control.errors import Stop
+from gatekeeper.control.candidates.models import preload_weights, require_restorable_weights
+from gatekeeper.control.errors import EXPECTED, Stop
 from gatekeeper.control.flows.preflight import find_baseline, restorable_baseline
+from gatekeeper.control.flows.stand_in import start_stand_in
+from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.settle import arm, take_over
+from gatekeeper.control.lane.spare import SpareUnusable, clear_spare
 from gatekeeper.control.run.context import RunContext
 
 
@@ -19,6 +23,9 @@ async def promotion(context: RunContext) -> None:
         raise Stop("aborted", change)
     approved.recipe.placement = baseline.recipe.placement
     await lane.runtime.prepare(approved.recipe)
+    if record.run.spare:
+        await start_stand_in(context, approved)
+    await preload_weights(lane, approved.recipe)
     await context.drain()
     await arm(lane, record)
     await take_over(lane, record, approved)
@@ -35,9 +42,38 @@ async def rollback(context: RunContext) -> None:
     previous = history[-1]
     if not await lane.find(previous.id):
         await lane.runtime.prepare(previous.recipe)
+    if not request.force:
+        await _warn_of_other_weights(context, previous)
+    if record.run.spare:
+        await _cover_rollback(context, previous)
     await context.drain(wait=not request.force)
     # The watch asks only once, or one that cannot start would close the lane again and again.
     lane.journal.aim_at_previous(end_watch=bool(request.cause))
     await arm(lane, record)
     await take_over(lane, record, previous, rollback=True)
     record.conclude("passed", f"{previous.name} passed all six steps and serves the lane again.")
+
+
+async def _warn_of_other_weights(context: RunContext, previous: Served) -> None:
+    """Says so if the hub has moved on since it served. A rollback is not held up for that."""
+    try:
+        await require_restorable_weights(context.lane, previous.recipe)
+    except (Stop, *EXPECTED) as doubt:
+        context.record.plan(str(doubt))
+
+
+async def _cover_rollback(context: RunContext, previous: Served) -> None:
+    """Starts it on the spare, unless the lane is down anyway. The watch goes on without one."""
+    lane, record = context.lane, context.record
+    async with lane.direct(lane.journal.baseline.recipe) as engine:
+        if lane.journal.state.degraded or not await engine.healthy():
+            record.run.spare = False
+            return
+    try:
+        await start_stand_in(context, previous)
+    except SpareUnusable as trouble:
+        if not context.request.cause:
+            raise
+        record.run.spare = False
+        record.plan(f"{trouble.cause} The lane goes offline for the rollback.")
+        await clear_spare(lane, record)

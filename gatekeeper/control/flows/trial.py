@@ -1,15 +1,15 @@
-"""A candidate that has been started in the baseline's stead, and the gates' run against it."""
+"""A candidate that has been started for a trial, and the gates' run against it."""
 
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import Self
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.spare import require_key
 from gatekeeper.control.measuring.setup import GateSetup
-from gatekeeper.control.measuring.targets import build_target
+from gatekeeper.control.measuring.targets import trial_target
 from gatekeeper.host.contention import start_meter
 from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.recipe import Recipe
@@ -25,36 +25,37 @@ DYING_SECONDS = 15  # vLLM's watchdog takes up to 5 s to end a server whose engi
 SEARCHED_LOG_BYTES = KEPT_START_BYTES
 
 
+@dataclass(frozen=True)
+class Reference:
+    """What the baseline showed of itself while it served."""
+
+    recipe: Recipe
+    log: str  # of its start
+    names: list[str]  # that the lane's clients know its model by
+
+
 @dataclass
 class Trial:
     setup: GateSetup
     instance: Instance
-    launched: float
+    elsewhere: bool = False  # on other cards than the lane's, or a share of them
 
-    @classmethod
-    async def launch(cls, setup: GateSetup, recipe: Recipe) -> Self:
-        context, launched = setup.context, time.monotonic()
-        return cls(
-            setup, await context.lane.runtime.launch(recipe, context.record.run.id), launched
-        )
-
-    async def run_gates(self, runs: list[GateRun], baseline: Instance, names: list[str]) -> None:
-        """Waits for it to start, and runs the gates. It has to answer to all of `names`."""
+    async def run_gates(self, runs: list[GateRun], baseline: Reference) -> None:
+        """Waits for it to start, and runs the gates."""
         context, lane, instance = self.setup.context, self._lane, self.instance
         meter = start_meter(instance.pid, instance.boot)
         boot = await await_boot(lane, instance)
-        boot.contention = meter()
+        boot.contention, boot.elsewhere = meter(), self.elsewhere
         boot.offloads = instance.recipe.args.offloads_weights
         context.record.phase("gating")
         async with lane.direct(instance.recipe, instance.url) as endpoint:
             served = None
             if not boot.problem:
-                boot.seconds = time.monotonic() - self.launched
+                await require_key(lane, instance)
                 boot.log = await lane.runtime.logs(instance.id, start=True)
-                baseline_log = await lane.runtime.logs(baseline.id, start=True)
-                context.record.engine_logs(baseline_log, boot.log)
-                self._require_effect(baseline.recipe, baseline_log, boot.log)
-                served, problem = await self._find_model(endpoint, names)
+                context.record.engine_logs(baseline.log, boot.log)
+                self._require_effect(baseline.recipe, baseline.log, boot.log)
+                served, problem = await self._find_model(endpoint, baseline.names)
                 boot.problem = problem or await self._missing_log_line()
 
             async def state_now() -> Boot:
@@ -62,8 +63,8 @@ class Trial:
                     boot.problem, boot.log = problem, await lane.runtime.logs(instance.id)
                 return boot
 
-            target = await build_target(self.setup, instance, endpoint, served, state_now)
-            await run_gates(context.policy, runs, target, context.record.gate)
+            async with trial_target(self.setup, instance, state_now, served, boot.log) as target:
+                await run_gates(context.policy, runs, target, context.record.gate)
 
     @property
     def _lane(self) -> Lane:

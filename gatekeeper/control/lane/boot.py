@@ -116,7 +116,7 @@ async def _require_reachable(lane: Lane, instance: Instance) -> None:
             if not await endpoint.healthy():
                 raise ClusterFault(
                     f"The engine fails no readiness probe, but cannot be reached at {url}. "
-                    "Check its log, the NetworkPolicies and the Service."
+                    f"{lane.runtime.capabilities.how_to_reach}."
                 )
 
 

@@ -16,12 +16,22 @@ STUCK_POLLS = 5
 UNREAD_SECONDS = 60  # the lane is not kept closed for longer while its metrics fail
 
 
-async def drain(lane: Lane, record: Narrator, run_id: str, wait: bool = True) -> None:
+async def close_router(lane: Lane, seconds: float | None) -> None:
+    """Closes it, or tells it anew, for how long that is expected to be."""
+    ends = time.time() + seconds if seconds else 0
+    outage = {"holds": lane.config.router.hold == "run", "ends": ends}
+    spare = {} if lane.journal.state.on_spare else {"spare": dict[str, str]()}
+    await lane.router.command(closed=True, outage=outage, **spare)
+
+
+async def drain(
+    lane: Lane, record: Narrator, run_id: str, wait: bool = True, seconds: float | None = None
+) -> None:
     """Closes the lane for a run. With `wait`, returns only once nothing is in flight."""
     urls = await _engine_urls(lane)
     record.phase("draining")
     lane.journal.begin(run_id)
-    await lane.router.command(closed=True)
+    await close_router(lane, seconds or lane.journal.baseline.boot_seconds)
     if wait:
         recipe = lane.journal.baseline.recipe
         async with AsyncExitStack() as stack:

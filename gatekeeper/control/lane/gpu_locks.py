@@ -8,6 +8,7 @@ class GpuLocks:
 
     def __init__(self) -> None:
         self._claims: dict[str, set[str]] = {}  # each lane's GPUs, in the order of asking
+        self._granted: set[str] = set()
         self._interrupt: dict[str, Callable[[str], None]] = {}
 
     def register(self, lane: str, interrupt: Callable[[str], None]) -> None:
@@ -23,7 +24,10 @@ class GpuLocks:
             self.release(lane)
             self._claims[lane] = gpus
         first = next(name for name, held in self._claims.items() if name == lane or held & gpus)
-        return None if first == lane else first
+        if first != lane:
+            return first
+        self._granted.add(lane)
+        return None
 
     def seize(self, lane: str, gpus: set[str]) -> None:
         """Goes to the front of the line, to mend production."""
@@ -32,6 +36,13 @@ class GpuLocks:
             if held & gpus:  # what it measured from here on would be wrong
                 self._interrupt[name](f"The lane {lane} needed a GPU that they share.")
         self._claims = {lane: gpus} | self._claims
+        self._granted.add(lane)
+
+    def still_used_by(self, lane: str) -> str | None:
+        """Names another lane whose run has yet to leave the GPUs that this one has seized."""
+        others = (name for name in self._granted if name != lane)
+        return next((name for name in others if self._claims[name] & self._claims[lane]), None)
 
     def release(self, lane: str) -> None:
         self._claims.pop(lane, None)
+        self._granted.discard(lane)

@@ -153,6 +153,17 @@ class Journal:
         with self._transition("end") as state:
             state.intent, state.degraded = None, degraded
 
+    # The spare.
+
+    def use_spare(self) -> None:
+        """Notes that an engine may be running there, before one is started."""
+        with self._transition("use_spare", essential=True) as state:
+            state.on_spare = True
+
+    def free_spare(self) -> None:
+        with self._transition("free_spare") as state:
+            state.on_spare = False
+
     # The watch after a promotion.
 
     def note_automatic_rollback(self) -> None:

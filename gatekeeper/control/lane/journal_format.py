@@ -75,3 +75,4 @@ class LaneRecord(BaseModel):
     watched: Watched | None = None
     rolled_back_at: datetime | None = None
     engine_url: str | None = None  # where the baseline was last known to be
+    on_spare: bool = Field(False, exclude_if=lambda used: not used)  # an engine may run there

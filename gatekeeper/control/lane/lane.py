@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.lane.gpu_locks import GpuLocks
@@ -38,6 +39,7 @@ class Lane:
     read_gpus: GpuReader
     gpu_locks: GpuLocks
     find_sandbox: SandboxFinder | None = None  # None where the config has none
+    spare: Runtime | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
     def __post_init__(self) -> None:
@@ -50,6 +52,12 @@ class Lane:
 
     def point_at_engine(self) -> None:
         self.runtime.engine_url = self.router.engine_url = self.engine_url
+
+    def on_spare(self) -> Self:
+        """Returns the lane as an engine on its spare has it: with that runtime, and its cards."""
+        assert self.spare
+        read_gpus = self.read_gpus if self.spare.capabilities.local else list
+        return replace(self, runtime=self.spare, read_gpus=read_gpus)
 
     def key(self, recipe: Recipe) -> str | None:
         return self.config.engine_key or recipe.api_key

@@ -55,6 +55,9 @@ class RouterState(RouterView):
     owner: Owner | None = None
     code: str | None = None
     stopping: bool = False
+    at_spare: int = 0
+    spare_answers: bool | None = None  # None while it knows of no spare
+    spare_lost_at: float | None = None
 
 
 def router_command(
@@ -63,7 +66,8 @@ def router_command(
     settings = config.router
     command = [sys.executable, "-m", "gatekeeper.router", "--lane", lane, "--folder", str(folder)]
     command += ["--listen", settings.listen, "--engine-url", engine_url or config.engine_url]
-    command += ["--hold", str(settings.hold), "--idle-timeout", str(settings.idle_timeout)]
+    command += ["--hold", str(settings.hold_seconds)]
+    command += ["--idle-timeout", str(settings.idle_timeout)]
     if settings.control:
         command += ["--control-port", settings.control.rpartition(":")[2]]
     return command
@@ -138,13 +142,13 @@ class RouterClient:
                 await asyncio.sleep(POLL_SECONDS)
             return state
 
-    async def command(self, **switches: bool) -> None:
+    async def command(self, **switches: object) -> None:
         """Sets these switches, and all that the config says."""
         async with self._turn:
-            settings = self._config.router.model_dump(
-                include={"hold", "idle_timeout", "sample", "capture", "fallback"}
-            )
-            settings.update(engine_url=self.engine_url, fallback=settings["fallback"] or {})
+            config = self._config.router
+            settings = config.model_dump(include={"idle_timeout", "sample", "capture", "fallback"})
+            settings.update(engine_url=self.engine_url, hold=config.hold_seconds)
+            settings["fallback"] = settings["fallback"] or {}
             body = {"number": (await self.ensure()).number + 1, **settings, **switches}
             try:
                 response = await self._request("PUT", body)

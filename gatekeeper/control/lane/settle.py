@@ -11,11 +11,13 @@ from contextlib import suppress
 from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.boot import await_boot, first_token
 from gatekeeper.control.lane.converge import converge
+from gatekeeper.control.lane.drain import close_router
 from gatekeeper.control.lane.journal_format import Degraded, Intent, Served, Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.revision import cached_revision, other_weights
 from gatekeeper.control.lane.shortage import outwait_shortage
+from gatekeeper.control.lane.spare import clear_spare
 from gatekeeper.control.lane.verify import (
     ROUTED_STEPS,
     first_failure,
@@ -81,16 +83,24 @@ async def bring_back(lane: Lane, record: Narrator) -> Instance:
 
 
 async def settle(lane: Lane, record: Narrator) -> Outcome:
-    """Restores the baseline if the journal calls for that, and opens the lane."""
-    journal, intent = lane.journal, lane.journal.state.intent
-    if intent is None:
-        return "untouched"
+    """Restores the baseline if the journal calls for that, opens the lane and clears its spare."""
+    intent = lane.journal.state.intent
+    outcome = await _reopen(lane, record, intent) if intent else "untouched"
+    await clear_spare(lane, record)
+    return outcome
+
+
+async def _reopen(lane: Lane, record: Narrator, intent: Intent) -> Outcome:
+    journal = lane.journal
     if journal.needs_restore:
         journal.record_restore(await _restore(lane, record))
     degraded = journal.state.degraded
-    if (not degraded or degraded.served) and (failure := await _open(lane, record)):
+    if degraded and not degraded.served:
+        with suppress(RouterFailure):  # no run will open it, so nothing is held for one
+            await lane.router.command(outage={})
+    elif failure := await _open(lane, record):
         degraded = degraded or Degraded(reason=failure, served=True)
-    offline = (now() - intent.offline_since).total_seconds()
+    offline = await _seconds_offline(lane, intent)
     if intent.armed and not degraded and (steps := await verify_gateway(lane, record)):
         record.verified([*journal.state.verification, *steps])
         if failure := first_failure(steps):
@@ -105,6 +115,17 @@ async def settle(lane: Lane, record: Narrator) -> Outcome:
     return outcome
 
 
+async def _seconds_offline(lane: Lane, intent: Intent) -> float:
+    """Returns how long the lane was closed with no spare to answer."""
+    since = intent.offline_since.timestamp()
+    router = await lane.router.state() if lane.journal.state.on_spare else None
+    if router and router.spare_answers and not router.spare_lost_at:
+        return 0
+    if router and router.spare_lost_at:
+        since = max(since, router.spare_lost_at)
+    return now().timestamp() - since
+
+
 def _outcome(intent: Intent, degraded: Degraded | None) -> Outcome:
     if degraded:
         return "degraded"
@@ -115,7 +136,7 @@ def _outcome(intent: Intent, degraded: Degraded | None) -> Outcome:
 
 async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
     with suppress(RouterFailure):
-        await lane.router.command(closed=True)
+        await close_router(lane, lane.journal.baseline.boot_seconds)
     # A start that keeps logging may use all of this, and must not be given as much again.
     deadline = time.monotonic() + max(lane.config.max_offline, BOOTS * lane.config.startup_timeout)
     for boots_left in reversed(range(BOOTS)):
@@ -194,7 +215,7 @@ async def _open(lane: Lane, record: Narrator) -> str | None:
     for _ in range(2):  # a router that dies under the first command is started for the second
         await outwait_shortage(lane, record)
         try:
-            await lane.router.command(closed=False, recount=lane.journal.intent.promoted)
+            await lane.router.command(closed=False, outage={}, recount=lane.journal.intent.promoted)
             return None
         except RouterFailure as error:
             failure = f"The lane could not be opened. {error}"

@@ -45,16 +45,7 @@ class _Miss(Exception):
 
 async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[VerificationStep]:
     recipe = instance.recipe
-
-    async def along(path: str, endpoint: Endpoint) -> list[VerificationStep]:
-        async with endpoint:
-            ready = await _step(f"{path}_ready", partial(_ready, lane, endpoint, recipe))
-            if ready.status != "passed":
-                return [ready, _not_ready(f"{path}_tool_call")]
-            return [
-                ready,
-                await _step(f"{path}_tool_call", partial(_tool_call, lane, endpoint, record)),
-            ]
+    along = partial(_along, lane, recipe, record)
 
     # Side by side, since the lane is offline meanwhile.
     direct, routed, *pods = await asyncio.gather(
@@ -81,6 +72,25 @@ async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[Verif
         _fact("no_oom", not oom, f"the engine {change}" if oom else "no OOM kill since its start"),
         _fact("no_restart", steady, "the same process throughout" if steady else f"it {change}"),
     ]
+
+
+async def verify_directly(
+    lane: Lane, instance: Instance, record: Narrator
+) -> list[VerificationStep]:
+    """Takes the two steps that an engine on a spare can, before any client reaches it."""
+    endpoint = lane.direct(instance.recipe, instance.url)
+    return await _along(lane, instance.recipe, record, "spare", endpoint)
+
+
+async def _along(
+    lane: Lane, recipe: Recipe, record: Narrator, path: str, endpoint: Endpoint
+) -> list[VerificationStep]:
+    async with endpoint:
+        ready = await _step(f"{path}_ready", partial(_ready, lane, endpoint, recipe))
+        if ready.status != "passed":
+            return [ready, _not_ready(f"{path}_tool_call")]
+        call = partial(_tool_call, lane, endpoint, record)
+        return [ready, await _step(f"{path}_tool_call", call)]
 
 
 async def _once_reported(lane: Lane, instance: Instance) -> Instance | None:

@@ -27,8 +27,8 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         return
     if not gate.first_and_last:  # that takes no time
         what = "the baseline again" if again else "the baseline"
-        setup.context.record.note(f"Measuring {what}: {gate.label}.")
-    if (taken := await _take(run, target)) is None:
+        setup.context.company.note(f"Measuring {what}: {gate.label}.")
+    if (taken := await take(run, target)) is None:
         return
     earlier = run.baseline
     if gate.timed and not earlier:
@@ -43,7 +43,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         raise Stop(stop.verdict, f"{reason} {stop}")
 
 
-async def _take(run: GateRun, target: Target) -> list[Sample] | None:
+async def take(run: GateRun, target: Target) -> list[Sample] | None:
     """Returns the samples. Trouble ends the run, or for an advisory gate becomes its obstacle."""
     gate = run.gate
     try:

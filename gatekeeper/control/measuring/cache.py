@@ -12,6 +12,7 @@ from gatekeeper.host.gpus import hardware
 from gates.common.digests import digest
 from gates.gate import Gate
 from gates.judging import GateRun
+from gates.pace import Pace
 from gates.results import Sample
 
 MAX_BOOTS = 10
@@ -27,15 +28,24 @@ class SampleCache:
     lane: Lane
     conditions: str  # a digest of the baseline, its files, the client settings and the machine
     sandbox_image: str
+    of_a_copy: bool = False  # on a spare, where a start of the baseline is all that fit can go by
 
     @classmethod
-    async def open(cls, lane: Lane, sandbox_image: str) -> Self:
-        """Opens it for the conditions as they are now."""
+    async def open(cls, lane: Lane, sandbox_image: str, spare: list[str] | None = None) -> Self:
+        """Opens it for the conditions as they are now, on the lane or on a spare's hardware."""
         recipe = lane.journal.baseline.recipe
         files = await asyncio.to_thread(EngineFiles(recipe, lane.home).fingerprint)
         machine = recipe.placement.node or hardware(await asyncio.to_thread(lane.read_gpus))
-        conditions = digest([recipe.sha256, files, lane.config.client_settings, machine])
-        return cls(lane, conditions, sandbox_image)
+        conditions = digest([recipe.sha256, files, lane.config.client_settings, spare or machine])
+        return cls(lane, conditions, sandbox_image, of_a_copy=bool(spare))
+
+    async def pace(self) -> Pace | None:
+        stored = await self.lane.store.recall(self._key("pace"))
+        is_fresh = stored and abs(time.time() - stored["at"]) < self.lane.config.baseline_max_age
+        return Pace.model_validate(stored["pace"]) if stored and is_fresh else None
+
+    def keep_pace(self, pace: Pace) -> None:
+        self.lane.store.remember(self._key("pace"), {"at": time.time(), "pace": pace.model_dump()})
 
     async def baseline(self, gate: Gate[Any], max_age: float | None) -> list[Sample] | None:
         """Returns the baseline's stored samples, or None unless some are fresh.
@@ -44,7 +54,7 @@ class SampleCache:
         gives no `max_age`, and for any other gate gets the first samples, from before the lane can
         have decayed.
         """
-        if not gate.reusable:
+        if not self._keeps(gate):
             return None
         visits = await self.lane.store.recall(self._baseline_key(gate)) or []
         if not gate.timed:
@@ -58,7 +68,7 @@ class SampleCache:
         return samples if any(fresh) else None
 
     async def keep_baseline(self, gate: Gate[Any], boot: float, samples: list[Sample]) -> None:
-        if not gate.reusable:
+        if not self._keeps(gate):
             return
         key = self._baseline_key(gate)
         earlier = await self.lane.store.recall(key) or []
@@ -87,6 +97,9 @@ class SampleCache:
         if sound and gate.compares and gate.reusable and not errors:
             pool = {"at": time.time(), "samples": self.lane.redactor.samples(sound)}
             self.lane.store.remember(self._pool_key(gate, candidate, aids), pool)
+
+    def _keeps(self, gate: Gate[Any]) -> bool:
+        return gate.reusable or (self.of_a_copy and gate.first_and_last)
 
     def _baseline_key(self, gate: Gate[Any]) -> str:
         return self._key(self._with_sandbox(gate, gate.method))

@@ -1,37 +1,79 @@
-"""How long a canary will keep the lane offline, from what the baseline has taken before."""
+"""How long a canary will keep the lane offline, from the baseline's samples, log and pace."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.cache import SampleCache
+from gatekeeper.control.measuring.targets import capacity_of, longest_served
 from gatekeeper.runs import Outage
+from gatekeeper.runtimes.base import RuntimeFailure
+from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import duration
+from gates.engine.boot_log import start_seconds
 from gates.judging import GateRun
+from gates.pace import Pace
+from gates.probes.pacing import measure_pace
+from gates.target import Target
 
 RESTORE_MARGIN = 1.5
+PACE_SECONDS = 45
 
 
-def estimate_outage(lane: Lane, runs: Sequence[GateRun]) -> Outage:
-    """Estimates it for a candidate that passes, and is as quick as the baseline."""
-    boot = lane.journal.baseline.boot_seconds
+async def estimate_outage(
+    lane: Lane, cache: SampleCache, runs: Sequence[GateRun], trials: int = 1, may_ask: bool = True
+) -> Outage:
+    """Estimates it for so many candidates that pass, and are as quick as the baseline."""
+    baseline, log = lane.journal.baseline, ""
+    with suppress(RuntimeFailure):
+        log = await lane.runtime.logs(baseline.id or "", start=True)
+    pace = await _pace(lane, cache, log, may_ask)
+    return add_up(lane.config, runs, pace, baseline.boot_seconds or start_seconds(log), trials)
+
+
+def add_up(
+    config: LaneConfig, runs: Sequence[GateRun], pace: Pace | None, boot: float | None, trials: int
+) -> Outage:
     start = None if boot is None else (boot, boot)
-    used = [each.usage for run in runs for each in run.baseline or [] if each.usage.tokens]
-    tokens = sum(usage.tokens for usage in used)
-    seconds_a_token = sum(usage.seconds for usage in used) / tokens if tokens else None
     parts = {"the candidate's start": start}
-    for run in runs:
-        if not run.gate.first_and_last:
-            parts[run.gate.label] = run.gate.estimate_seconds(run.baseline or [], seconds_a_token)
+    parts |= {run.gate.label: run.gate.estimate_seconds(run.baseline or [], pace) for run in runs}
+    parts = {name: part and (trials * part[0], trials * part[1]) for name, part in parts.items()}
     parts["the baseline's start"] = start
     known = [part for part in parts.values() if part]
     return Outage(
         parts=parts,
         least=sum(least for least, _ in known),
         most=sum(most for _, most in known),
-        allowed=lane.config.max_offline,
+        allowed=config.max_offline,
     )
+
+
+async def ask_pace(engine: Endpoint, config: LaneConfig) -> Pace | None:
+    """Times a few requests. Returns None if the engine is too busy or fails."""
+    with suppress(EndpointError, TimeoutError):
+        async with asyncio.timeout(PACE_SECONDS):
+            served = (await engine.models())[0]
+            target = Target(
+                engine, served.name, served.context, PACE_SECONDS, config.client_settings
+            )
+            if pace := await measure_pace(target):
+                return pace.model_copy(update={"context": served.context})
+    return None
+
+
+async def _pace(lane: Lane, cache: SampleCache, log: str, may_ask: bool) -> Pace | None:
+    recipe, pace = lane.journal.baseline.recipe, await cache.pace()
+    may_ask = may_ask and not lane.journal.state.intent
+    async with lane.direct(recipe) as engine:
+        if may_ask and not pace and (pace := await ask_pace(engine, lane.config)):
+            cache.keep_pace(pace)
+        if pace:
+            pace.capacity, pace.has_sandbox = capacity_of(recipe, log), bool(lane.find_sandbox)
+            pace.longest_served = await longest_served(lane, engine)
+    return pace
 
 
 def time_to_spend(lane: Lane, outage: Outage) -> float:

@@ -1,5 +1,6 @@
 """What all the gates of one run share. It is decided once, under live traffic, for both sides."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,14 +18,17 @@ class GateSetup:
     sandbox: Sandbox | NoSandbox
     cache: SampleCache
     capture: PinnedCapture
-    hook: Hook | None  # the candidate's
+    hook: Hook | None = None  # the candidate's
+    rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
+    shares_cards: bool = False  # with the lane's engine, which goes on serving
 
     @classmethod
-    async def prepare(cls, context: RunContext, hook: Hook | None = None) -> Self:
+    async def prepare(cls, context: RunContext, spare: list[str] | None = None) -> Self:
+        """`spare` describes the hardware, if the trials are not to run on the lane's own."""
         lane, sandbox = context.lane, await _prepare_sandbox(context)
-        cache = await SampleCache.open(lane, sandbox.image_id)
+        cache = await SampleCache.open(lane, sandbox.image_id, spare)
         return cls(
-            context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age), hook
+            context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age)
         )
 
 
@@ -35,7 +39,7 @@ async def latest_sandbox_image(lane: Lane) -> str:
 
 
 async def _prepare_sandbox(context: RunContext) -> Sandbox | NoSandbox:
-    lane, record, programs = context.lane, context.record, context.policy.sandbox_programs
+    lane, record, programs = context.lane, context.company, context.policy.sandbox_programs
     if programs is None:
         return NoSandbox()
     if lane.find_sandbox:

@@ -1,10 +1,12 @@
-"""Presents an engine on a lane to the gates. Every such `Target` is built here, whole."""
+"""Presents an engine on a lane to the gates. Every such `Target` is built here."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from gatekeeper.control.errors import Stop
@@ -21,61 +23,96 @@ from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance
 from gates.client.endpoint import Endpoint, ServedModel
+from gates.engine.settings import logged_arguments
 from gates.gate import CannotMeasure, Gate, MustNotRun
-from gates.target import Boot, GpuState, Target
+from gates.target import Boot, GpuState, Observed, Target
 
 YIELD_STEPS = 10
+QUIET_SECONDS = 60  # with no client's request, after which the baseline is asked two things at once
+AMONG_CLIENTS = 2  # so that its replies share a batch, as the candidate's will
+VLLMS_CAPACITY = 256
 _CAPACITY_FLAGS = ("--max-num-seqs", "--max-running-requests", "--parallel", "-np")
 
 
-async def build_target(
+@asynccontextmanager
+async def _connected(
     setup: GateSetup,
     instance: Instance,
-    endpoint: Endpoint,
-    served: ServedModel | None,
     boot: Callable[[], Awaitable[Boot]],
-) -> Target:
-    """Builds the target for a trial or a baseline. `served` is None if it never came up."""
-    context, lane, is_trial = setup.context, setup.context.lane, instance.role == "trial"
-    return Target(
-        endpoint,
-        model=served.name if served else "",
-        context=served.context if served else None,
-        timeout=context.policy.request_timeout,
-        client_settings=lane.config.client_settings,
-        keep=context.record.keep,
-        version=await endpoint.version() if served else None,
-        recipe=as_command(lane.redactor.recipe(instance.recipe)),
-        system_prompt=context.system_prompt if is_trial else None,
-        hook=setup.hook if is_trial else None,
-        capacity=_capacity(instance.recipe) if is_trial else 1,
-        longest_served=0 if is_trial else await _longest_served(lane, endpoint),
-        boot_id=instance.boot,
-        boot=boot,
-        wait_turn=None if is_trial else partial(_let_clients_go_first, lane),
-        gpus=partial(_read_gpus, lane, instance.recipe),
-        contention=partial(start_meter, instance.pid, instance.boot),
-        sandbox=setup.sandbox,
-        containers=lane.runtime.containers_beside(instance),
-        captured_requests=lambda limit: asyncio.to_thread(setup.capture.pin, limit),
-        is_lane_at=lane.config.is_at,
-        role="trial" if is_trial else "serving",
-    )
+    served: ServedModel | None,
+    log: str,
+) -> AsyncIterator[Target]:
+    """Builds what the targets of a baseline and of a candidate have in common."""
+    context, lane = setup.context, setup.context.lane
+    async with (
+        lane.direct(instance.recipe, instance.one_url) as endpoint,
+        lane.direct(lane.journal.baseline.recipe) as lanes_own,
+    ):
+        yield Target(
+            endpoint,
+            model=served.name if served else "",
+            context=served.context if served else None,
+            timeout=context.policy.request_timeout,
+            client_settings=lane.config.client_settings,
+            keep=context.record.keep,
+            version=await endpoint.version() if served else None,
+            recipe=as_command(lane.redactor.recipe(instance.recipe)),
+            capacity=capacity_of(instance.recipe, log),
+            boot_id=instance.boot,
+            boot=boot,
+            gpus=partial(_read_gpus, lane, instance.recipe),
+            contention=partial(start_meter, instance.pid, instance.boot),
+            neighbour=lanes_own if setup.shares_cards and instance.role == "trial" else None,
+            sandbox=setup.sandbox,
+            containers=lane.runtime.containers_beside(instance),
+            captured_requests=lambda limit: asyncio.to_thread(setup.capture.pin, limit),
+            is_lane_at=lane.config.is_at,
+        )
 
 
 @asynccontextmanager
-async def baseline_target(setup: GateSetup, instance: Instance) -> AsyncIterator[Target]:
-    """Connects to the baseline as it serves."""
+async def trial_target(
+    setup: GateSetup,
+    instance: Instance,
+    boot: Callable[[], Awaitable[Boot]],
+    served: ServedModel | None,
+    log: str,
+) -> AsyncIterator[Target]:
+    """Connects to a candidate. `served` is None if it never came up."""
+    prompt = setup.context.system_prompt
+    async with _connected(setup, instance, boot, served, log) as target:
+        rehearsed = () if prompt else setup.rehearsed
+        yield replace(
+            target, role="trial", system_prompt=prompt, hook=setup.hook, rehearsed=rehearsed
+        )
+
+
+@asynccontextmanager
+async def baseline_target(
+    setup: GateSetup, instance: Instance, boot_seconds: float | None = None
+) -> AsyncIterator[Target]:
+    """Connects to the baseline as it serves, or to a copy of it on the spare."""
     lane = setup.context.lane
+    log = await lane.runtime.logs(instance.id, start=True)
 
     async def boot() -> Boot:
-        log = await lane.runtime.logs(instance.id, start=True)
-        offloads = instance.recipe.args.offloads_weights
-        return Boot(seconds=lane.journal.baseline.boot_seconds, log=log, offloads=offloads)
+        seconds = boot_seconds or lane.journal.baseline.boot_seconds
+        latest = await lane.runtime.logs(instance.id, start=True)
+        return Boot(seconds=seconds, log=latest, offloads=instance.recipe.args.offloads_weights)
 
     async with lane.direct(instance.recipe, instance.one_url) as endpoint:
         served = (await endpoint.models())[0]
-        yield await build_target(setup, instance, endpoint, served, boot)
+    async with _connected(setup, instance, boot, served, log) as target:
+        if instance.role == "trial":
+            longest = await recall_longest_prompt(lane, lane.journal.baseline.recipe)
+            yield replace(target, longest_served=longest)
+        else:
+            yield replace(
+                target,
+                capacity=min(target.capacity or 1, AMONG_CLIENTS),
+                longest_served=await longest_served(lane, target.endpoint),
+                wait_turn=_ClientsFirst(lane, target.observed).wait,
+            )
 
 
 async def prepare_gates(context: RunContext, baseline: Target) -> list[Gate[Any]]:
@@ -92,15 +129,29 @@ async def prepare_gates(context: RunContext, baseline: Target) -> list[Gate[Any]
     return gates
 
 
-async def _let_clients_go_first(lane: Lane) -> None:
-    """Waits for an open lane to be idle, for up to one drain poll."""
-    if lane.journal.state.intent:
-        return
-    for _ in range(YIELD_STEPS):
-        state = await lane.router.state()
-        if not state or not state.in_flight:
-            return
-        await asyncio.sleep(lane.config.drain.poll / YIELD_STEPS)
+@dataclass
+class _ClientsFirst:
+    lane: Lane
+    ours: Observed
+    _answered: int | None = None
+    _last_seen: float = -QUIET_SECONDS
+
+    async def wait(self) -> None:
+        """Waits for an open lane to be idle, for up to one drain poll.
+
+        While clients are about, it also waits for our own last request to end.
+        """
+        for step in count():
+            if self.lane.journal.state.intent or not (state := await self.lane.router.state()):
+                return
+            if state.in_flight or self._answered not in (None, state.answered):
+                self._last_seen = time.monotonic()
+            self._answered = state.answered
+            is_quiet = time.monotonic() - self._last_seen > QUIET_SECONDS
+            has_yielded = not state.in_flight or step >= YIELD_STEPS
+            if is_quiet or (has_yielded and not self.ours.in_flight):
+                return
+            await asyncio.sleep(self.lane.config.drain.poll / YIELD_STEPS)
 
 
 async def _read_gpus(lane: Lane, recipe: Recipe) -> list[GpuState]:
@@ -109,7 +160,8 @@ async def _read_gpus(lane: Lane, recipe: Recipe) -> list[GpuState]:
     return [GpuState(used=gpu.used, total=gpu.total, throttled=gpu.throttled) for gpu in read]
 
 
-async def _longest_served(lane: Lane, baseline: Endpoint) -> int:
+async def longest_served(lane: Lane, baseline: Endpoint) -> int:
+    """Returns the tokens of the longest prompt that the baseline is known to have served."""
     recipe = lane.journal.baseline.recipe
     known = await recall_longest_prompt(lane, recipe)
     counted = int((await baseline.metrics()).longest_prompt or 0)
@@ -118,6 +170,10 @@ async def _longest_served(lane: Lane, baseline: Endpoint) -> int:
     return max(known, counted)
 
 
-def _capacity(recipe: Recipe) -> int | None:
+def capacity_of(recipe: Recipe, log: str) -> int | None:
+    """Returns how many sequences an engine runs at once. Its log has the last word."""
+    if (logged := logged_arguments(log)) is not None:
+        number = logged.get("max_num_seqs")
+        return number if isinstance(number, int) else VLLMS_CAPACITY
     given = [value for flag in _CAPACITY_FLAGS for value in recipe.args.get(flag) or []]
     return next((int(value) for value in given if value.isdecimal()), None)

@@ -8,6 +8,8 @@ from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.spare import clear_spare
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Pulse
@@ -69,6 +71,7 @@ class HealthMonitor:
             closed = should_be_closed(lane)
             if (await lane.router.ensure()).closed != closed:
                 await lane.router.command(closed=closed)
+            await clear_spare(lane, Narrator(lane))
             occupant = await lane.occupant()
             self.warnings = await lane.runtime.warnings(occupant.recipe) if occupant else []
         except (RouterFailure, RuntimeFailure) as failure:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gatekeeper.control.lane.drain import drain
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gates.policy import Policy
@@ -18,6 +19,7 @@ class RunContext:
     lane: Lane
     record: Recorder
     files: RequestFiles
+    company: Company  # this run, and any that share its outage
 
     @property
     def request(self) -> RunRequest:
@@ -33,8 +35,8 @@ class RunContext:
         """Returns the system prompt that the candidate is tried with."""
         return self.request.candidate.system_prompt if self.request.candidate else None
 
-    async def drain(self, wait: bool = True) -> None:
+    async def drain(self, wait: bool = True, seconds: float | None = None) -> None:
         """Closes the lane for this run, if its maintenance window is still open."""
         if self.request.not_before(self.lane.config.windows):
             raise WindowClosed
-        await drain(self.lane, self.record, self.record.run.id, wait)
+        await drain(self.lane, self.company, self.record.run.id, wait, seconds)

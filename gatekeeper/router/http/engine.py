@@ -22,8 +22,9 @@ def _tls() -> ssl.SSLContext:
 
 
 class Pool:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, key: str | None = None) -> None:
         self.url = url
+        self.authorization = f"authorization: Bearer {key}".encode() if key else b""
         self.idle: dict[EngineConnection, float] = {}
         parts = urlsplit(url)
         self.authority = parts.netloc.encode()
@@ -85,6 +86,7 @@ class EngineConnection(asyncio.Protocol):
     def __init__(self, pool: Pool) -> None:
         self.exchange: Exchange | None = None
         self.congested = self.reused = False
+        self.authorization = pool.authorization
         self._pool = pool
         self._parser = HttpResponseParser(self)
         self._ended = self._reusable = self._tunnel = False

@@ -41,6 +41,7 @@ class Engine(Protocol):
     transport: asyncio.Transport
     congested: bool
     reused: bool
+    authorization: bytes  # a header that replaces the client's
     exchange: "Exchange | None"
 
     def close(self) -> None: ...
@@ -120,7 +121,10 @@ class Exchange:
     def attach(self, engine: Engine) -> None:
         self.engine, engine.exchange = engine, self
         self.sent_at = time.monotonic()
-        engine.transport.writelines(self._request or [])
+        pieces = self._request or []
+        if engine.authorization:
+            pieces = [_with_authorization(pieces[0], engine.authorization), *pieces[1:]]
+        engine.transport.writelines(pieces)
         self._limit_copy()
         if self.client.congested:
             engine.transport.pause_reading()
@@ -173,6 +177,12 @@ class Exchange:
     def _forget_request(self) -> None:
         self.dispatcher.kept_bytes -= self._size
         self._request, self._size = None, 0
+
+
+def _with_authorization(head: bytes, header: bytes) -> bytes:
+    first, *others = head.split(b"\r\n")
+    kept = [line for line in others if not line.lower().startswith(b"authorization:")]
+    return b"\r\n".join([first, header, *kept])
 
 
 class Unchunked:

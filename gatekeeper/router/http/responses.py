@@ -15,15 +15,19 @@ def respond(status: int, body: str, kind: str = "application/json", extra: str =
     return head.encode() + content
 
 
-def error(status: int, code: str, message: str) -> bytes:
+def error(status: int, code: str, message: str, retry_after: int = RETRY_AFTER_SECONDS) -> bytes:
     """Builds an error in OpenAI's shape, so that clients show it and retry a 503."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
-    extra = f"retry-after: {RETRY_AFTER_SECONDS}\r\n" if status == 503 else ""
+    extra = f"retry-after: {retry_after}\r\n" if status == 503 else ""
     return respond(status, json.dumps(body), extra=extra)
 
 
-LANE_CLOSED = error(503, "lane_closed", "The lane is closed for maintenance. Try again shortly.")
+def lane_closed(retry_after: int) -> bytes:
+    message = "The lane is closed for maintenance. Try again shortly."
+    return error(503, "lane_closed", message, retry_after)
+
+
 STOPPING = error(503, "router_stopping", "The router is stopping. Try again shortly.")
 UNREACHABLE = error(503, "engine_unreachable", "The engine is not answering. Try again shortly.")
 QUEUE_FULL = error(503, "too_many_held", "Too many requests are waiting. Try again shortly.")

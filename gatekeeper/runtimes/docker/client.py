@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import docker
 from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, NotFound
+from paramiko.ssh_exception import SSHException
 from requests import RequestException
 
 from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
@@ -28,7 +29,10 @@ class _NotPulled(DockerException):
 
 def connect(host: str | None) -> docker.APIClient:
     """Connects to that host, or else as the `docker` command would."""
-    client = docker.DockerClient(base_url=host) if host else docker.from_env()
+    try:
+        client = docker.DockerClient(base_url=host) if host else docker.from_env()
+    except OSError as error:  # over SSH it connects at once
+        raise DockerException(str(error)) from error
     return client.api
 
 
@@ -57,7 +61,7 @@ def explained(host: str | None, as_error: type[Exception] | None = None) -> Iter
     """Turns Docker's failures into a RuntimeFailure with its fix, or a clause in `as_error`."""
     try:
         yield
-    except (DockerException, RequestException, StoreError) as error:
+    except (DockerException, RequestException, StoreError, SSHException) as error:
         kind, cause, fix = _diagnose(error, host)
         if as_error:
             raise as_error(cause) from error
@@ -75,6 +79,9 @@ def _diagnose(error: Exception, host: str | None) -> tuple[type[RuntimeFailure],
     if isinstance(error, APIError):
         return RuntimeFailure, f"Docker refused: {clip(str(error.explanation or error), 500)}", None
     daemon = f"the Docker daemon {f'at {host}' if host else '(DOCKER_HOST or its socket)'}"
+    if host and host.startswith("ssh://"):
+        cause = f"{daemon} does not answer ({clip(str(error.__context__ or error), 200)})"
+        return RuntimeUnreachable, cause, "See that `ssh` gets there as this user, with no prompt"
     if _was_denied(error):
         return RuntimeUnreachable, f"{daemon} denies access", "Add this user to the docker group"
     return RuntimeUnreachable, f"{daemon} does not answer", "Start Docker, or set runtime.host"

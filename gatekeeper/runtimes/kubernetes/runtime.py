@@ -30,6 +30,7 @@ class KubernetesRuntime(Runtime):
         replaced="edited or removed the baseline",
         stopped="stopped the candidate, or evicted it,",
     )
+    trial_label = TRIAL_OF
 
     def __init__(
         self, api: Api, config: KubernetesConfig, url: str, startup_timeout: float, folder: Path
@@ -131,10 +132,12 @@ class KubernetesRuntime(Runtime):
         return deployment
 
     async def _trials(self) -> list[Pod]:
-        return [read_trial(each) for each in await self._api.list("pods", {TRIAL_OF: self._name})]
+        pods = await self._api.list("pods", {self.trial_label: self._name})
+        return [read_trial(each) for each in pods]
 
     async def _trial_pod(self, deployment: Deployment, recipe: Recipe, run_id: str) -> Json:
-        return trial_pod(deployment, await self._api.list("services"), recipe, run_id)
+        services = await self._api.list("services")
+        return trial_pod(deployment, services, recipe, run_id, self.trial_label)
 
     async def _rehearse(self, deployment: Deployment, recipe: Recipe) -> None:
         """Makes the swap's writes as dry runs, so that a missing right shows before the outage."""

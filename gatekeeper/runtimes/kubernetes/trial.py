@@ -12,7 +12,9 @@ _ENGINE = "kubectl.kubernetes.io/default-container"
 _TRACKING = ("app.kubernetes.io/instance", "argocd.argoproj.io/instance")  # Argo CD would prune it
 
 
-def trial_pod(deployment: Deployment, services: list[Json], recipe: Recipe, run_id: str) -> Json:
+def trial_pod(
+    deployment: Deployment, services: list[Json], recipe: Recipe, run_id: str, label: str = TRIAL_OF
+) -> Json:
     spec: Json = spec_of(recipe) | {"restartPolicy": "Never"}
     for key in ("hostname", "subdomain", "readinessGates"):
         spec.pop(key, None)
@@ -29,7 +31,7 @@ def trial_pod(deployment: Deployment, services: list[Json], recipe: Recipe, run_
     annotations = deployment.template["metadata"].get("annotations", {})
     metadata = {
         "name": f"{deployment.name}-trial-{run_id}",
-        "labels": _unselected_labels(deployment, services, run_id),
+        "labels": _unselected_labels(deployment, services, {label: deployment.name, RUN: run_id}),
         "annotations": annotations | {_ENGINE: engine["name"]},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -54,7 +56,9 @@ def trial_instance(pod: Pod) -> Instance:
     )
 
 
-def _unselected_labels(deployment: Deployment, services: list[Json], run_id: str) -> dict[str, str]:
+def _unselected_labels(
+    deployment: Deployment, services: list[Json], ours: dict[str, str]
+) -> dict[str, str]:
     """Drops the labels that anything selects. Others may ask for a sidecar or an identity."""
     own = deployment.document["spec"]["selector"]
     selectors = {each["metadata"]["name"]: each["spec"].get("selector", {}) for each in services}
@@ -65,7 +69,7 @@ def _unselected_labels(deployment: Deployment, services: list[Json], run_id: str
         *_TRACKING,
     }
     labels = {k: v for k, v in deployment.template["metadata"]["labels"].items() if k not in taken}
-    labels |= {TRIAL_OF: deployment.name, RUN: run_id}
+    labels |= ours
     for name, selector in selectors.items():
         if selector and selector.items() <= labels.items():
             raise RuntimeFailure(

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
+from functools import partial
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from gates.builtin.compatibility import chat, messages, responses
-from gates.builtin.compatibility.shape import ACCEPTED, FINISHED, Client, Sender, Shape
+from gates.builtin.compatibility.shape import ACCEPTED, FINISHED, Client, Sender, Sent, Shape
 from gates.common.errors import suggest
 from gates.common.units import Tokens, count
-from gates.gate import WAIVABLE, Gate, Span
+from gates.gate import WAIVABLE, Series, SeriesGate
+from gates.pace import Pace
 from gates.results import Finding, Judgement, Sample
 from gates.target import Target
 
@@ -35,6 +37,7 @@ class ShapeTry(Sample):
     number: int = 1  # of this try, among those in a row
     lacks: dict[str, str] = {}
     cut: bool = False
+    rehearsed: bool = False  # it was settled before the outage, and not asked again
     evidence: str | None = None
 
     @property
@@ -42,7 +45,7 @@ class ShapeTry(Sample):
         return [self.shape]
 
 
-class Compatibility(Gate[ShapeTry]):
+class Compatibility(SeriesGate[ShapeTry]):
     sample = ShapeTry
 
     gate: Literal["compatibility"] = "compatibility"
@@ -69,18 +72,24 @@ class Compatibility(Gate[ShapeTry]):
             and (not self.clients or set(shape.clients) & set(self.clients))
         ]
 
-    async def measure(self, target: Target) -> AsyncGenerator[ShapeTry, None]:
-        senders: dict[int, Sender] = defaultdict(lambda: Sender(target, self.max_tokens))
+    def series(self, target: Target) -> Iterator[Series[ShapeTry]]:
+        sent: dict[int, Sent] = defaultdict(dict)  # by the number of the try
         excused = self._excused([each for each in target.baseline if isinstance(each, ShapeTry)])
         for shape in self.shapes:
-            if _BEYOND_IT & excused.get(shape.name, set()):
-                continue
-            tries: list[ShapeTry] = []
-            while not tries or self._wants_another(shape, tries, target, excused):
-                tries.append(
-                    await _try(shape, senders[len(tries)], len(tries) + 1, shape.name in excused)
-                )
-                yield tries[-1]
+            if not _BEYOND_IT & excused.get(shape.name, set()):
+                yield partial(self._tries, shape, sent, excused)
+
+    async def _tries(
+        self, shape: Shape, sent: dict[int, Sent], excused: dict[str, set[str]], target: Target
+    ) -> AsyncGenerator[ShapeTry, None]:
+        if shape.name in target.rehearsed and shape.is_only_a_prompt:
+            yield ShapeTry(shape=shape.name, rehearsed=True)
+            return
+        tries: list[ShapeTry] = []
+        while not tries or self._wants_another(shape, tries, target, excused):
+            sender = Sender(target, self.max_tokens, sent[len(tries)])
+            tries.append(await _try(shape, sender, len(tries) + 1, shape.name in excused))
+            yield tries[-1]
 
     def _wants_another(
         self, shape: Shape, tries: list[ShapeTry], target: Target, excused: dict[str, set[str]]
@@ -92,10 +101,11 @@ class Compatibility(Gate[ShapeTry]):
             return bool(_lost(tries, excused[shape.name])) and len(tries) < TRIES
         return bool(tries[-1].faults) and len(tries) < TRIES  # with no baseline, only faults count
 
-    def estimate_seconds(
-        self, baseline: list[ShapeTry], seconds_a_token: float | None
-    ) -> Span | None:
-        return super().estimate_seconds([e for e in baseline if e.number == 1], seconds_a_token)
+    def first_tries(self, baseline: list[ShapeTry]) -> list[ShapeTry]:
+        return [each for each in baseline if each.number == 1]
+
+    def usual_seconds(self, pace: Pace) -> float:
+        return pace.seconds(sum(shape.generates for shape in self.shapes), 100 * len(self.shapes))
 
     def judge(
         self, candidate: list[ShapeTry], baseline: list[ShapeTry] | None, final: bool
@@ -189,6 +199,8 @@ def _passed(candidate: list[ShapeTry], baseline: list[ShapeTry] | None, shapes: 
         summary = f"honours what the baseline does, in {count(len(taken), 'shape')} of request"
         if refused := shapes - len(taken):
             summary += f"; {refused} more do not work on the baseline"
+        if rehearsed := len({each.shape for each in candidate if each.rehearsed}):
+            summary += f"; its rehearsal settled {rehearsed}"
         return Judgement(status="passed", summary=summary)
     notes = list(_unhonoured(candidate))
     summary = f"honours {shapes - len(notes)} of {count(shapes, 'shape')} of request"

@@ -35,6 +35,9 @@ LEAST_GROWTH = 25  # tokens. LONG has over twice as many, by any tokenizer
 GLIMPSE_TOKENS = 16  # enough to see whether a reply begins with reasoning
 
 ACCEPTED, FINISHED = "accepted", "finished"
+_PROMPT_KEYS = {"messages", "input", "system", "instructions"}
+
+Sent = dict[str, Exchange]
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Sender:
 
     target: Target
     max_tokens: int
-    _sent: dict[str, Exchange] = field(default_factory=dict)
+    _sent: Sent = field(default_factory=dict)
 
     async def glimpse(self, dialect: Dialect, body: Json, tokens: int = 1) -> Exchange:
         """Asks for next to no output, unless the body sets a budget of its own."""
@@ -98,6 +101,11 @@ class Shape(ABC):
     @property
     def name(self) -> str:
         return f"{self.dialect.name}: {self.about}"
+
+    @property
+    def is_only_a_prompt(self) -> bool:
+        """Tells whether it ends at the template, so that the engine's core has no part in it."""
+        return not self.varies and self.body.keys() <= _PROMPT_KEYS
 
     @property
     def senders(self) -> str:

@@ -141,7 +141,7 @@ async def test_episodes_run_at_once_up_to_the_capacity(capacity, most):
 
         async def count():
             """The target calls it before each request."""
-            under_way.append(len(under_way) + 1 - target.usage.replies)
+            under_way.append(target.observed.in_flight + 1)
 
         target = replace(target, wait_turn=count, capacity=capacity)
         await measure_all(Safety(**few(repeats=10)), target)

@@ -1,0 +1,94 @@
+"""The minutes that a canary under `screen` takes the reference lane offline, and where they go.
+
+The lane is the simulated engine, played 25 times faster than a 27B model on two RTX 3090s. Times
+are multiplied by 25 again, and the controller's own overhead with them.
+
+python -m benchmarks.reference
+"""
+
+import tempfile
+from contextlib import redirect_stdout
+from datetime import datetime
+from io import StringIO
+from itertools import pairwise
+from pathlib import Path
+
+import httpx
+
+from gatekeeper.runs import Event
+from gates.common.prose import prose
+from tests.support.site import GATEKEEPER, GOOD, Site, faulty
+
+SPEED_UP = 25
+CONTEXT = 262_144
+ENGINE = {
+    "--sim-decode": 72 * SPEED_UP,
+    "--sim-prefill": 1000 * SPEED_UP,
+    "--sim-boot-seconds": 170 / SPEED_UP,
+    "--sim-reasoning-tokens": 200,
+    "--max-num-seqs": 2,
+    "--max-model-len": CONTEXT,
+}
+
+
+def minutes(seconds: float) -> str:
+    return f"{seconds * SPEED_UP / 60:.1f}"
+
+
+def split(site: Site, run: dict) -> dict[str, float]:
+    """Returns the seconds from each phase or gate to the next, while the lane was closed."""
+    lines = site.http.get(f"/runs/{run['id']}/events").text.splitlines()
+    events = [Event.model_validate_json(line[6:]) for line in lines if line.startswith("data: ")]
+    marks: list[tuple[str, datetime]] = []
+    for event in events:
+        name = event.data.get("phase") or event.data.get("gate")
+        if event.type in ("phase", "gate_started") and (marks or name == "draining"):
+            marks.append((name, event.at))
+    parts: dict[str, float] = {}
+    for (name, start), (_, end) in pairwise(marks):
+        parts[name] = parts.get(name, 0) + (end - start).total_seconds()
+    # The long prompt of `fit` comes after the last gate, with no event of its own.
+    samples = site.get(f"/runs/{run['id']}/samples/fit")["candidate"]
+    parts["fit"] += (long_prompt := samples[-1]["usage"]["seconds"])
+    parts[marks[[name for name, _ in marks].index("restoring") - 1][0]] -= long_prompt
+    return parts
+
+
+def report(site: Site, title: str, candidate: dict) -> None:
+    (plan,) = site.post("/lanes/agents/plans", {"candidates": [candidate]})["items"]
+    started = site.submit(candidate)
+    site.http.get(f"/runs/{started['id']}/events", timeout=None)  # ends with the run
+    run, outage = site.finish(started), plan["outage"]
+    planned = {name: minutes(part[1]) for name, part in outage["parts"].items() if part}
+    print(f"{title}: {run['verdict']}, {minutes(run['offline_seconds'])} min offline")
+    print(f"  planned {minutes(outage['least'])} to {minutes(outage['most'])}: {planned}")
+    print("  took", {name: minutes(seconds) for name, seconds in split(site, run).items()})
+    print(f"  {run['reason']}", flush=True)
+
+
+def fill_the_context(site: Site) -> None:
+    text = prose(int(CONTEXT * 4 * 0.95), "a long session")
+    body = {"model": "agent", "messages": [{"role": "user", "content": text}], "max_tokens": 1}
+    url = f"{site.lane_url}/v1/chat/completions"
+    httpx.post(url, json=body, timeout=60, trust_env=False).raise_for_status()
+
+
+def main(site: Site) -> None:
+    site.program = GATEKEEPER
+    site.settings["runtime"]["command"] += [str(word) for pair in ENGINE.items() for word in pair]
+    site.start(policy="screen", drain={"poll": 1 / SPEED_UP})
+    report(site, "the lane's first canary", GOOD)
+    report(site, "a later one", GOOD | {"model": "simulated/later"})
+    report(site, "a plain fault", faulty("duplicate_call"))
+    fill_the_context(site)
+    report(site, "once clients have filled the context", GOOD | {"model": "simulated/last"})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(Path(folder))
+        try:
+            main(site)
+        finally:
+            with redirect_stdout(StringIO()):  # the controller's log
+                site.close()

@@ -1,0 +1,95 @@
+"""Trials on the lane's spare, against a copy of the baseline there. The lane stays open."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from gatekeeper.control.candidates.spare import Cards
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.flows.interference import undisturbed
+from gatekeeper.control.flows.preflight import restorable_baseline
+from gatekeeper.control.flows.stand_in import await_start, start_stand_in
+from gatekeeper.control.flows.trial import Trial
+from gatekeeper.control.flows.venue import Entry, Venue
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.settle import arm, take_over
+from gatekeeper.control.lane.spare import empty_spare, launch_on_spare, serve_from_spare
+from gatekeeper.control.measuring import baseline
+from gatekeeper.control.measuring.longest_prompt import recall_longest_prompt
+from gatekeeper.control.measuring.targets import baseline_target
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import Instance
+from gates.judging import GateRun
+
+
+@dataclass
+class OnSpare(Venue):
+    """Its `setup` has the lane as the spare's engines see it."""
+
+    lane: Lane
+    copy: Recipe  # of the baseline
+    cards: Cards
+    trial: Instance | None = None  # the latest, while it runs
+
+    @asynccontextmanager
+    async def opened(self, entries: list[Entry]) -> AsyncIterator[None]:
+        served = await recall_longest_prompt(self.lane, self.reference.recipe)
+        for run in self.gates:
+            outgrown = run.baseline and run.gate.longest_prompt(run.baseline) < served
+            if run.gate.first_and_last and outgrown:
+                run.baseline = None
+        if any(run.baseline is None for run in self.gates):
+            await self._measure_a_copy(self.gates, again=False)
+        yield
+
+    async def hold_trial(self, entry: Entry, following: Entry | None) -> None:
+        record, setup = entry.context.record, self.setup_for(entry)
+        record.phase("gating")
+        record.note("Starting the candidate on the spare.")
+        recipe = entry.candidate.recipe
+        self.trial = await launch_on_spare(self.lane, record, recipe, record.run.id)
+        trial = Trial(setup, self.trial, elsewhere=bool(self.cards.caveat))
+        gating = trial.run_gates(entry.gates, self.reference)
+        await undisturbed(setup.context.lane, None, self.trial, gating)
+
+    async def clear(self) -> None:
+        self.trial = None
+        await empty_spare(self.lane, self.setup.context.company)
+
+    async def measure_again(self, gates: list[GateRun]) -> None:
+        await self.clear()
+        await self._measure_a_copy(gates, again=True)
+
+    async def promote(self, entry: Entry) -> None:
+        context, lane, record = entry.context, self.lane, entry.context.record
+        await restorable_baseline(context)
+        if lane.journal.baseline.recipe.sha256 != self.reference.recipe.sha256:
+            raise Stop("aborted", "The baseline has changed since the trial began.")
+        if self.trial:
+            await serve_from_spare(lane, record, self.trial)
+        else:
+            await start_stand_in(context, entry.candidate)
+        await context.drain()
+        await arm(lane, record)
+        await take_over(lane, record, entry.candidate)
+
+    async def _measure_a_copy(self, gates: list[GateRun], again: bool) -> None:
+        context, company = self.setup.context, self.setup.context.company
+        company.phase("baseline")
+        company.note("Starting a copy of the baseline on the spare.")
+        copy = await launch_on_spare(self.lane, company, self.copy, context.record.run.id)
+
+        async def measure() -> None:
+            seconds = await await_start(context.lane, company, copy, "A copy of the baseline")
+            async with baseline_target(self.setup, copy, seconds) as target:
+                for gate in gates:
+                    await self.measure(target, [gate], again)
+                    baseline.require_comparable(context.policy, self.gates)
+                if again:
+                    return
+                for run in self.to_strain():
+                    await self.strain(target, run)
+                    await self.setup.cache.keep_baseline(run.gate, copy.boot, run.baseline or [])
+
+        await undisturbed(context.lane, None, copy, measure())
+        await empty_spare(self.lane)

@@ -1,0 +1,72 @@
+"""The doctor's checks of what a trial costs the lane's clients."""
+
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from gatekeeper import app
+from gatekeeper.config.file import Config
+from gatekeeper.config.lane import LaneConfig
+from gatekeeper.control.measuring.outage import add_up, ask_pace
+from gatekeeper.control.measuring.patience import impatient_clients
+from gatekeeper.control.measuring.targets import capacity_of
+from gatekeeper.host.gpus import read_gpus, unknown_gpus
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import Runtime, RuntimeFailure
+from gatekeeper.setup.diagnosis import Diagnosis, diagnose
+from gates.client.endpoint import Endpoint
+from gates.common.units import duration
+from gates.engine.boot_log import start_seconds
+from gates.judging import GateRun
+from gates.policy import load_policy
+
+
+def compile_cache(recipe: Recipe) -> Diagnosis | None:
+    """Checks that a container's compiled kernels outlive it. None if it compiles none."""
+    args, env = recipe.args, recipe.env
+    if args.names_flag != "--served-model-name" or args.is_sglang:
+        return None
+    if args.get("--enforce-eager") is not None:
+        return None
+    caches = env.get("XDG_CACHE_HOME") or f"{env.get('HOME') or '/root'}/.cache"
+    folder = PurePosixPath(env.get("VLLM_CACHE_ROOT") or f"{caches}/vllm")
+    mounts = [mount.split(":") for mount in recipe.mounts]
+    targets = [target for _, target, *modes in mounts if "ro" not in ",".join(modes).split(",")]
+    return diagnose(
+        "compile cache",
+        any((folder / "torch_compile_cache").is_relative_to(target) for target in targets),
+        f"{folder} is mounted",
+        f"{folder} is not mounted, so each candidate compiles again, for a minute or two offline",
+        f"Give the engine a volume there: -v vllm-cache:{folder}",
+        warn=True,
+    )
+
+
+async def spare(runtime: Runtime, lane: LaneConfig) -> Diagnosis:
+    assert lane.spare
+    try:
+        await runtime.observe()
+    except RuntimeFailure as failure:
+        fix = "Until it is back, a run needs --swap."
+        return Diagnosis("spare", "failed", str(failure).rstrip("."), fix)
+    if runtime.capabilities.local and (unknown := unknown_gpus(lane.spare.gpus, read_gpus())):
+        problem = f"this machine has no GPU {unknown[0]}"
+        return Diagnosis("spare", "failed", problem, "Correct `spare.gpus`.")
+    return Diagnosis("spare", "passed", "it answers, so trials leave the lane open")
+
+
+async def patience(config: Config, name: str, engine: Endpoint, recipe: Recipe) -> Diagnosis:
+    """Estimates a canary's outage, and says which clients would not outlast it."""
+    lane, runtime, log = config.lanes[name], app.build_runtime(config, name), ""
+    runs = [GateRun(gate) for gate in load_policy(lane.policy, config.folder).gates]
+    with suppress(RuntimeFailure):
+        for instance in await runtime.observe():
+            if instance.role == "lane":
+                log = await runtime.logs(instance.id, start=True)
+    if pace := await ask_pace(engine, lane):
+        pace.capacity = capacity_of(recipe, log)
+        pace.longest_served = int((await engine.metrics()).longest_prompt or 0)
+    outage = add_up(lane, runs, pace, start_seconds(log), trials=1)
+    if warning := impatient_clients(lane.router, outage):
+        return Diagnosis("outage", "warning", *warning.replace("An", "an", 1).rsplit(". ", 1))
+    covered = "the fallback answers" if lane.router.fallback else "common clients outlast it"
+    return Diagnosis("outage", "passed", f"about {duration(round(outage.most))}, and {covered}")

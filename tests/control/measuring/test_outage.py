@@ -1,0 +1,53 @@
+"""What is said of an outage before the first one."""
+
+import pytest
+
+from gatekeeper.config.lane import RouterConfig
+from gatekeeper.control.measuring.patience import impatient_clients
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runs import Outage
+from gatekeeper.setup.outage_checks import compile_cache
+from tests.support.site import GOOD
+
+
+def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
+    site.settings["runtime"]["command"] += ["--sim-prefill", "20000", "--max-model-len", "9000000"]
+    site.start(max_offline="2h")
+    policy = {"gates": [{"gate": "fit", "full_context": True}, "tool_calls", "decode", "safety"]}
+
+    (plan,) = site.post("/lanes/agents/plans", {"candidates": [GOOD], "policy": policy})["items"]
+
+    parts = plan["outage"]["parts"]
+    assert all(parts.values()) and parts["fit"][0] >= 0.9 * 9_000_000 / 20_000
+    assert "would outlast some clients" in plan["warnings"][0]
+    assert "hold: run" in plan["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("router", "minutes", "warns"),
+    [
+        ({}, 1, False),
+        ({}, 7, True),
+        ({"hold": "run"}, 7, False),
+        ({"hold": "run"}, 60, True),
+        ({"fallback": {"url": "http://127.0.0.1:1"}}, 60, False),
+    ],
+)
+def test_clients_are_named_only_if_they_would_give_up(router, minutes, warns):
+    outage = Outage(parts={}, least=0, most=60 * minutes, allowed=7200)
+    assert bool(impatient_clients(RouterConfig(**router), outage)) == warns
+
+
+@pytest.mark.parametrize(
+    ("mounts", "env", "status"),
+    [
+        (["hub:/root/.cache/huggingface"], {}, "warning"),
+        (["/srv/c:/root/.cache/vllm:ro"], {}, "warning"),
+        (["c:/root/.cache"], {}, "passed"),
+        (["c:/root/.cache/vllm/torch_compile_cache"], {}, "passed"),
+        (["c:/data"], {"VLLM_CACHE_ROOT": "/data/vllm"}, "passed"),
+    ],
+)
+def test_doctor_notices_a_compile_cache_that_is_not_mounted(mounts, env, status):
+    recipe = Recipe(image="i", command=["vllm", "serve", "m"], mounts=mounts, env=env)
+    assert compile_cache(recipe).status == status
