@@ -46,8 +46,8 @@ async def spare(runtime: Runtime, lane: LaneConfig) -> Diagnosis:
     try:
         await runtime.observe()
     except RuntimeFailure as failure:
-        fix = "Until it is back, a run needs --swap."
-        return Diagnosis("spare", "failed", str(failure).rstrip("."), fix)
+        cause, _, fix = str(failure).partition(". ")
+        return Diagnosis("spare", "failed", cause, f"{fix} Until then a run needs --swap.".strip())
     if runtime.capabilities.local and (unknown := unknown_gpus(lane.spare.gpus, read_gpus())):
         problem = f"this machine has no GPU {unknown[0]}"
         return Diagnosis("spare", "failed", problem, "Correct `spare.gpus`.")

@@ -8,6 +8,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.docker.spare import DockerSpare
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import until
+from tests.support.docker_engine import SSHD
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, unhindered
 
 pytestmark = pytest.mark.docker
@@ -62,6 +63,19 @@ def test_trouble_with_another_machine_is_found_before_any_harm(docker_site, othe
     other_machine.start()
     site.canary(GOOD, policy=ONLY_FIT)
     assert other_machine.names() == []
+
+
+@pytest.mark.skipif(not SSHD.exists(), reason="needs openssh-server")
+def test_a_spare_is_reached_over_ssh(docker_site, other_machine):
+    site, verbose = docker_site, GOOD | {"args": {"set": {"sim-fault": "boot_verbose"}}}
+    site.run_engine()
+    site.env["HOME"] = str(site.folder / "home")
+
+    with other_machine.over_ssh(site.folder / "home") as host:
+        run = site.start(spare={"host": host}, promotion="auto").canary(verbose)
+
+    assert ending(run) == ("passed", "promoted"), run["reason"]
+    assert not run["offline_seconds"] and other_machine.names() == []
 
 
 def test_a_trial_asks_docker_for_the_spares_cards(tmp_path):

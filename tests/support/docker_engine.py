@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import docker
@@ -14,6 +14,7 @@ import docker
 from tests.support import ROOT, until
 
 IMAGE = "engine:1"
+SSHD = Path("/usr/sbin/sshd")
 
 
 def host_mounts(*more):
@@ -118,6 +119,28 @@ class OtherMachine(DockerEngine):
     @property
     def as_spare(self):
         return {"host": self.host, "address": self.address}
+
+    @contextmanager
+    def over_ssh(self, home):
+        """Runs an SSH server there with its default limits, and gives that home the keys."""
+        (folder := home / ".ssh").mkdir(parents=True)
+        for key in (folder / "id_ed25519", folder / "host"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        (folder / "known_hosts").write_text(f"{self.address} {(folder / 'host.pub').read_text()}")
+        (folder / "sshd").write_text(
+            f"ListenAddress {self.address}\nHostKey {folder}/host\nPidFile none\nUsePAM yes\n"
+            f"AuthorizedKeysFile {folder}/id_ed25519.pub\nStrictModes no\n"
+            f"SetEnv DOCKER_HOST={self.host}\n"
+        )
+        Path("/run/sshd").mkdir(exist_ok=True)
+        command = [*self.enter, SSHD, "-D", "-f", folder / "sshd", "-E", folder / "log"]
+        (log := folder / "log").touch()
+        with subprocess.Popen(command) as server:
+            try:
+                until(lambda: "listening" in log.read_text(), "sshd")
+                yield f"ssh://root@{self.address}"
+            finally:
+                server.terminate()
 
     def close(self):
         if self.process.poll() is not None:

@@ -48,7 +48,7 @@ async def prepare_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
         if not spare.runtime.capabilities.exposed:
             return recipe
         lane.journal.use_spare()
-        record.note("Checking the spare's image and files.")
+        record.note(f"Checking the spare's image and files for {recipe.args.model or 'it'}.")
         await spare.runtime.prepare(recipe)
         if files := lane.files_of(recipe):
             await spare.runtime.require_files(recipe, await asyncio.to_thread(files.listing))

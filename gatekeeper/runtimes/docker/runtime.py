@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import docker
-from docker.errors import APIError, NotFound
+from docker.errors import APIError, DockerException, NotFound
 
 from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
@@ -331,11 +331,12 @@ class DockerRuntime(Runtime):
                 tail = self._api.logs(container_id, since=since, tail=5000)
                 return tail[-limit:].decode(errors="replace")
             chunks = self._api.logs(container_id, since=since, stream=True, follow=False)
-            with closing(chunks):
-                for chunk in chunks:
-                    text += chunk
-                    if len(text) >= limit:
-                        break
+            for chunk in chunks:
+                text += chunk
+                if len(text) >= limit:
+                    break
+            with suppress(DockerException):  # over SSH it closes only as it is dropped
+                chunks.close()
         except APIError:  # it is gone, or its log driver cannot be read
             return ""
         return text[:limit].decode(errors="replace")
