@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from gatekeeper.config.file import Config, choose_lane
-from gatekeeper.config.lane import LaneConfig
+from gatekeeper.config.lane import LaneConfig, SpareConfig
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal
@@ -76,9 +76,10 @@ def build_runtime(config: Config, name: str) -> Runtime:
     )
 
 
-def build_spare(config: Config, name: str) -> Runtime | None:
+def build_spare(config: Config, name: str, spare: SpareConfig | None = None) -> Runtime | None:
+    """Returns the runtime of that spare, or else of the config's."""
     lane, folder = config.lanes[name], private_folder(config.lane_folder(name))
-    if not (spare := lane.spare):
+    if not (spare := spare or lane.spare):
         return None
     if lane.runtime.kind == "docker":
         return (RemoteSpare if spare.host else DockerSpare)(lane.runtime, spare, folder)
@@ -114,7 +115,8 @@ def build_lane(
     config: Config, name: str, store: Store, redactor: Redactor, gpu_locks: GpuLocks
 ) -> Lane:
     folder = private_folder(config.lane_folder(name))
-    runtime = build_runtime(config, name)
+    runtime, journal = build_runtime(config, name), Journal(folder / JOURNAL_FILE)
+    used = journal.state.on_spare
     return Lane(
         name=name,
         config=config.lanes[name],
@@ -122,13 +124,14 @@ def build_lane(
         folder=folder,
         runtime=runtime,
         router=build_router(config, name),
-        journal=Journal(folder / JOURNAL_FILE),
+        journal=journal,
         store=store,
         redactor=redactor,
         read_gpus=read_gpus if runtime.capabilities.local else list,
         gpu_locks=gpu_locks,
         find_sandbox=build_sandbox_finder(config.lanes[name]),
         spare=build_spare(config, name),
+        former_spare=build_spare(config, name, used) if used else None,
     )
 
 

@@ -18,6 +18,7 @@ from gatekeeper.cli.options import (
     err,
     out,
     print_json,
+    swap_field,
 )
 from gatekeeper.reports import terminal
 from gatekeeper.runs import LaneView, Run
@@ -42,7 +43,7 @@ def rollback(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Go back to the previous baseline. Without a spare, the lane is offline while it starts."""
-    api, body = Api.connect(config), {"force": force, "swap": swap}
+    api, body = Api.connect(config), {"force": force, **swap_field(swap)}
     run = Run(**api.post("lanes", api.choose_lane(lane), "rollback", body=body))
     report_started(api, [run], wait, as_json)
 

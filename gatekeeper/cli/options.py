@@ -48,6 +48,11 @@ def read_config(path: Path, secrets: bool = False) -> Config:
     return load_config(path, secrets)
 
 
+def swap_field(swap: bool) -> dict[str, bool]:
+    """Leaves it out unless it is set, which a controller from before an upgrade would refuse."""
+    return {"swap": True} if swap else {}
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 

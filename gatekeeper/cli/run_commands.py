@@ -19,6 +19,7 @@ from gatekeeper.cli.options import (
     exit_code,
     out,
     print_json,
+    swap_field,
 )
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
@@ -115,7 +116,7 @@ def approve(
     api = Api.connect(config)
     if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
         (err if as_json else out).print(*terminal.attempts_report(others))
-    run = Run(**api.post("runs", run_id, "approve", body={"now": now, "swap": swap}))
+    run = Run(**api.post("runs", run_id, "approve", body={"now": now, **swap_field(swap)}))
     report_started(api, [run], wait, as_json)
 
 

@@ -31,6 +31,7 @@ from gatekeeper.cli.options import (
     Wait,
     out,
     print_json,
+    swap_field,
 )
 from gatekeeper.cli.variations import varied
 from gatekeeper.reports import terminal
@@ -120,7 +121,7 @@ def submit(
         "candidates": [each.model_dump(mode="json") for each in candidates],
         "now": now,
     }
-    batch |= policy_fields(policy) | {"swap": swap}
+    batch |= policy_fields(policy) | swap_field(swap)
     if vary or together or rank_by:
         batch["tuning"] = {"together": together, "rank_by": rank_by}
     api = Api.connect(config)

@@ -168,8 +168,12 @@ class Worker:
         reason = f"Cancelled by {actor}."
         if record.request.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
-        if record not in self.queue:
+        if record is self.active:
             return self._interrupt(reason)
+        if record not in self.queue:  # it shares the outage, and another has its turn
+            if is_open := record.run.verdict is None:
+                record.conclude("aborted", reason)
+            return is_open
         self.queue.remove(record)
         record.conclude("aborted", reason)
         self._finish(record, "untouched")
@@ -273,9 +277,7 @@ class Worker:
             _end_early(company, "aborted", self._cancel_reason)
         except WindowClosed:
             if company.current.run.verdict is None:
-                company.phase("queued")
-                await clear_spare(self.lane, company)
-                self._company, self.queue = None, [*company.members, *self.queue]
+                await self._queue_again(company)
                 return
             _end_early(company, "aborted", "The maintenance window has closed.")
         except (Stop, *EXPECTED) as error:
@@ -293,6 +295,14 @@ class Worker:
         self._company = None
         for record in records:
             self._tell(record.run)
+
+    async def _queue_again(self, company: Company) -> None:
+        company.phase("queued")
+        await clear_spare(self.lane, company)
+        self._company, self.queue = None, [*company.members, *self.queue]
+        for record in company.records:
+            if record not in self.queue:  # it ended in its preflight
+                self._tell(record.run)
 
     async def _resume(self) -> None:
         company, interrupted = self._company, self.lane.journal.state.intent

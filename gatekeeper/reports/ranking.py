@@ -1,4 +1,4 @@
-"""Ranks candidates that were compared with one baseline, with ties where the noise leaves them."""
+"""Ranks candidates on one measure, with ties where the noise leaves them."""
 
 import math
 from collections.abc import Sequence
@@ -43,7 +43,8 @@ def _measure_of(runs: Sequence[Run]) -> tuple[str, str] | None:
 
 
 def _gain(measurement: Measurement) -> float:
-    gain = math.log(measurement.ratio or 1)
+    """Goes by its own value, since the baseline may have been measured again for some of them."""
+    gain = math.log(measurement.candidate or 1)
     return gain if measurement.better == "higher" else -gain
 
 

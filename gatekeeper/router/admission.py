@@ -227,9 +227,8 @@ class Admission:
             self._lose_spare(spare)
 
     def _lose_spare(self, spare: Spare) -> None:
-        if spare.answers:
-            spare.answers, spare.lost_at = False, spare.lost_at or time.time()
-            self._spawn(self._await_spare(spare))
+        """Leaves it until the controller offers it again, since another may take its port."""
+        spare.answers, spare.lost_at = False, spare.lost_at or time.time()
 
     async def _await_spare(self, spare: Spare) -> None:
         while self.spare is spare and not await spare.pool.answers():

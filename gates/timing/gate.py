@@ -176,7 +176,7 @@ async def _neighbours_work(target: Target) -> EngineMetrics | None:
 
 async def _has_worked(target: Target, before: EngineMetrics) -> bool:
     after = await _neighbours_work(target)
-    return bool(before.busy or (after and after.advanced_since(before)))
+    return bool(before.busy or before.failure or (after and after.advanced_since(before)))
 
 
 def _at(heats: set[bool], readings: list[Reading]) -> list[Reading]:

@@ -55,6 +55,7 @@ async def test_requests_wait_for_the_lane_once_the_spare_has_gone(rig, spare):
 
     await rig.get("/late")
     await rig.reach(held=1, on_spare=False, refused=0)
+    await spare.start()  # something else takes its port
     await rig.link.command(closed=False)
 
     assert b"/late" in (await rig.arrival())[0]

@@ -42,7 +42,8 @@ def test_with_a_spare_no_request_is_held_refused_or_cut(scripted, where, request
     scripted.run_engine(old, QWEN3_CODER)
     fit = "{gate: fit, full_context: false}"
     (site.folder / "quick.yaml").write_text(f"gates: [{fit}, exact_text, duplicate_calls]")
-    site.start(runtime={"kind": "docker", "container": "vllm"}, spare=spare, startup_timeout="10m")
+    runtime = {"kind": "docker", "container": "vllm", "host": scripted.dockerd.host}
+    site.start(runtime=runtime, spare=spare, startup_timeout="10m")
 
     with ThreadPoolExecutor() as pool:
         clients = [pool.submit(stream_until, site, lambda: len(runs) >= 4) for _ in range(2)]

@@ -47,7 +47,7 @@ async def prepare_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
         await spare.runtime.observe()
         if not spare.runtime.capabilities.exposed:
             return recipe
-        lane.journal.use_spare()
+        lane.journal.use_spare(lane.config.spare)
         record.note(f"Checking the spare's image and files for {recipe.args.model or 'it'}.")
         await spare.runtime.prepare(recipe)
         if files := lane.files_of(recipe):
@@ -70,9 +70,11 @@ async def read_cards(lane: Lane) -> Cards:
     if not lane.spare.capabilities.local:
         listed = await lane.spare.describe_cards(recipe)
         kinds = {line.partition(", ")[2] for line in listed}
-        return Cards([*place, *listed], differ=bool(ours) and kinds != {e.name for e in ours})
+        return Cards([*place, *listed], differ=not ours or kinds != {e.name for e in ours})
     if unknown := unknown_gpus(config.gpus, gpus):
         raise SpareUnusable(f"This machine has no GPU {unknown[0]}, which `spare.gpus` names.")
+    if not gpus:
+        return Cards(place, are_shared=not config.gpus, differ=True)
     theirs = visible_gpus(placed, gpus)
     used = ours[: recipe.args.tensor_parallel]  # it may see more than it uses
     kinds_here, kinds_there = ({(e.name, e.total) for e in side} for side in (used, theirs))

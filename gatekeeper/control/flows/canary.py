@@ -24,8 +24,8 @@ from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
 from gatekeeper.runs import NOT_PROMOTABLE, HookUsed
-from gatekeeper.runtimes.base import Instance
-from gates.client.endpoint import ServedModel
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
+from gates.client.endpoint import EndpointError, ServedModel
 from gates.common.units import count
 from gates.judging import GateRun, habits
 from gates.verdict import Decision, decide, is_narrow
@@ -110,6 +110,8 @@ async def _choose_venue(entries: list[Entry], serving: Instance, names: list[str
 async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
     """Holds its trial, and concludes its run unless it is a narrow pass."""
     record, cache = entry.context.record, venue.setup.cache
+    if record.run.verdict:  # it was cancelled while it waited
+        return
     entry.context.company.current = record
     for each in venue.gates:
         earlier = await cache.attempts(each.gate, entry.candidate, _aids(entry, each))
@@ -119,10 +121,11 @@ async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
     try:
         with _pooled(venue, entry):
             await venue.hold_trial(entry, following)
-    except Stop as stop:
-        if stop.verdict == "aborted":  # the lane or the spare was disturbed, which ends them all
+    except (Stop, RuntimeFailure, EndpointError) as error:
+        verdict, reason = ending_for(error)
+        if verdict == "aborted" or isinstance(error, RuntimeUnreachable):  # that ends them all
             raise
-        record.conclude(stop.verdict, str(stop))
+        record.conclude(verdict, reason)
         return
     decision = _decide(entry)
     if not _narrow_gates(entry, decision):
@@ -192,7 +195,8 @@ def _keep_for_promotion(entry: Entry) -> None:
     context, candidate = entry.context, entry.candidate
     candidate.inherited = habits(context.policy, entry.gates)
     longest = max(each.gate.longest_prompt(each.candidate) for each in entry.gates)
-    remember_longest_prompt(context.lane, candidate.recipe, longest)
+    if not context.record.run.spare:  # the lane's own cards may not hold it
+        remember_longest_prompt(context.lane, candidate.recipe, longest)
     context.files.save_passed(context.record.run.id, candidate)
 
 

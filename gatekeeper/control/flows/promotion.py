@@ -1,8 +1,10 @@
 """Promotions and rollbacks: another engine takes the lane, if it verifies there."""
 
+import asyncio
+
 from gatekeeper.control.candidates.fetching import changed_file
 from gatekeeper.control.candidates.models import preload_weights, require_restorable_weights
-from gatekeeper.control.errors import EXPECTED, Stop
+from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.preflight import find_baseline, restorable_baseline
 from gatekeeper.control.flows.stand_in import start_stand_in
 from gatekeeper.control.lane.journal_format import Served
@@ -69,11 +71,16 @@ async def _cover_rollback(context: RunContext, previous: Served) -> None:
         if lane.journal.state.degraded or not await engine.healthy():
             record.run.spare = False
             return
-    try:
+    if not context.request.cause:
         await start_stand_in(context, previous)
-    except SpareUnusable as trouble:
-        if not context.request.cause:
-            raise
+        return
+    try:
+        async with asyncio.timeout(lane.config.startup_timeout):
+            await start_stand_in(context, previous)
+    except (Stop, *EXPECTED) as trouble:
+        cause = trouble.cause if isinstance(trouble, SpareUnusable) else ending_for(trouble)[1]
+        if isinstance(trouble, TimeoutError):
+            cause = "The spare was not ready within startup_timeout."
         record.run.spare = False
-        record.plan(f"{trouble.cause} The lane goes offline for the rollback.")
+        record.plan(f"{cause} The lane goes offline for the rollback.")
         await clear_spare(lane, record)

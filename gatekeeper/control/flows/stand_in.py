@@ -1,6 +1,7 @@
 """Starts the engine that answers from the spare while the lane's own is replaced."""
 
 import asyncio
+import time
 
 from gatekeeper.control.candidates.spare import prepare_spare
 from gatekeeper.control.lane.boot import await_boot
@@ -18,14 +19,12 @@ from gatekeeper.runtimes.base import Instance, RuntimeFailure
 from gates.engine.boot_log import explain_log
 
 POLL_SECONDS = 0.2
+LEAVE_SECONDS = 120  # enough for an interrupted trial to stop and free its cards
 
 
 async def start_stand_in(context: RunContext, incoming: Served) -> None:
     lane, record = context.lane, context.record
-    if other := lane.gpu_locks.still_used_by(lane.name):
-        record.note(f"Waiting for the lane {other} to leave the spare.")
-    while lane.gpu_locks.still_used_by(lane.name):
-        await asyncio.sleep(POLL_SECONDS)
+    await _await_other_lanes(lane, record)
     recipe = await prepare_spare(lane, record, incoming.recipe)
     record.note(f"Starting {incoming.name} on the spare.")
     try:
@@ -34,6 +33,16 @@ async def start_stand_in(context: RunContext, incoming: Served) -> None:
     except RuntimeFailure as failure:
         raise SpareUnusable(f"The spare failed. {failure}") from None
     await serve_from_spare(lane, record, instance)
+
+
+async def _await_other_lanes(lane: Lane, record: Narrator) -> None:
+    deadline = time.monotonic() + LEAVE_SECONDS
+    if other := lane.gpu_locks.still_used_by(lane.name):
+        record.note(f"Waiting for the lane {other} to leave the spare.")
+    while other := lane.gpu_locks.still_used_by(lane.name):
+        if time.monotonic() > deadline:
+            raise SpareUnusable(f"The lane {other} is using the spare.")
+        await asyncio.sleep(POLL_SECONDS)
 
 
 async def await_start(spare: Lane, record: Narrator, instance: Instance, name: str) -> float | None:

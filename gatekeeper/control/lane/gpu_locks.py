@@ -1,6 +1,7 @@
 """Lanes that share a GPU take turns, since one's swap would spoil the other's measurements."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 
 class GpuLocks:
@@ -8,7 +9,7 @@ class GpuLocks:
 
     def __init__(self) -> None:
         self._claims: dict[str, set[str]] = {}  # each lane's GPUs, in the order of asking
-        self._granted: set[str] = set()
+        self._granted: dict[str, None] = {}  # in the order of granting
         self._interrupt: dict[str, Callable[[str], None]] = {}
 
     def register(self, lane: str, interrupt: Callable[[str], None]) -> None:
@@ -26,7 +27,7 @@ class GpuLocks:
         first = next(name for name, held in self._claims.items() if name == lane or held & gpus)
         if first != lane:
             return first
-        self._granted.add(lane)
+        self._granted[lane] = None
         return None
 
     def seize(self, lane: str, gpus: set[str]) -> None:
@@ -36,13 +37,13 @@ class GpuLocks:
             if held & gpus:  # what it measured from here on would be wrong
                 self._interrupt[name](f"The lane {lane} needed a GPU that they share.")
         self._claims = {lane: gpus} | self._claims
-        self._granted.add(lane)
+        self._granted[lane] = None
 
     def still_used_by(self, lane: str) -> str | None:
-        """Names another lane whose run has yet to leave the GPUs that this one has seized."""
-        others = (name for name in self._granted if name != lane)
+        """Names a lane that had these GPUs before this one seized them, and has yet to leave."""
+        others = takewhile(lambda name: name != lane, self._granted)
         return next((name for name in others if self._claims[name] & self._claims[lane]), None)
 
     def release(self, lane: str) -> None:
         self._claims.pop(lane, None)
-        self._granted.discard(lane)
+        self._granted.pop(lane, None)

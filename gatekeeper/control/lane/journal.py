@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+from gatekeeper.config.lane import SpareConfig
 from gatekeeper.control.lane.journal_format import (
     FORMAT,
     Degraded,
@@ -155,14 +156,14 @@ class Journal:
 
     # The spare.
 
-    def use_spare(self) -> None:
+    def use_spare(self, spare: SpareConfig | None) -> None:
         """Notes that an engine may be running there, before one is started."""
         with self._transition("use_spare", essential=True) as state:
-            state.on_spare = True
+            state.on_spare = spare
 
     def free_spare(self) -> None:
         with self._transition("free_spare") as state:
-            state.on_spare = False
+            state.on_spare = None
 
     # The watch after a promotion.
 

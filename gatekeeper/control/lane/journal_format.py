@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from gatekeeper.config.lane import SpareConfig
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import VerificationStep, now
 from gatekeeper.runtimes.base import Instance
@@ -75,4 +76,5 @@ class LaneRecord(BaseModel):
     watched: Watched | None = None
     rolled_back_at: datetime | None = None
     engine_url: str | None = None  # where the baseline was last known to be
-    on_spare: bool = Field(False, exclude_if=lambda used: not used)  # an engine may run there
+    # The spare on which an engine may run. The config may name another by now.
+    on_spare: SpareConfig | None = Field(None, exclude_if=lambda spare: spare is None)

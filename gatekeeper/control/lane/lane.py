@@ -40,6 +40,7 @@ class Lane:
     gpu_locks: GpuLocks
     find_sandbox: SandboxFinder | None = None  # None where the config has none
     spare: Runtime | None = None
+    former_spare: Runtime | None = None  # one that was in use as it left the config
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
     def __post_init__(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.lane import Lane
@@ -31,10 +32,10 @@ async def launch_on_spare(lane: Lane, record: Narrator, recipe: Recipe, run_id: 
     """Starts an engine there, in place of any that the lane had there before."""
     spare = lane.on_spare()
     await _await_turn(spare, record)
-    lane.journal.use_spare()
+    lane.journal.use_spare(lane.config.spare)
     await empty_spare(lane)
     if spare.runtime.capabilities.exposed and not lane.key(recipe):
-        recipe = _with_a_key(recipe)
+        recipe = _with_key(recipe, lane.key(lane.journal.baseline.recipe) or secrets.token_hex(24))
         lane.redactor.learn(recipe)
     return await spare.runtime.launch(recipe, run_id)
 
@@ -55,9 +56,7 @@ async def serve_from_spare(lane: Lane, record: Narrator, instance: Instance) -> 
     if failure := first_failure(await verify_directly(spare, instance, record)):
         raise SpareUnusable(f"It failed verification on the spare ({failure}).")
     await require_key(spare, instance)
-    clients_have_a_key = lane.key(lane.journal.baseline.recipe)
-    key = None if clients_have_a_key else instance.recipe.api_key
-    await lane.router.command(spare={"url": instance.url, "key": key})
+    await _offer(lane, instance)
     deadline = time.monotonic() + ANSWER_SECONDS
     while not (answers := (await lane.router.ensure()).spare_answers):
         if answers is None:
@@ -70,30 +69,53 @@ async def serve_from_spare(lane: Lane, record: Narrator, instance: Instance) -> 
     record.note("It is verified on the spare, which answers while the lane's engine is replaced.")
 
 
+async def _offer(lane: Lane, instance: Instance) -> None:
+    clients_have_a_key = lane.key(lane.journal.baseline.recipe)
+    key = None if clients_have_a_key else instance.recipe.api_key
+    await lane.router.command(spare={"url": instance.url, "key": key})
+
+
 async def clear_spare(lane: Lane, record: Narrator) -> None:
     """Takes the router off the spare, lets its replies end, and removes what runs there.
 
     One that is all that serves a degraded lane stays. After a failure the heartbeat tries again.
     """
     state = lane.journal.state
-    if not state.on_spare or state.intent or (state.degraded and not state.degraded.served):
+    if not state.on_spare or state.intent:
         return
+    if state.on_spare != lane.config.spare:
+        lane = replace(lane, spare=lane.former_spare)
     try:
+        if state.degraded and not state.degraded.served and await _keep_serving(lane):
+            return
         if (await lane.router.ensure()).spare_answers is not None:
             await lane.router.command(spare={})
         await _await_replies(lane, record)
-        if lane.spare:  # it may have left the config
-            await empty_spare(lane, record)
+        await empty_spare(lane, record)
+        await lane.on_spare().runtime.remove_harnesses()
     except (RouterFailure, RuntimeFailure) as failure:
         record.note(f"The spare could not be cleared, which will be tried again. {failure}")
         return
     lane.journal.free_spare()
 
 
+async def _keep_serving(lane: Lane) -> bool:
+    """Tells whether the router's stand-in still runs, and offers it again if it was lost."""
+    router = await lane.router.ensure()
+    if router.spare_answers is None:
+        return False
+    running = [each for each in await lane.on_spare().runtime.observe() if each.running]
+    if running and router.spare_lost_at:
+        await lane.router.command(spare={})
+        await _offer(lane, running[0])
+    return bool(running)
+
+
 async def empty_spare(lane: Lane, record: Narrator | None = None) -> None:
     """Removes the lane's engines there. `record` gets their logs."""
     spare = lane.on_spare()
     for instance in await spare.runtime.observe():
+        lane.redactor.learn(instance.recipe)  # a restart has forgotten its key
         if record:
             record.keep_log(await spare.runtime.logs(instance.id))
         await _discard(spare, instance)
@@ -131,8 +153,8 @@ async def _await_turn(spare: Lane, record: Narrator) -> None:
         await asyncio.sleep(TURN_POLL_SECONDS)
 
 
-def _with_a_key(recipe: Recipe) -> Recipe:
-    key, args = secrets.token_hex(24), recipe.args
+def _with_key(recipe: Recipe, key: str) -> Recipe:
+    args = recipe.args
     if not args.editable:
         return recipe.model_copy(update={"env": recipe.env | {"VLLM_API_KEY": key}})
     args.set("--api-key", [key])

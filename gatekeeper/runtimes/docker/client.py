@@ -30,7 +30,9 @@ class _NotPulled(DockerException):
 def connect(host: str | None) -> docker.APIClient:
     """Connects to that host, or else as the `docker` command would."""
     # Docker's client keeps a session open for each URL, and sshd allows ten in all.
-    limits = {"num_pools": 4, "max_pool_size": 1} if host and host.startswith("ssh://") else {}
+    limits: Json = {}
+    if host and host.startswith("ssh://"):
+        limits = {"num_pools": 4, "max_pool_size": 1}
     try:
         client = docker.DockerClient(base_url=host, **limits) if host else docker.from_env()
     except OSError as error:  # over SSH it connects at once

@@ -3,13 +3,15 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import until
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, faulty, unhindered, verified
 
-TIMED = {"gates": [*ONLY_FIT["gates"], {"gate": "decode", "min_ratio": 0.1, "tokens": 32}]}
+LENIENT = {"min_ratio": 0.1, "tokens": 32, "boot_noise": 0, "max_contention": 1}
+TIMED = {"gates": [*ONLY_FIT["gates"], {"gate": "decode", **LENIENT}]}
 
 
 def notes(site, run):
@@ -108,3 +110,40 @@ def test_a_restart_clears_the_spare(site):
     assert ending(site.launch().finish(run)) == ("aborted", "untouched")
     until(lambda: not site.spare_engines(), "the spare to be cleared")
     assert site.engines()[0].boot == boot
+
+
+def test_two_rollbacks_take_turns_on_one_spare(site):
+    site.settings |= {"spare": {"gpus": [2]}, "promotion": "auto"}
+    site.add_lane("other")
+    site.start().await_state("serving", lane="other")
+    for lane in ("agents", "other"):
+        site.canary(GOOD, lane=lane, policy=ONLY_FIT)
+
+    rollbacks = [site.post(f"/lanes/{lane}/rollback") for lane in ("agents", "other")]
+
+    assert [site.finish(run, timeout=40)["outcome"] for run in rollbacks] == ["promoted"] * 2
+
+
+@pytest.mark.fault("No engine comes back on the lane, and then its stand-in dies")
+def test_a_degraded_lane_is_served_from_the_spare_only_while_that_runs(site):
+    site.start(spare={}, heartbeat="0.2s", drain={"poll": "1s"})
+    passed = site.canary(GOOD, policy=ONLY_FIT)
+    run = site.reach(site.post(f"/runs/{passed['id']}/approve"), "draining")
+    site.fault_file.write_text("boot_exit")
+    assert site.finish(run)["outcome"] == "degraded"
+    assert site.router().on_spare and site.serving() == "simulated/new"
+
+    os.killpg(os.getpgid(site.spare_engines()[0].pid), signal.SIGKILL)
+
+    until(lambda: site.router().spare_answers is None, "the router to leave it", timeout=20)
+
+
+def test_a_spare_that_has_left_the_config_is_still_cleared(site):
+    site.reach(site.start(spare={}).submit(SLOW), "gating")
+    trial = until(lambda: [each for each in site.spare_engines() if each.pid])[0]
+    running = psutil.Process(trial.pid)
+    site.kill()
+
+    site.start(spare=None)
+
+    assert not psutil.wait_procs([running], timeout=20)[1]

@@ -19,7 +19,7 @@ TOGETHER = {"tuning": {"together": True}}
 
 
 def test_values_are_tried_in_one_outage_and_ranked(site):
-    decode = "{gate: decode, min_ratio: 0.05, tokens: 32, kinds: [prose]}"
+    decode = "{gate: decode, min_ratio: 0.05, tokens: 32, kinds: [prose], max_contention: 1}"
     (site.folder / "timed.yaml").write_text(
         f"gates: [{{gate: fit, full_context: false}}, {decode}]"
     )
@@ -59,6 +59,17 @@ def test_one_that_fails_early_or_late_leaves_the_others_their_verdicts(site):
         ("passed", "restored"),
     ]
     assert [each.role for each in site.engines()] == ["lane"]
+
+
+def test_cancelling_one_that_waits_leaves_the_others_their_turns(site):
+    slow_start = GOOD | {"args": {"set": {"sim-boot-seconds": 2}}}
+    body = {"candidates": [slow_start, SLOW, GOOD]} | TOGETHER
+    runs = site.start().post("/lanes/agents/batches", body)["items"]
+    site.reach(runs[0], "swapping")
+
+    site.post(f"/runs/{runs[1]['id']}/cancel")
+
+    assert [site.finish(run)["verdict"] for run in runs] == ["passed", "aborted", "passed"]
 
 
 @pytest.mark.fault("`kill -9` among candidates that share an outage")
@@ -102,7 +113,8 @@ def test_a_variation_that_makes_no_sense_is_refused(vary, cause):
 def test_differences_within_the_noise_are_ties():
     def run(ratio):
         interval = ratio and (ratio / 1.04, ratio * 1.04)
-        taken = Measurement(name="wait", unit="s", better="lower", ratio=ratio, interval=interval)
+        figures = {"candidate": ratio, "ratio": ratio, "interval": interval}
+        taken = Measurement(name="wait", unit="s", better="lower", **figures)
         gates = [GateResult(gate="g", status="passed", summary="", measurements=[taken])]
         return Run(lane="a", kind="canary", actor="a", gates=gates, tuning=Tuning())
 
