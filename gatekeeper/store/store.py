@@ -46,7 +46,8 @@ class Store:
         promoted = exists().where(child.c.parent == runs.c.id, child.c.outcome == "promoted")
         query = (
             select(runs.c.document)
-            .filter_by(baseline=baseline, kind="canary", verdict="passed", outcome="restored")
+            .filter_by(baseline=baseline, kind="canary", verdict="passed")
+            .where(runs.c.phase == "done", runs.c.outcome.in_(["restored", "untouched"]))
             .where(runs.c.lane == lane, runs.c.candidate != baseline, ~promoted)
             .order_by(runs.c.number.desc())
             .limit(20)

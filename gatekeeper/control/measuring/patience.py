@@ -15,8 +15,10 @@ class Client(NamedTuple):
 
 
 CLIENTS = [
+    Client("Qwen Code", 4, 120),
+    Client("the openai and anthropic libraries for Node", 3, 300),
     Client("the openai and anthropic libraries for Python", 3, 600),
-    Client("those for Node", 3, 300),
+    Client("opencode", 6, 300),
 ]
 
 

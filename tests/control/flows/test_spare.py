@@ -8,7 +8,17 @@ import pytest
 
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import until
-from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, faulty, unhindered, verified
+from tests.support.site import (
+    BASELINE,
+    GOOD,
+    ONLY_FIT,
+    SLOW,
+    ending,
+    faulty,
+    scrape,
+    unhindered,
+    verified,
+)
 
 LENIENT = {"min_ratio": 0.1, "tokens": 32, "boot_noise": 0, "max_contention": 1}
 TIMED = {"gates": [*ONLY_FIT["gates"], {"gate": "decode", **LENIENT}]}
@@ -25,6 +35,7 @@ def test_no_client_notices_a_rejection_a_pass_a_promotion_or_a_rollback(site):
         rejected = site.canary(faulty("duplicate_call") | {"model": "simulated/bad"})
         passed = site.canary(GOOD)
         assert site.engines()[0].boot == boot and set(tally) == {BASELINE}
+        assert scrape(f"{site.url}/metrics")("gatekeeper_lane_awaiting_approval") == [1]
         promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
         assert site.serving() == "simulated/new"
         rollback = site.finish(site.post("/lanes/agents/rollback"))
