@@ -1,6 +1,7 @@
 """Has the lane's nodes pull an image while the baseline still serves, and learns its digest."""
 
 import asyncio
+import logging
 import secrets
 import time
 
@@ -11,6 +12,8 @@ from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.pods import Pod
 from gates.common.units import duration
 
+log = logging.getLogger(__name__)
+
 FETCH_FOR = "lane-gatekeeper/fetch-for"
 POLL_SECONDS = 0.25
 PULL_SECONDS = 3600
@@ -19,6 +22,15 @@ _SMALL = {"cpu": "10m", "memory": "64Mi"}  # a quota may insist on figures
 
 async def fetch(api: Api, lane: str, recipe: Recipe, nodes: set[str], refresh: bool) -> str:
     """Returns the image's name, with the digest where the node knows one."""
+    if refresh:
+        try:
+            return await _fetch(api, lane, recipe, nodes, refresh=True)
+        except RuntimeFailure as failure:  # it may have been loaded onto the nodes by hand
+            log.warning("%s is used as the nodes have it: %s", recipe.image, failure)
+    return await _fetch(api, lane, recipe, nodes, refresh=False)
+
+
+async def _fetch(api: Api, lane: str, recipe: Recipe, nodes: set[str], refresh: bool) -> str:
     image = str(recipe.image)
     try:
         for node in sorted(nodes):  # one by one, so that all get what the first one got
