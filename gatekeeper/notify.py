@@ -58,6 +58,8 @@ class Notifier:
         facts = {"lane": lane, "url": url, "run": run.model_dump(mode="json") if run else None}
         if run:
             text = f"{lane}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
+            if run.override:
+                text += f" {run.override.sentence}"
             self._send({"event": "verdict", "text": text, **facts})
         if degraded and (run is None or run.outcome == "degraded"):
             text = f"{lane} is DEGRADED. {degraded}"

@@ -35,6 +35,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def _is_unset(value: object) -> bool:
+    """Leaves a field out while it is not used, so that older runs are stored as they were."""
+    return not value
+
+
 class Contender(BaseModel):
     """A baseline or a candidate, with its secrets masked."""
 
@@ -62,6 +67,35 @@ class Tuning(BaseModel):
     rank_by: str | None = None
 
 
+class Act(BaseModel):
+    """Something that an operator did about a finished run. Its verdict stays as it was."""
+
+    actor: str
+    reason: str
+    at: datetime = Field(default_factory=now)
+
+
+class Override(Act):
+    run: str  # the canary
+    verdict: Verdict
+    gates: list[str]  # the deciding ones that it had not passed
+    promotion: str
+
+    @property
+    def sentence(self) -> str:
+        gates = f" ({', '.join(self.gates)})" if self.gates else ""
+        return f"{self.actor} overrode the verdict {self.verdict}{gates}: {self.reason}"
+
+
+class Kept(BaseModel):
+    """A trial that is left up after its gates."""
+
+    url: str
+    until: datetime
+    request: str  # a command that asks it something
+    ended: bool = False
+
+
 class PhaseChange(BaseModel):
     phase: Phase
     at: datetime
@@ -81,6 +115,7 @@ class OtherAttempt(BaseModel):
     reason: str | None
     loosened: list[str]  # from its policy to this run's
     overrules: bool = False  # it was rejected later, under the same policy
+    voided: Act | None = Field(None, exclude_if=_is_unset)
 
 
 class Receipt(BaseModel):
@@ -106,10 +141,16 @@ class Run(BaseModel):
     receipt: Receipt | None = None
     candidate: Contender | None = None
     system_prompt: str | None = None  # added to what the candidate was asked
-    hook: HookUsed | None = Field(None, exclude_if=lambda hook: hook is None)
+    hook: HookUsed | None = Field(None, exclude_if=_is_unset)
     baseline: Contender | None = None
-    spare: bool = Field(False, description="It uses the spare.", exclude_if=lambda used: not used)
-    tuning: Tuning | None = Field(None, exclude_if=lambda tuning: tuning is None)
+    spare: bool = Field(False, description="It uses the spare.", exclude_if=_is_unset)
+    tuning: Tuning | None = Field(None, exclude_if=_is_unset)
+    all: bool = Field(False, description="Every gate runs, whatever fails.", exclude_if=_is_unset)
+    kept: Kept | None = Field(None, exclude_if=_is_unset)
+    override: Override | None = Field(
+        None, description="On the canary, and on its promotion.", exclude_if=_is_unset
+    )
+    voided: Act | None = Field(None, exclude_if=_is_unset)
     policy: FrozenPolicy | None = None
     phase: Phase = "queued"
     verdict: Verdict | None = None
@@ -143,6 +184,11 @@ class Run(BaseModel):
         return [each for each in written if not each.setting.startswith("-")] + self.parsed_changes
 
     @property
+    def unpassed(self) -> list[GateResult]:
+        """Returns the deciding gates that it did not pass."""
+        return [each for each in self.gates if each.status != "passed" and not each.advisory]
+
+    @property
     def title(self) -> str:
         subject = self.candidate or self.baseline
         return subject.name if subject else self.lane
@@ -172,6 +218,17 @@ class Plan(BaseModel):
     spare: bool = Field(False, description="It would run on the spare, with no outage.")
     trials: int = Field(1, description="The candidates that share this outage.")
     warnings: list[str] = []
+
+
+class Rejudged(BaseModel):
+    """What a run's samples would come to under another policy. It cannot be approved."""
+
+    run: str
+    policy: FrozenPolicy
+    verdict: Verdict
+    reason: str
+    gates: list[GateResult]
+    loosened: list[str]  # from the run's own policy
 
 
 class Standing(BaseModel):
@@ -212,6 +269,8 @@ class LaneView(BaseModel):
     url: str
     baseline: Contender | None
     since: datetime | None
+    promoted_by: str | None = None  # the run that gave the baseline the lane
+    override: Override | None = None  # by which it got there
     previous: Contender | None
     router: RouterView | None  # None while it does not answer
     run: str | None

@@ -76,6 +76,7 @@ def judge(
             distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
     judgement.findings = sorted(distinct.values(), key=lambda each: not each.counts)[:MAX_FINDINGS]
     result = result_of(run.gate, judgement)
+    result.more_findings = len(distinct) - len(judgement.findings)
     result.replies = sum(sample.usage.replies for sample in run.candidate)
     result.truncated = sum(sample.usage.truncated for sample in run.candidate)
     return result

@@ -1,7 +1,7 @@
 """A policy: the gates that were declared beforehand, with every default filled in."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
 from gates.common.digests import digest
-from gates.common.documents import load
+from gates.common.documents import load, validate
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.common.units import Timeout
@@ -120,6 +120,19 @@ class Policy(Settings):
         if timed:
             gates += [gate for gate in others if gate.needs_idle_baseline]
         return self.model_copy(update={"gates": gates, "must_beat": []})
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Policy":
+        """Returns it with other settings, each named as `GATE.SETTING` or as one of its own."""
+        document = self.model_dump(mode="json")
+        gates = {
+            gate.label: entry for gate, entry in zip(self.gates, document["gates"], strict=True)
+        }
+        for path, value in changes.items():
+            label, dot, name = path.rpartition(".")
+            if dot and label not in gates:
+                raise InputError(f"{path}: the policy has no such gate. {suggest(label, gates)}")
+            (gates[label] if dot else document)[name] = value
+        return validate(document, Policy, "policy")
 
     def loosened_since(self, before: Self) -> Iterator[str]:
         yield from super().loosened_since(before)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Status = Literal["passed", "failed", "inconclusive", "error", "skipped"]
 Verdict = Literal["passed", "rejected", "inconclusive", "aborted", "error"]
@@ -92,6 +92,12 @@ class Measurement(BaseModel):
     interval: tuple[float, float] | None = None
     limit: float | None = None
     boot_noise: float | None = None  # what the interval allows for
+    absolute_limit: float | None = Field(
+        None, description="In `unit`, beside a ratio's.", exclude_if=lambda limit: limit is None
+    )
+    status: Status | None = Field(
+        None, description="Against its limits.", exclude_if=lambda status: status is None
+    )
 
 
 class Usage(BaseModel):
@@ -119,6 +125,7 @@ class Sample(BaseModel):
     findings: list[Finding] = []
     usage: Usage = Usage()
     confirming: bool = False  # an extra try after a failure, which would skew a rate
+    run: str | None = Field(None, exclude_if=lambda run: run is None)  # that took it, once pooled
 
     @property
     def questions(self) -> list[str]:
@@ -159,3 +166,6 @@ class GateResult(Judgement):
     advisory: bool = False
     replies: int = 0
     truncated: int = 0  # replies that the token budget ended
+    more_findings: int = Field(
+        0, description="That only its samples hold.", exclude_if=lambda more: not more
+    )

@@ -145,7 +145,7 @@ class _Runner:
 
     async def measure_survival(self) -> None:
         """Looks at the engine again. If it died under the later gates, that is the true reason."""
-        self.target = replace(self.target, may_strain=not self.failed)
+        self.target = replace(self.target, may_strain=self.exhaustive or not self.failed)
         for run in self.runs:
             if run.gate.first_and_last and run.result and run.result.status == "passed":
                 self._revise(run, await self.take(run))

@@ -13,6 +13,7 @@ from pydantic import RootModel
 from gatekeeper.recipes.candidate import Candidate, ComposeSource, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import resolve_source
+from gatekeeper.reports.figures import printable
 from gates.common.documents import load, peek, validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES, read_text
@@ -149,7 +150,11 @@ def _from_file(path: Path, service: str | None, env_file: str | None) -> list[Ca
     if isinstance(top, dict) and {"services", "include"} & top.keys():
         variables = env_file and str(Path(env_file).absolute())
         source = ComposeSource(file=path.name, service=service, env_file=variables)
-        return [Candidate.model_construct(name="", compose=source)]
+        name = path.name
+        if re.fullmatch(r"(docker-)?compose\.ya?ml", name):  # then its folder tells it apart
+            name = f"{path.absolute().parent.name}/{name}"
+        name = f"{name}: {service}" if service else name
+        return [Candidate.model_construct(name=printable(name)[-120:], compose=source)]
     named = isinstance(top, dict) and top.keys() & Candidate.model_fields
     if named or path.suffix.lower() in (".yaml", ".yml", ".json"):
         return [load(path, Candidate)]

@@ -19,7 +19,7 @@ from gatekeeper.cli.options import NO_VERDICT, Failure, out
 from gatekeeper.config.file import Config, load_config
 from gatekeeper.config.values import local_url
 from gatekeeper.disk import private_folder, read_or_make_token
-from gatekeeper.reports import terminal
+from gatekeeper.reports import side_by_side
 from gatekeeper.runs import Run
 from gatekeeper.simulator import scene
 from gatekeeper.simulator.traffic import live_traffic
@@ -51,7 +51,7 @@ def _play(api: Api, lane_url: str) -> None:
         path = ("lanes", scene.LANE, "candidates")
         queued = [Run(**api.post(*path, body=candidate)) for candidate in scene.CANDIDATES]
         runs = [follow(api, run, out) for run in queued]
-    out.print("", terminal.comparison_table(runs), "")
+    out.print("", side_by_side.comparison_table(runs), "")
     answered = tally.pop(scene.BASELINE, 0)
     out.print(
         f"Live traffic: {answered} requests answered by the baseline, "

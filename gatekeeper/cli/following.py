@@ -7,7 +7,7 @@ from rich.console import Console
 
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, err, exit_code, out, print_json
-from gatekeeper.reports import figures, terminal
+from gatekeeper.reports import figures, side_by_side, terminal
 from gatekeeper.reports.ranking import rank
 from gatekeeper.runs import Run
 
@@ -39,9 +39,9 @@ def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool) -> 
             hint = f"Follow it with: gatekeeper show {run.id} --wait"
             out.print(terminal.text(f"Queued {run.kind} {run.id} ({run.title}).{start} {hint}"))
     elif runs[0].tuning:
-        out.print(terminal.ranking_report(rank(runs)))
+        out.print(side_by_side.ranking_report(rank(runs)))
     elif len(runs) > 1:
-        out.print(terminal.comparison_table(runs))
+        out.print(side_by_side.comparison_table(runs))
     if wait:
         raise typer.Exit(exit_code(*runs))
 

@@ -12,13 +12,14 @@ from gatekeeper.cli.options import (
     DEGRADED,
     AsJson,
     ConfigFile,
+    ExpectBaseline,
     LaneName,
     Swap,
     Wait,
     err,
+    given,
     out,
     print_json,
-    swap_field,
 )
 from gatekeeper.reports import terminal
 from gatekeeper.runs import LaneView, Run
@@ -39,11 +40,16 @@ def rollback(
     force: Annotated[bool, typer.Option("--force", help="Cut off requests in flight.")] = False,
     wait: Wait = False,
     swap: Swap = False,
+    expect_baseline: ExpectBaseline = None,
+    expect_previous: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Do nothing unless it goes back to this.")
+    ] = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Go back to the previous baseline. Without a spare, the lane is offline while it starts."""
-    api, body = Api.connect(config), {"force": force, **swap_field(swap)}
+    api, body = Api.connect(config), given(force=force, swap=swap)
+    body |= given(expect_baseline=expect_baseline, expect_previous=expect_previous)
     run = Run(**api.post("lanes", api.choose_lane(lane), "rollback", body=body))
     report_started(api, [run], wait, as_json)
 

@@ -15,6 +15,7 @@ from gatekeeper.cli import (
     pack_commands,
     recipe_commands,
     rehearse,
+    review_commands,
     run_commands,
     schedule_commands,
     service_commands,
@@ -53,6 +54,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         run_commands.approve,
         run_commands.cancel,
     ],
+    "Question a verdict": [review_commands.rejudge, review_commands.override, review_commands.void],
     "Look": [
         lane_commands.lanes,
         run_commands.runs,

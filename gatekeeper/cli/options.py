@@ -27,6 +27,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Follow it, and exit with its verdict.")]
 Now = Annotated[bool, typer.Option("--now", help="Do not wait for a maintenance window.")]
 Swap = Annotated[bool, typer.Option("--swap", help="Take the lane offline, though it has a spare.")]
+ExpectBaseline = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Do nothing if another serves. A name or sha256.")
+]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
 
 # In a pipe or a CI log there is no width to fit, and folded lines defeat grep.
@@ -48,9 +51,9 @@ def read_config(path: Path, secrets: bool = False) -> Config:
     return load_config(path, secrets)
 
 
-def swap_field(swap: bool) -> dict[str, bool]:
-    """Leaves it out unless it is set, which a controller from before an upgrade would refuse."""
-    return {"swap": True} if swap else {}
+def given(**fields: object) -> dict[str, object]:
+    """Returns the fields that are set, since an older controller would refuse new ones."""
+    return {name: value for name, value in fields.items() if value}
 
 
 def print_json(value: Any) -> None:

@@ -10,6 +10,7 @@ from gatekeeper.cli.options import (
     DEFAULT_CONFIG,
     AsJson,
     ConfigFile,
+    ExpectBaseline,
     LaneName,
     Now,
     RunId,
@@ -17,16 +18,18 @@ from gatekeeper.cli.options import (
     Wait,
     err,
     exit_code,
+    given,
     out,
     print_json,
-    swap_field,
 )
-from gatekeeper.reports import terminal
+from gatekeeper.reports import side_by_side, terminal
+from gatekeeper.reports.comparison import Comparison
 from gatekeeper.reports.figures import printable
 from gatekeeper.reports.junit import junit
-from gatekeeper.reports.markdown import markdown
+from gatekeeper.reports.markdown import comparison_markdown, markdown
 from gatekeeper.runs import Kind, OtherAttempt, Page, Ranking, Run
 from gates.checks.reproducer import reproducer
+from gates.common.errors import InputError
 from gates.common.units import count
 from gates.results import Evidence, Verdict
 
@@ -37,6 +40,7 @@ def runs(
     lane: LaneName = None,
     kind: Kind | None = None,
     verdict: Verdict | None = None,
+    search: Annotated[str | None, typer.Option(help="In a name, a model or a reason.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=200)] = 20,
     after: Annotated[str | None, typer.Option(help="The `next` of the page before.")] = None,
     as_json: AsJson = False,
@@ -44,7 +48,7 @@ def runs(
 ) -> None:
     """List runs, the newest first."""
     query = {"lane": lane, "kind": kind, "verdict": verdict, "limit": limit, "after": after}
-    page = Page[Run].model_validate(Api.connect(config).get("runs", **query))
+    page = Page[Run].model_validate(Api.connect(config).get("runs", q=search, **query))
     if as_json:
         print_json(page)
         return
@@ -54,26 +58,49 @@ def runs(
 
 
 def show(
-    run_id: RunId,
+    run_ids: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Each a run's id, or the start of it.")
+    ],
     wait: Wait = False,
     form: Annotated[Format, typer.Option("--format", "-f")] = "text",
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Report on one run, as text, Markdown, JSON or JUnit XML."""
+    """Report on a run, or compare several, as text, Markdown or JSON. One also as JUnit XML."""
     api, form = Api.connect(config), "json" if as_json else form
-    run = api.run(run_id)
+    if form == "junit" and len(run_ids) > 1:
+        raise InputError("--format junit is for one run.")
+    found = [api.run(run_id) for run_id in run_ids]
     if wait:
-        run = follow(api, run, out if form == "text" else err)
+        found = [follow(api, run, out if form == "text" else err) for run in found]
+    if len(found) == 1:
+        _show_one(api, found[0], form)
+    else:
+        _show_comparison(Comparison(**api.get("comparison", run=[run.id for run in found])), form)
+    raise typer.Exit(exit_code(*found) if wait else 0)
+
+
+def _show_one(api: Api, run: Run, form: Format) -> None:
     if form == "text":
         out.print(terminal.run_report(run))
+        if run.kept and not run.kept.ended:
+            out.print(terminal.text(f"It is kept up. Try it: {run.kept.request}"), soft_wrap=True)
         if run.tuning:
-            out.print("", terminal.ranking_report(Ranking(**api.get("runs", run.id, "ranking"))))
+            ranking = Ranking(**api.get("runs", run.id, "ranking"))
+            out.print("", side_by_side.ranking_report(ranking))
     elif form == "json":
         print_json(run)
     else:
         print(markdown(run) if form == "markdown" else junit(run), end="")
-    raise typer.Exit(exit_code(run) if wait else 0)
+
+
+def _show_comparison(comparison: Comparison, form: Format) -> None:
+    if form == "text":
+        out.print(side_by_side.comparison_report(comparison))
+    elif form == "json":
+        print_json(comparison)
+    else:
+        print(comparison_markdown(comparison), end="")
 
 
 def evidence(
@@ -109,6 +136,7 @@ def approve(
     wait: Wait = False,
     now: Now = False,
     swap: Swap = False,
+    expect_baseline: ExpectBaseline = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
@@ -116,7 +144,8 @@ def approve(
     api = Api.connect(config)
     if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
         (err if as_json else out).print(*terminal.attempts_report(others))
-    run = Run(**api.post("runs", run_id, "approve", body={"now": now, **swap_field(swap)}))
+    body = given(now=now, swap=swap, expect_baseline=expect_baseline)
+    run = Run(**api.post("runs", run_id, "approve", body=body))
     report_started(api, [run], wait, as_json)
 
 
@@ -136,4 +165,5 @@ def cancel(
         hint = (
             "" if run.phase == "done" else f" Follow its end with: gatekeeper show {run.id} --wait"
         )
-        out.print(f"Cancelled {run.id}.{hint}")
+        what = "Ended the trial of" if run.kept else "Cancelled"
+        out.print(f"{what} {run.id}.{hint}")

@@ -25,13 +25,14 @@ from gatekeeper.cli.options import (
     REJECTED,
     AsJson,
     ConfigFile,
+    ExpectBaseline,
     LaneName,
     Now,
     Swap,
     Wait,
+    given,
     out,
     print_json,
-    swap_field,
 )
 from gatekeeper.cli.variations import varied
 from gatekeeper.reports import terminal
@@ -86,6 +87,10 @@ def submit(
     rank_by: Annotated[
         str | None, typer.Option(metavar="MEASURE", help="Or a timed gate. The first, by default.")
     ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Go on after a gate fails.")] = False,
+    keep: Annotated[
+        str | None, typer.Option(metavar="20m", help="Leave the trial up after its gates.")
+    ] = None,
     policy: PolicyName = None,
     lane: LaneName = None,
     dry_run: Annotated[
@@ -97,6 +102,7 @@ def submit(
     wait: Wait = False,
     now: Now = False,
     swap: Swap = False,
+    expect_baseline: ExpectBaseline = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
@@ -121,7 +127,8 @@ def submit(
         "candidates": [each.model_dump(mode="json") for each in candidates],
         "now": now,
     }
-    batch |= policy_fields(policy) | swap_field(swap)
+    batch |= policy_fields(policy)
+    batch |= given(swap=swap, all=everything, keep=keep, expect_baseline=expect_baseline)
     if vary or together or rank_by:
         batch["tuning"] = {"together": together, "rank_by": rank_by}
     api = Api.connect(config)

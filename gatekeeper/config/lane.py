@@ -173,6 +173,7 @@ class LaneConfig(Strict):
     router: RouterConfig = RouterConfig()
     drain: DrainConfig = DrainConfig()
     spare: SpareConfig | None = None
+    allow_override: bool = False
     sandbox: SandboxConfig = SandboxConfig()
     startup_timeout: Timeout = 900.0
     probe_timeout: Timeout = 120.0

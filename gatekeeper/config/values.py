@@ -12,7 +12,11 @@ from pydantic import (
     ValidationInfo,
 )
 
-NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
+from gates.common.documents import pattern
+
+NAME = pattern(
+    r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$", "up to 63 letters, digits, dots, dashes and underscores"
+)
 _PROBE_FIELDS = {"model", "messages", "tools", "tool_choice", "stream", "max_tokens", "n"}
 
 

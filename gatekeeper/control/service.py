@@ -2,14 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control import approval
+from gatekeeper.control import approval, review
 from gatekeeper.control.candidates import intake
-from gatekeeper.control.candidates.fetching import pin_candidate
+from gatekeeper.control.candidates.fetching import changed_file, pin_candidate
 from gatekeeper.control.candidates.hooks import find_hook
 from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
@@ -18,29 +19,35 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.control.run.request import RunRequest, new_run
+from gatekeeper.control.run.request import RunOptions, RunRequest, new_run
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Announce, Worker
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.runs import (
+    Act,
     Contender,
     Event,
     FrozenPolicy,
     LaneView,
     Origin,
     OtherAttempt,
+    Override,
     Plan,
+    Rejudged,
     Run,
-    Tuning,
     now,
 )
 from gatekeeper.store.store import Store
 from gates.common.errors import InputError, suggest
 from gates.policy import Policy, load_policy
 
+__all__ = ["NamedPolicy", "RunOptions", "Service"]
+
 MAX_QUEUE = 100
 POLL_SECONDS = 0.05
 REMIND_FOR = timedelta(days=7)  # a pass that nobody wants must not nag for ever
+
+USUAL = RunOptions()
 
 NamedPolicy = tuple[str, Policy]
 
@@ -49,6 +56,7 @@ class Service:
     def __init__(self, lanes: Sequence[Lane], store: Store, announce: Announce) -> None:
         self.store = store
         self.workers = {lane.name: Worker(lane, announce) for lane in lanes}
+        self._voiding = asyncio.Lock()
 
     # Looking at lanes.
 
@@ -120,13 +128,13 @@ class Service:
         name: str,
         candidate: Candidate,
         policy: NamedPolicy | None,
-        swap: bool = False,
+        options: RunOptions,
         trials: int = 1,
     ) -> Plan:
         lane, (policy_name, rules) = self._worker(name).lane, policy or self.lane_policy(name)
         require_trusted(lane, rules)
-        spare = bool(lane.spare) and not swap
-        return await dry_run(lane, candidate, policy_name, rules, spare, trials)
+        spare = bool(lane.spare) and not options.swap
+        return await dry_run(lane, candidate, policy_name, rules, spare, trials, options.keep)
 
     async def impatient_clients(self, name: str) -> str | None:
         """Warns of clients that would not outlast a swap under the lane's own policy."""
@@ -138,31 +146,39 @@ class Service:
         origin: Origin,
         candidates: Sequence[Candidate],
         policy: NamedPolicy | None,
-        now: bool = False,
-        swap: bool = False,
-        tuning: Tuning | None = None,
+        options: RunOptions = USUAL,
     ) -> list[Run]:
         """Queues a canary for each of the candidates, or for none."""
         worker, admitted = self._worker(name), [await self.admit(name, each) for each in candidates]
         _require_room(worker, len(admitted))
-        lane, policy = worker.lane, policy or self.lane_policy(name)
+        lane, policy, tuning = worker.lane, policy or self.lane_policy(name), options.tuning
+        approval.require_expected(lane, options)
         if tuning and tuning.rank_by:
             policy[1].require_measure(tuning.rank_by, "rank_by")
-        spare = bool(lane.spare) and not swap
-        now = now or (spare and lane.config.promotion == "manual")  # it leaves the lane alone
+        spare = bool(lane.spare) and not options.swap
+        now = options.now or (spare and lane.config.promotion == "manual")  # the lane is left alone
         frozen = self._freeze(lane, policy)
         runs = [new_run(lane, "canary", origin, shown) for _, shown in admitted]
         tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
         for run, (candidate, _) in zip(runs, admitted, strict=True):
             run.policy, run.spare, run.tuning = frozen, spare, tuning
-            worker.enqueue(RunRequest(run=run, candidate=candidate, policy=policy[1], now=now))
+            run.all = options.all
+            request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
+            request.keep = options.keep
+            worker.enqueue(request)
         return runs
 
     def check(
-        self, name: str, origin: Origin, policy: NamedPolicy | None, drain: bool, now: bool = False
+        self,
+        name: str,
+        origin: Origin,
+        policy: NamedPolicy | None,
+        drain: bool,
+        options: RunOptions = USUAL,
     ) -> Run:
         """Queues a check of what serves. It may have timed gates only with `drain`."""
         worker = self._worker(name)
+        approval.require_expected(worker.lane, options)
         if policy is None:
             source, whole = self.lane_policy(name)
             policy = f"{source} (light)", whole.light(timed=drain)
@@ -174,32 +190,85 @@ class Service:
         _require_room(worker, 1)
         run = new_run(worker.lane, "check", origin)
         run.policy = self._freeze(worker.lane, policy)
-        return worker.enqueue(RunRequest(run=run, policy=policy[1], drain=drain, now=now))
+        return worker.enqueue(RunRequest(run=run, policy=policy[1], drain=drain, now=options.now))
 
-    async def approve(
-        self, run_id: str, origin: Origin, now: bool = False, swap: bool = False
-    ) -> Run:
+    async def approve(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues the promotion of a canary that passed."""
-        passed = await self.run(run_id)
-        worker = self._worker(passed.lane)
-        objection = await approval.later_objection(worker, passed)
-        if refusal := approval.refusal(worker, passed) or objection:
-            raise Conflict(refusal)
-        _require_room(worker, 1)
-        run = new_run(worker.lane, "promotion", origin, passed.candidate)
-        run.parent, run.spare = passed.id, bool(worker.lane.spare) and not swap
-        return worker.enqueue(RunRequest(run=run, now=now))
+        return await self._promote(await self.run(run_id), origin, options, None)
 
-    def approval_refusal(self, run: Run) -> str | None:
-        return approval.refusal(self._worker(run.lane), run)
+    async def override(self, run_id: str, origin: Origin, reason: str, options: RunOptions) -> Run:
+        """Queues the promotion of a canary that did not pass, and records who wanted that."""
+        canary = await self.run(run_id)
+        run = await self._promote(canary, origin, options, reason)
+        assert run.override
+        await self.store.annotate(canary.id, override=run.override)
+        return run
+
+    async def _promote(
+        self, canary: Run, origin: Origin, options: RunOptions, reason: str | None
+    ) -> Run:
+        worker = self._worker(canary.lane)
+        lane, tested = worker.lane, worker.files.tested(canary.id)
+        change = await changed_file(lane, tested) if tested else None
+        if refusal := await approval.refusal(worker, canary, bool(reason)) or change:
+            raise Conflict(refusal)
+        approval.require_expected(lane, options)
+        _require_room(worker, 1)
+        run = new_run(lane, "promotion", origin, canary.candidate)
+        run.parent, run.spare = canary.id, bool(lane.spare) and not options.swap
+        if reason and canary.verdict:
+            run.override = Override(
+                actor=origin.actor,
+                reason=lane.redactor.text(reason),
+                run=canary.id,
+                verdict=canary.verdict,
+                gates=[each.gate for each in canary.unpassed],
+                promotion=run.id,
+            )
+        return worker.enqueue(RunRequest(run=run, now=options.now))
+
+    async def promotion_refusal(self, run: Run, override: bool = False) -> str | None:
+        if run.lane not in self.lane_names:
+            return f"The lane {run.lane} is not served here."
+        return await approval.refusal(self._worker(run.lane), run, override)
 
     async def awaiting_approval(self, name: str) -> list[Run]:
         passed = await self.store.awaiting_approval(name, self.serving_sha256(name))
         recent = [run for run in passed if now() - (run.finished_at or now()) < REMIND_FOR]
-        return [run for run in recent if not self.approval_refusal(run)]
+        return [run for run in recent if not await self.promotion_refusal(run)]
 
-    def rollback(self, name: str, origin: Origin, force: bool = False, swap: bool = False) -> Run:
-        return self._worker(name).roll_back(origin, force, swap)
+    def rollback(self, name: str, origin: Origin, options: RunOptions = USUAL) -> Run:
+        worker = self._worker(name)
+        approval.require_expected(worker.lane, options)
+        return worker.roll_back(origin, options.force, options.swap)
+
+    # Second thoughts.
+
+    async def frozen_policy(self, run: Run) -> Policy:
+        return await review.frozen_policy(self.store, run)
+
+    async def rejudge(
+        self, run_id: str, policy: NamedPolicy | None, changes: Mapping[str, Any]
+    ) -> Rejudged:
+        """Judges a run's samples by another policy, or by its own with some changes."""
+        run = await self.run(run_id)
+        name, rules = policy or (
+            run.policy.name if run.policy else "",
+            await self.frozen_policy(run),
+        )
+        if changes:
+            name, rules = f"{name}, changed", await asyncio.to_thread(rules.with_changes, changes)
+        return await review.judge_again(self.store, run, name, rules)
+
+    async def void(self, run_id: str, actor: str, reason: str) -> Run:
+        async with self._voiding:
+            run = await self.run(run_id)
+            lane = self._worker(run.lane).lane
+            await review.void(lane, run, Act(actor=actor, reason=lane.redactor.text(reason)))
+        return await self.run(run.id)
+
+    def void_refusal(self, run: Run) -> str | None:
+        return review.why_not_voidable(run)
 
     # Mending.
 
@@ -211,8 +280,13 @@ class Service:
             raise Conflict(f"Run {run.id} is bringing the lane back, which is never abandoned.")
         return record.run
 
-    async def recover(self, name: str) -> LaneView:
+    def can_cancel(self, run: Run) -> bool:
+        record = self._live(run.id)
+        return record is not None and self._worker(run.lane).can_cancel(record)
+
+    async def recover(self, name: str, options: RunOptions = USUAL) -> LaneView:
         worker = self._worker(name)
+        approval.require_expected(worker.lane, options)
         if worker.active:
             raise Conflict(f"Run {worker.active.run.id} has the lane. Cancel it, or let it end.")
         await asyncio.shield(worker.recover())  # the caller may leave; the recovery goes on

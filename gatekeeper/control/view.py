@@ -33,6 +33,8 @@ async def view_lane(worker: Worker) -> LaneView:
         url=lane.router.url,
         baseline=lane.describe(baseline.name, baseline.recipe),
         since=baseline.since,
+        promoted_by=baseline.run,
+        override=baseline.override,
         previous=lane.describe(previous.name, previous.recipe) if previous else None,
         router=RouterView(**dict(router)) if router else None,
         run=worker.active.run.id if worker.active else None,

@@ -163,11 +163,21 @@ class Worker:
             request.run.parent, request.cause = trouble.promotion, trouble.cause
         return self.enqueue(request)
 
+    def can_cancel(self, record: Recorder) -> bool:
+        if record in self.queue:
+            return True
+        if not self._flow or self._flow.done() or self._flow.cancelling():
+            return False
+        return record.run.phase != "restoring" and (record is self.active or not record.run.verdict)
+
     def cancel(self, record: Recorder, actor: str) -> bool:
         """Cancels a run, unless it is bringing the lane back, which is never abandoned."""
         reason = f"Cancelled by {actor}."
         if record.request.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
+        if record.run.kept and not record.run.kept.ended:
+            record.run.kept.ended = True
+            return True
         if record is self.active:
             return self._interrupt(reason)
         if record not in self.queue:  # it shares the outage, and another has its turn
@@ -267,8 +277,8 @@ class Worker:
         for record in records:
             record.run.started_at = now()
         company.phase("preflight")
-        context = RunContext(self.lane, records[0], self.files, company)
-        self._flow = asyncio.create_task(FLOWS[records[0].run.kind](context))
+        context = RunContext(self.lane, records[0], self.files, company, self.health.traffic)
+        self._flow = asyncio.create_task(self._follow_flow(context))
         try:
             await self._flow
         except asyncio.CancelledError:
@@ -289,12 +299,20 @@ class Worker:
         outcome = await settle(self.lane, company)
         for record in records:
             await point_tag(replace(context, record=record), outcome)
-        await self.health.look()
+        await self._look()
         for record in company.members:
             record.finish(outcome)
         self._company = None
         for record in records:
             self._tell(record.run)
+
+    async def _follow_flow(self, context: RunContext) -> None:
+        await self.health.traffic.pause(await self.health.read_counters())
+        await FLOWS[context.record.run.kind](context)
+
+    async def _look(self) -> None:
+        await self.health.look()
+        await self.health.traffic.resume(await self.health.read_counters())
 
     async def _queue_again(self, company: Company) -> None:
         company.phase("queued")
@@ -317,7 +335,7 @@ class Worker:
             await adopt(self.lane)  # after a reboot, a process lane's engine has to be started
         except (RouterFailure, OSError) as failure:
             narrator.note(str(failure))
-        await self.health.look()
+        await self._look()
         self._gpus.release()
         if company:
             self._company = None
@@ -347,7 +365,7 @@ def _end_early(company: Company, verdict: Verdict, reason: str) -> None:
     """Concludes the runs that were cut short. If only a promotion was, the pass stands."""
     for record in company.members:
         run = record.run
-        if run.verdict and run.tuning:  # its own trial was over
+        if run.verdict and (run.tuning or record.request.keep):  # its own trial was over
             continue
         if run.verdict == "passed" and verdict != "rejected":
             record.conclude("passed", f"{run.reason} It was not promoted. {reason}")

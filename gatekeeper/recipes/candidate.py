@@ -12,7 +12,7 @@ from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.flags import canonical
 from gatekeeper.recipes.launchers import FLAG
 from gatekeeper.recipes.values import Mount, Reference, Text, Variable, Words, as_written
-from gates.common.documents import Strict
+from gates.common.documents import Strict, pattern
 from gates.common.errors import InputError
 from gates.common.shell import split_words
 
@@ -92,9 +92,9 @@ class Candidate(Strict):
     env: dict[Variable, Text | None] = Field({}, description="null unsets a variable.")
     args: ArgChanges = ArgChanges()
     expect_log: list[Annotated[Text, Field(min_length=1)]] = []
-    system_prompt: Annotated[str, Field(pattern=r"\S", max_length=8000)] | None = Field(
-        None, description="Added to every probe. Such a candidate cannot be promoted."
-    )
+    system_prompt: (
+        Annotated[str, Field(pattern=pattern(r"\S", "more than blanks"), max_length=8000)] | None
+    ) = Field(None, description="Added to every probe. Such a candidate cannot be promoted.")
 
     hook: Reference | None = Field(
         None,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from gates.common.documents import pattern
 from gates.common.scalars import Written
 from gates.common.shell import split
 
@@ -36,10 +37,23 @@ def _words(value: Any) -> Any:
 
 Text = Annotated[
     str,
-    Field(pattern=r"^[^\x00]*$"),
+    Field(pattern=pattern(r"^[^\x00]*$", "text without a NUL character")),
     BeforeValidator(as_text, json_schema_input_type=str | float | bool | dict[str, Any]),
 ]
 Words = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=str | list[Text])]
-Variable = Annotated[str, Field(pattern=r"^[^=\s\x00]+$")]
-Reference = Annotated[str, Field(pattern=r"^[^-\s\x00][^\x00\n]*$", max_length=1000)]
-Mount = Annotated[str, Field(pattern=r"^[^:\x00]+:/[^:\x00]*(:[\w,]+)?$")]
+Variable = Annotated[str, Field(pattern=pattern(r"^[^=\s\x00]+$", "a name without blanks or `=`"))]
+Reference = Annotated[
+    str,
+    Field(
+        pattern=pattern(
+            r"^[^-\s\x00][^\x00\n]*$", "one line that starts with neither a dash nor a blank"
+        ),
+        max_length=1000,
+    ),
+]
+Mount = Annotated[
+    str,
+    Field(
+        pattern=pattern(r"^[^:\x00]+:/[^:\x00]*(:[\w,]+)?$", "SOURCE:/TARGET, with or without :ro")
+    ),
+]

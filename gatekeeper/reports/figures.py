@@ -3,8 +3,8 @@
 import re
 from datetime import datetime
 
-from gatekeeper.runs import Ranking, Run, Standing, now
-from gates.common.units import duration
+from gatekeeper.runs import OtherAttempt, Ranking, Run, Standing, now
+from gates.common.units import duration, figure
 from gates.results import Finding, GateResult, Measurement
 
 # Control characters, and the marks that reverse the direction of text.
@@ -29,25 +29,48 @@ def printable(text: str) -> str:
 def amount(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
-    number = f"{value:,.0f}" if abs(value) >= 1000 or value == round(value) else f"{value:.3g}"
-    return f"{number}{'' if unit in ('%', '') else ' '}{unit}"
+    return f"{figure(value)}{'' if unit in ('%', '') else ' '}{unit}"
 
 
 def ratio(measurement: Measurement) -> str:
     if measurement.ratio is None:
         ends = measurement.interval
-        return f"{ends[0]:+.1f} to {ends[1]:+.1f}" if ends else ""
+        if ends and measurement.boot_noise is not None:  # around its own value
+            return f"{amount(ends[0])} to {amount(ends[1], measurement.unit)}"
+        return f"{ends[0]:+.1f} to {ends[1]:+.1f} points" if ends else ""
     low, high = measurement.interval or (None, None)
     return f"{measurement.ratio:.3f}" + (f" ({low:.3f} to {high:.3f})" if low else "")
 
 
 def limit(measurement: Measurement) -> str:
-    if measurement.limit is None:
-        return ""
-    bound = "≥" if measurement.better == "higher" else "≤"
+    limits, in_unit = [], measurement.limit
     if measurement.ratio is not None:
-        return f"{bound} {measurement.limit:.3f}".removesuffix("0")
-    return f"{bound} {amount(measurement.limit, measurement.unit)}"
+        in_unit = measurement.absolute_limit
+        if measurement.limit is not None:
+            limits.append(f"{measurement.limit:.3f}".removesuffix("0"))
+    if in_unit is not None:
+        limits.append(amount(in_unit, measurement.unit))
+    bound = "≥" if measurement.better == "higher" else "≤"
+    return " and ".join(f"{bound} {each}" for each in limits)
+
+
+def standing_of(result: GateResult) -> str:
+    """Returns its status, or `warning` for a failure that decides nothing."""
+    return "warning" if result.advisory and result.status in ("failed", "error") else result.status
+
+
+def attempt_verdict(attempt: OtherAttempt) -> str:
+    if attempt.voided:
+        return f"{attempt.verdict}, voided by {attempt.voided.actor}: {attempt.voided.reason}"
+    return attempt.verdict or ""
+
+
+def acts(run: Run) -> list[str]:
+    """Says what operators have done about a run since its verdict."""
+    said = [run.override.sentence] if run.override else []
+    if run.voided:
+        said.append(f"{run.voided.actor} voided its samples: {run.voided.reason}")
+    return said
 
 
 def noise(measurement: Measurement) -> str:

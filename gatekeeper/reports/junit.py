@@ -13,7 +13,14 @@ _TAGS = {"passed": None, "skipped": "skipped", "failed": "failure", "rejected": 
 def junit(run: Run) -> str:
     suite = Element("testsuite", name=printable(f"{run.kind} of {run.title}"), id=run.id)
     status: str = "error" if run.outcome == "degraded" else run.verdict or "unfinished"
-    _case(suite, "run", "verdict", status, run.reason or "", [figures.outcome(run)])
+    _case(
+        suite,
+        "run",
+        "verdict",
+        status,
+        run.reason or "",
+        [figures.outcome(run), *figures.acts(run)],
+    )
     for gate in run.gates:
         details = [" | ".join(figures.cells(each)) for each in gate.measurements]
         details += [f"{finding.code}: {finding.message}" for finding in gate.findings]

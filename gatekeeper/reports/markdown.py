@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 
 from gatekeeper.reports import figures
+from gatekeeper.reports.comparison import Comparison
 from gatekeeper.runs import Run
+from gates.common.units import count
 
 
 def markdown(run: Run) -> str:
@@ -20,12 +22,20 @@ def markdown(run: Run) -> str:
     ]
     sections = [
         f"# {_text(run.title)}: {run.verdict or run.phase}",
-        _text(" ".join(filter(None, [run.reason, figures.outcome(run)]))),
+        _text(" ".join(filter(None, [run.reason, figures.outcome(run), *figures.acts(run)]))),
         "\n".join(f"- {_text(fact)}" for fact in facts),
         _table(
             "Gates",
             ["Gate", "Status", "Cut off", "Summary"],
-            [(g.gate, g.status, figures.truncation(g), g.summary) for g in run.gates],
+            [
+                (
+                    g.gate,
+                    f"{g.status} (advisory)" if g.advisory else g.status,
+                    figures.truncation(g),
+                    g.summary,
+                )
+                for g in run.gates
+            ],
         ),
         _table(
             "Measurements",
@@ -35,7 +45,7 @@ def markdown(run: Run) -> str:
         _table(
             "Earlier attempts",
             ["Run", "Verdict", "Loosened since"],
-            [(a.run, a.verdict or "", "; ".join(a.loosened)) for a in run.attempts],
+            [(a.run, figures.attempt_verdict(a), "; ".join(a.loosened)) for a in run.attempts],
         ),
         _table("Findings", ["Gate", "Code", "Message"], findings),
         _table("Changes", ["Setting", "Baseline", "Candidate"], run.changes),
@@ -46,6 +56,30 @@ def markdown(run: Run) -> str:
             ["Step", "Status", "Detail"],
             [(s.step, s.status, s.detail) for s in run.verification],
         ),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def comparison_markdown(comparison: Comparison) -> str:
+    columns = comparison.columns
+    headings = ["", *(_text(each.name) for each in columns)]
+    tried = [["run", *(f"{each.run}, {each.at:%Y-%m-%d %H:%M} UTC" for each in columns)]]
+    gates, measures = [["verdict", *(each.verdict or "unfinished" for each in columns)]], []
+    for row in comparison.rows:
+        if row.is_measure:
+            measures.append([f"{row.gate}: {row.label}", *(cell.text for cell in row.cells)])
+        elif row.gate:
+            gates.append([row.label, *(cell.status or "" for cell in row.cells)])
+        else:
+            tried.append([row.label, *(cell.text for cell in row.cells)])
+    trade_offs = [(e.name, "; ".join(e.better), "; ".join(e.worse)) for e in columns]
+    sections = [
+        f"# {count(len(columns), 'run')} side by side",
+        _table("Gates", headings, gates),
+        _table("Why", ["Candidate", "Reason"], [(each.name, each.why) for each in columns]),
+        _table("Trade-offs", ["Candidate", "Better than its baseline", "Worse"], trade_offs),
+        _table("Measurements", headings, measures),
+        _table("What was tried", headings, tried),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 

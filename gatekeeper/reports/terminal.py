@@ -13,7 +13,6 @@ from gatekeeper.runs import (
     LaneView,
     OtherAttempt,
     Plan,
-    Ranking,
     Run,
     ScheduleView,
     VerificationStep,
@@ -64,7 +63,9 @@ def table(*headings: str, rows: Sequence[Sequence[str | Text]], whole: int = 1) 
 
 
 def gate_line(result: GateResult) -> Text:
-    return Text.assemble(mark(result.status), f" {result.gate}: ", text(result.summary))
+    return Text.assemble(
+        mark(figures.standing_of(result)), f" {result.gate}: ", text(result.summary)
+    )
 
 
 def event_line(event: Event, since: float) -> Text | None:
@@ -102,7 +103,8 @@ def rehearsal_line(result: GateResult) -> Text:
 def gates_report(results: Sequence[GateResult]) -> list[RenderableType]:
     rows: list[list[str | Text]] = [
         [
-            mark(r.status) + (f" {r.gate} (advisory)" if r.advisory else f" {r.gate}"),
+            mark(figures.standing_of(r))
+            + (f" {r.gate} (advisory)" if r.advisory else f" {r.gate}"),
             figures.truncation(r),
             r.summary,
         ]
@@ -131,10 +133,20 @@ def findings_report(results: Sequence[GateResult]) -> list[RenderableType]:
 
 def attempts_report(attempts: Sequence[OtherAttempt]) -> list[RenderableType]:
     rows: list[list[str | Text]] = [
-        [each.run, coloured(each.verdict or ""), each.reason or "", "\n".join(each.loosened)]
+        [
+            each.run,
+            coloured(each.verdict or "") + (", voided" if each.voided else ""),
+            _attempts_reason(each),
+            "\n".join(each.loosened),
+        ]
         for each in attempts
     ]
     return section("other attempt", "verdict", "reason", "looser here", rows=rows, whole=2)
+
+
+def _attempts_reason(attempt: OtherAttempt) -> str:
+    voided = attempt.voided
+    return f"{voided.actor} voided it: {voided.reason}" if voided else attempt.reason or ""
 
 
 def plan_report(plan: Plan) -> Group:
@@ -201,6 +213,7 @@ def run_report(run: Run) -> Group:
         "",
         verdict_line(verdict, run.reason or ""),
         text(figures.outcome(run)),
+        *(text(act, "yellow") for act in figures.acts(run)),
     )
 
 
@@ -212,43 +225,21 @@ def runs_table(runs: Sequence[Run]) -> Table:
             run.kind,
             coloured(run.verdict or run.phase),
             run.title,
-            run.reason or "",
+            " ".join([run.reason or "", *figures.acts(run)]),
         ]
         for run in runs
     ]
     return table("run", "when", "kind", "verdict", "subject", "reason", rows=rows, whole=4)
 
 
-def comparison_table(runs: Sequence[Run]) -> Table:
-    """Candidates by gates, a candidate to a row."""
-    names = list(dict.fromkeys(result.gate for run in runs for result in run.gates))
-    rows = []
-    for run in runs:
-        statuses = {result.gate: result.status for result in run.gates}
-        marks = Text(" ").join(mark(statuses.get(name, "skipped")) for name in names)
-        verdict, offline = coloured(run.verdict or run.phase), duration(run.offline_seconds)
-        rows.append([verdict, marks, text(offline), text(run.title), text(run.reason or "")])
-    grid = table("verdict", "gates", "offline", "candidate", "reason", rows=rows, whole=3)
-    grid.caption, grid.caption_justify = f"gates, in order: {', '.join(names)}", "left"
-    return grid
-
-
-def ranking_report(ranking: Ranking) -> Group:
-    rows: list[list[str | Text]] = []
-    for each in ranking.items:
-        place, *amounts = figures.standing(each)
-        rows.append([each.run, place, each.name, *amounts, coloured(each.verdict or "waiting")])
-    return Group(
-        text(figures.ranked_by(ranking), "bold"),
-        table("run", *figures.RANKING_HEADINGS, rows=rows, whole=2),
-        text(figures.TIES, "dim"),
-    )
-
-
 def lane_report(lane: LaneView) -> Group:
     lines = [Text.assemble(text(lane.name, "bold"), "  ", coloured(lane.state), f"  {lane.url}")]
     if lane.baseline and lane.since:
         lines.append(text(f"  baseline  {lane.baseline.name}, since {figures.ago(lane.since)}"))
+    if lane.baseline and lane.baseline.model not in (None, lane.baseline.name):
+        lines.append(text(f"  model     {lane.baseline.model}"))
+    if lane.override:
+        lines.append(text(f"  override  {lane.override.sentence}", "yellow"))
     if lane.watched_until:
         lines.append(text(f"  watched   until {lane.watched_until:%Y-%m-%d %H:%M} UTC"))
     if lane.previous:

@@ -2,12 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Select, Table, delete, exists, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    delete,
+    exists,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from gatekeeper.runs import Action, Event, Page, Run
 from gatekeeper.store import tables
@@ -18,6 +29,7 @@ Json = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
 
 PRUNE_BATCH = 200  # a run's own writes wait for no more than this
+_SEARCHED = [("id",), ("reason",), ("candidate", "name"), ("candidate", "model")]
 
 
 class Store:
@@ -28,9 +40,28 @@ class Store:
         snapshot = run.model_copy(deep=True)
         return self.database.write(lambda connection: _save_run(connection, snapshot))
 
+    async def annotate(self, run_id: str, **acts: BaseModel) -> None:
+        """Adds to a finished run what an operator has done about it. The rest stays as it is."""
+        added = {name: act.model_dump(mode="json") for name, act in acts.items()}
+
+        def add(connection: Connection) -> None:
+            document = connection.scalars(select(runs.c.document).filter_by(id=run_id)).one()
+            connection.execute(update(runs).filter_by(id=run_id).values(document=document | added))
+
+        await asyncio.shield(asyncio.wrap_future(self.database.write(add)))
+
     async def runs(self, limit: int = 50, after: int | None = None, **where: Any) -> Page[Run]:
-        """Lists runs, the newest first. `where` holds column values, and None matches anything."""
-        return await self._page(runs, Run, limit, after, where)
+        """Lists runs, the newest first. `where` holds column values, and None matches anything.
+
+        It may also hold `but`, a kind to leave out, and `text` to find in a name, model or reason.
+        """
+        conditions = []
+        if kind := where.pop("but", None):
+            conditions.append(runs.c.kind != kind)
+        if text := where.pop("text", None):
+            places = [runs.c.document[path].as_string() for path in _SEARCHED]
+            conditions.append(or_(*(each.icontains(text, autoescape=True) for each in places)))
+        return await self._page(runs, Run, limit, after, where, conditions)
 
     async def find_runs(self, prefix: str) -> list[Run]:
         query = select(runs.c.document).where(runs.c.id.between(prefix, prefix + "z")).limit(2)
@@ -108,9 +139,16 @@ class Store:
         return await self._page(tables.actions, Action, limit, after, {})
 
     async def _page(
-        self, table: Table, model: type[M], limit: int, after: int | None, where: Json
+        self,
+        table: Table,
+        model: type[M],
+        limit: int,
+        after: int | None,
+        where: Json,
+        conditions: Sequence[ColumnElement[bool]] = (),
     ) -> Page[M]:
         query = select(table.c.number, table.c.document).order_by(table.c.number.desc())
+        query = query.where(*conditions)
         query = query.filter_by(**{key: value for key, value in where.items() if value is not None})
         query = query if after is None else query.where(table.c.number < after)
         rows = await self.database.read(lambda db: db.execute(query.limit(limit + 1)).all())

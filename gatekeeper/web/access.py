@@ -35,6 +35,10 @@ async def visitor(request: Request, parts: Wired) -> Caller:
     return caller
 
 
+async def operating_visitor(caller: Annotated[Caller, Depends(visitor)]) -> None:
+    _operator_name(caller)
+
+
 async def own_form(
     request: Request, caller: Annotated[Caller, Depends(visitor)], csrf: Annotated[str, Form()] = ""
 ) -> Caller:

@@ -8,16 +8,29 @@ from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import StreamingResponse
 
 from gatekeeper.control.errors import NotFound
+from gatekeeper.reports.comparison import MAX_COMPARED, Comparison, compare
 from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Ranking, Run, Tuning
+from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Ranking, Rejudged, Run
 from gatekeeper.web.access import Operator, viewer
-from gatekeeper.web.bodies import Approval, Batch, CheckRequest, RollbackRequest, Submission
+from gatekeeper.web.bodies import (
+    Approval,
+    Batch,
+    CheckRequest,
+    Expectation,
+    OverrideRequest,
+    RejudgeRequest,
+    RollbackRequest,
+    Submission,
+    VoidRequest,
+)
 from gatekeeper.web.context import Control
 from gatekeeper.web.idempotency import Once
 from gates.results import Verdict
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(viewer)])
 
+Search = Annotated[str | None, Query(max_length=200, description="In a name, model or reason.")]
+Compared = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED)]
 Position = Annotated[int | None, Query(ge=0, lt=2**31)]
 
 
@@ -34,16 +47,15 @@ async def get_lane(lane: str, service: Control) -> LaneView:
 @router.post("/lanes/{lane}/candidates", status_code=202)
 async def submit_candidate(lane: str, body: Submission, service: Control, once: Once) -> Run:
     runs = once.earlier or await service.submit(
-        lane, once.origin, [body.candidate()], body.named_policy(), body.now, body.swap
+        lane, once.origin, [body.candidate()], body.named_policy(), body.options()
     )
     return runs[0]
 
 
 @router.post("/lanes/{lane}/batches", status_code=202)
 async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> Page[Run]:
-    tuning = Tuning(**body.tuning.model_dump()) if body.tuning else None
     runs = once.earlier or await service.submit(
-        lane, once.origin, body.candidates, body.named_policy(), body.now, body.swap, tuning
+        lane, once.origin, body.candidates, body.named_policy(), body.options()
     )
     return Page(items=runs)
 
@@ -51,8 +63,8 @@ async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> 
 @router.post("/lanes/{lane}/plans")
 async def plan_batch(lane: str, body: Batch, service: Control, who: Operator) -> Page[Plan]:
     trials = len(body.candidates) if body.tuning and body.tuning.together else 1
-    plan = partial(service.plan, lane, policy=body.named_policy(), swap=body.swap, trials=trials)
-    return Page(items=[await plan(each) for each in body.candidates])
+    plan = partial(service.plan, lane, policy=body.named_policy(), options=body.options())
+    return Page(items=[await plan(each, trials=trials) for each in body.candidates])
 
 
 @router.post("/lanes/{lane}/checks", status_code=202)
@@ -60,7 +72,9 @@ async def start_check(
     lane: str, service: Control, once: Once, body: CheckRequest | None = None
 ) -> Run:
     body = body or CheckRequest()
-    return once.first or service.check(lane, once.origin, body.named_policy(), body.drain, body.now)
+    return once.first or service.check(
+        lane, once.origin, body.named_policy(), body.drain, body.options()
+    )
 
 
 @router.post("/lanes/{lane}/rollback", status_code=202)
@@ -68,12 +82,14 @@ async def roll_back(
     lane: str, service: Control, once: Once, body: RollbackRequest | None = None
 ) -> Run:
     body = body or RollbackRequest()
-    return once.first or service.rollback(lane, once.origin, body.force, body.swap)
+    return once.first or service.rollback(lane, once.origin, body.options())
 
 
 @router.post("/lanes/{lane}/recover")
-async def recover(lane: str, service: Control, who: Operator) -> LaneView:
-    return await service.recover(lane)
+async def recover(
+    lane: str, service: Control, who: Operator, body: Expectation | None = None
+) -> LaneView:
+    return await service.recover(lane, (body or Expectation()).options())
 
 
 @router.post("/lanes/{lane}/pause")
@@ -92,12 +108,13 @@ async def list_runs(
     lane: str | None = None,
     kind: Kind | None = None,
     verdict: Verdict | None = None,
+    q: Search = None,
     after: Position = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Page[Run]:
     if lane:
         service.require_lane(lane)
-    return await service.store.runs(limit, after, lane=lane, kind=kind, verdict=verdict)
+    return await service.store.runs(limit, after, lane=lane, kind=kind, verdict=verdict, text=q)
 
 
 @router.get("/runs/{run_id}")
@@ -146,7 +163,29 @@ async def approve_run(
     run_id: str, service: Control, once: Once, body: Approval | None = None
 ) -> Run:
     body = body or Approval()
-    return once.first or await service.approve(run_id, once.origin, body.now, body.swap)
+    return once.first or await service.approve(run_id, once.origin, body.options())
+
+
+@router.post("/runs/{run_id}/override", status_code=202)
+async def override_run(run_id: str, body: OverrideRequest, service: Control, once: Once) -> Run:
+    return once.first or await service.override(run_id, once.origin, body.reason, body.options())
+
+
+@router.post("/runs/{run_id}/void")
+async def void_run(run_id: str, body: VoidRequest, service: Control, who: Operator) -> Run:
+    return await service.void(run_id, who, body.reason)
+
+
+@router.post("/runs/{run_id}/rejudge")
+async def rejudge_run(
+    run_id: str, body: RejudgeRequest, service: Control, who: Operator
+) -> Rejudged:
+    return await service.rejudge(run_id, body.named_policy(), body.changes)
+
+
+@router.get("/comparison")
+async def compare_runs(service: Control, run: Compared) -> Comparison:
+    return compare([await service.run(each) for each in dict.fromkeys(run)])
 
 
 @router.get("/policies/{sha256}")

@@ -1,23 +1,40 @@
 """The bodies of API requests."""
 
-from typing import Any
+from dataclasses import fields, replace
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from gatekeeper.config.values import Name
-from gatekeeper.control.service import NamedPolicy
+from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
+from gatekeeper.runs import Tuning
 from gatekeeper.tokens import Role
 from gates.common.documents import Strict, validate
 from gates.common.units import Seconds
 from gates.policy import Policy, load_policy
 
+MAX_REASON = 1000
 
-class _Timed(Strict):
+Reason = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_REASON)
+]
+Expected = Annotated[str | None, Field(max_length=200, description="Its name, or its sha256.")]
+
+
+class Expectation(Strict):
+    expect_baseline: Expected = None
+
+    def options(self) -> RunOptions:
+        known = {each.name for each in fields(RunOptions)} - {"tuning"}
+        return RunOptions(**{name: value for name, value in self if name in known})
+
+
+class _Timed(Expectation):
     now: bool = Field(False, description="Do not wait for a maintenance window.")
 
 
-class _Placed(Strict):
+class _Placed(Expectation):
     swap: bool = Field(False, description="Take the lane offline, though it has a spare.")
 
 
@@ -25,7 +42,15 @@ class Approval(_Timed, _Placed):
     pass
 
 
-class _Gated(_Timed):
+class OverrideRequest(Approval):
+    reason: Reason
+
+
+class VoidRequest(Strict):
+    reason: Reason
+
+
+class _Gated(Strict):
     policy: str | dict[str, Any] | None = Field(
         None, description="A built-in policy's name, or a whole policy. The lane's by default."
     )
@@ -39,7 +64,18 @@ class _Gated(_Timed):
         return None
 
 
-class Submission(Candidate, _Gated, _Placed):
+class RejudgeRequest(_Gated):
+    changes: dict[str, Any] = Field(
+        {}, description="Such as `decode.min_ratio`, to `policy` or else to the run's own."
+    )
+
+
+class _Tried(_Gated, Approval):
+    all: bool = Field(False, description="Run every gate, whatever fails.")
+    keep: Seconds = Field(0, description="Leave the trial up for so long after its gates.")
+
+
+class Submission(Candidate, _Tried):
     def candidate(self) -> Candidate:
         return Candidate(**{name: getattr(self, name) for name in Candidate.model_fields})
 
@@ -49,14 +85,18 @@ class TuningRequest(Strict):
     rank_by: str | None = Field(None, max_length=120, description="A timed gate, or a measure.")
 
 
-class Batch(_Gated, _Placed):
+class Batch(_Tried):
     candidates: list[Candidate] = Field(min_length=1, max_length=MAX_BATCH)
     tuning: TuningRequest | None = Field(
         None, description="They are to be compared, and none is promoted by itself."
     )
 
+    def options(self) -> RunOptions:
+        tuning = Tuning(**self.tuning.model_dump()) if self.tuning else None
+        return replace(super().options(), tuning=tuning)
 
-class CheckRequest(_Gated):
+
+class CheckRequest(_Gated, _Timed):
     drain: bool = Field(False, description="Close the lane for the timed gates.")
 
 
@@ -71,6 +111,7 @@ class NewToken(TokenRequest):
 
 class RollbackRequest(_Placed):
     force: bool = Field(False, description="Do not wait for requests in flight.")
+    expect_previous: Expected = None
 
 
 class PruneRequest(Strict):

@@ -40,56 +40,25 @@ def timeline(run: Run) -> list[Span]:
     return spans
 
 
-def ratio_scale(measurement: Measurement) -> Callable[[float], str]:
-    """Returns a scale that is wide enough for the interval, the limit and the baseline's 1.0."""
-    shown = [1.0, measurement.ratio, measurement.limit, *(measurement.interval or ())]
+def ratio_scale(measurements: Sequence[Measurement]) -> Callable[[float], str]:
+    """Returns one scale that is wide enough for their intervals, their limits and 1.0."""
+    shown: list[float | None] = [1.0]
+    for each in measurements:
+        if each.ratio is not None:
+            shown += [each.ratio, each.limit, *(each.interval or ())]
     return _scale([value for value in shown if value is not None], 6, 94)
 
 
 def meets(measurement: Measurement) -> str:
     """Tells whether the interval is on the limit's good side, on its bad side, or across it."""
+    if measurement.status:
+        return measurement.status
     if measurement.limit is None or measurement.ratio is None:
         return "plain"
     sign = 1 if measurement.better == "higher" else -1
     ends = measurement.interval or (measurement.ratio,)
     good = [sign * (end - measurement.limit) >= 0 for end in ends]
     return status_of(worse=not any(good), cleared=all(good))
-
-
-@dataclass
-class Point:
-    run: Run
-    value: float
-    x: str = ""
-    y: str = ""
-
-
-@dataclass
-class Trend:
-    gate: str
-    name: str
-    unit: str
-    points: list[Point]
-
-
-def trends(runs: Sequence[Run]) -> list[Trend]:
-    """Returns a line for each measure, the oldest run first."""
-    found: dict[tuple[str, str], Trend] = {}
-    for run in sorted(runs, key=lambda run: run.created_at):
-        for gate in reversed(run.gates):  # speeds come last in a run, and matter most here
-            for each in gate.measurements:
-                if each.candidate is not None:
-                    blank = Trend(gate.gate, each.name, each.unit, [])
-                    trend = found.setdefault((gate.gate, each.name), blank)
-                    trend.points.append(Point(run, each.candidate))
-    for trend in found.values():
-        across = _scale([point.run.created_at.timestamp() for point in trend.points], 2, 98)
-        values = [point.value for point in trend.points]
-        # Room around the values keeps a 1% wobble from looking like a cliff.
-        up = _scale([0.9 * min(values), 1.1 * max(values)], 95, 5)
-        for point in trend.points:
-            point.x, point.y = across(point.run.created_at.timestamp()), up(point.value)
-    return list(found.values())
 
 
 def _scale(values: Sequence[float], start: float, end: float) -> Callable[[float], str]:

@@ -38,7 +38,8 @@ def refusal(status: int, code: str, message: str) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, SignInNeeded):
-        then = request.url.path if request.method == "GET" else "/"
+        then = "?".join(filter(None, [request.url.path, request.url.query]))
+        then = then if request.method == "GET" else "/"
         return RedirectResponse(f"/sign-in?{urlencode({'then': then})}", 303)
     status, code, message = _describe(error)
     if not request.url.path.startswith("/api/"):

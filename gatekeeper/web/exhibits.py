@@ -9,6 +9,7 @@ from gates.client.dialects.known import DIALECTS
 from gates.results import Evidence
 
 MAX_CHARACTERS = 20_000
+MAX_ASKED = 1200  # of one message, so that a question at its end is in sight
 
 
 @dataclass
@@ -39,7 +40,7 @@ def exhibit(evidence: Evidence, excerpt: str | None) -> Exhibit:
     }
     return Exhibit(
         asked=[
-            _block(each["role"], _said(each), None)
+            _block(each["role"], _shortened(_said(each), MAX_ASKED), None)
             for each in dialect.as_chat(evidence.request).get("messages", [])
         ],
         answered=[_block(label, text, excerpt) for label, text in parts.items() if text],
@@ -61,6 +62,8 @@ def _block(label: str, text: str, fault: str | None) -> Block:
     return Block(label, [(first, False), *marked])
 
 
-def _shortened(text: str) -> str:
-    more = len(text) - MAX_CHARACTERS
-    return text if more <= 0 else f"{text[:MAX_CHARACTERS]}\n… and {more:,} more characters"
+def _shortened(text: str, limit: int = MAX_CHARACTERS) -> str:
+    """Leaves out the middle of a long text."""
+    if (more := len(text) - limit) <= 100:
+        return text
+    return f"{text[: limit // 2]}\n… {more:,} characters …\n{text[-limit // 2 :]}"

@@ -1,28 +1,32 @@
-"""The dashboard's pages."""
+"""The dashboard's pages about lanes, and about many runs."""
 
-import json
+import asyncio
+from datetime import datetime, timedelta
 from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.responses import Response
+from fastapi.responses import PlainTextResponse, Response
 
 from gatekeeper.control.service import Service
-from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Kind, Run
+from gatekeeper.reports.comparison import MAX_COMPARED, compare, gate_names
+from gatekeeper.reports.markdown import comparison_markdown
+from gatekeeper.runs import Kind, Run, now
 from gatekeeper.web.access import visitor
-from gatekeeper.web.api import Position
+from gatekeeper.web.api import Position, Search
 from gatekeeper.web.context import Control, Wired
-from gatekeeper.web.exhibits import Exhibit, exhibit
+from gatekeeper.web.guards import CONTENT_POLICY
 from gatekeeper.web.render import render
+from gatekeeper.web.trends import trends_of
 from gates.common.errors import InputError
-from gates.results import Evidence, Verdict
+from gates.results import Verdict
 
 router = APIRouter(dependencies=[Depends(visitor)])
 
 PAGE_SIZE = 25
-MAX_COMPARED = 12
-MAX_EXHIBITS = 5  # for each gate
-TREND_RUNS = 200
+TREND_DAYS = (1, 7, 30, 90)
+MAX_TREND_RUNS = 2400  # an hourly check for 90 days, and some
+
+Ticked = Annotated[list[str] | None, Query()]
 
 
 @router.get("/")
@@ -37,8 +41,9 @@ async def lanes(request: Request, parts: Wired) -> Response:
         }
         for lane in await service.lanes()
     ]
-    recent = await service.store.runs(8, kind="canary", phase="done")
-    return render(request, "lanes", cards=cards, runs=recent.items, gates=_gates(recent.items))
+    recent = (await service.store.runs(8, kind="canary", phase="done")).items
+    values = {"runs": recent, "gates": gate_names(recent), "can_cancel": service.can_cancel}
+    return render(request, "lanes", cards=cards, **values)
 
 
 @router.get("/runs")
@@ -46,68 +51,60 @@ async def verdicts(
     request: Request,
     service: Control,
     lane: str = "",
-    kind: Kind | Literal[""] = "",
+    kind: Kind | Literal["", "any"] = "",
     verdict: Verdict | Literal[""] = "",
+    q: Search = "",
     after: Position = None,
+    run: Ticked = None,
 ) -> Response:
-    chosen = {"lane": lane, "kind": kind, "verdict": verdict}
-    page = await service.store.runs(PAGE_SIZE, after, **{k: v or None for k, v in chosen.items()})
-    choices = {"lane": service.lane_names, "kind": get_args(Kind), "verdict": get_args(Verdict)}
+    chosen = {"lane": lane, "kind": kind, "verdict": verdict, "text": (q or "").strip()}
+    where = {
+        name: value for name, value in chosen.items() if value and (name, value) != ("kind", "any")
+    }
+    page = await service.store.runs(PAGE_SIZE, after, but=None if kind else "check", **where)
+    choices = {
+        "lane": {"": "Any lane"} | {name: name for name in service.lane_names},
+        "kind": {"": "All but checks", "any": "Any kind"} | {each: each for each in get_args(Kind)},
+        "verdict": {"": "Any verdict"} | {each: each for each in get_args(Verdict)},
+    }
     values = {"chosen": chosen, "choices": choices, "page": page, "after": after}
-    return render(request, "verdicts", **values, gates=_gates(page.items))
+    return render(request, "verdicts", **values, ticked=run or [], gates=gate_names(page.items))
 
 
 @router.get("/compare")
-async def compare(
-    request: Request, service: Control, run: Annotated[list[str] | None, Query()] = None
+async def side_by_side(
+    request: Request, service: Control, run: Ticked = None, format: Literal["", "markdown"] = ""
 ) -> Response:
-    if not run or len(run) > MAX_COMPARED:
+    if not run or len(set(run)) > MAX_COMPARED:
         raise InputError(f"Tick from 1 to {MAX_COMPARED} runs to compare.")
-    runs = [await service.run(run_id) for run_id in dict.fromkeys(run)]
-    return render(request, "compare", runs=runs, gates=_gates(runs))
-
-
-@router.get("/runs/{run_id}")
-async def one_run(request: Request, run_id: str, service: Control) -> Response:
-    run, store = await service.run(run_id), service.store
-    policy = run.policy and await store.policy(run.policy.sha256)
-    log = run.engine_log and await store.evidence(run.engine_log.rpartition("/")[2])
-    return render(
-        request,
-        "run",
-        run=run,
-        ranking=rank(await service.compared_with(run)) if run.tuning else None,
-        events=await store.events(run.id),
-        children=(await store.runs(parent=run.id)).items,
-        approvable=run.lane in service.lane_names and not service.approval_refusal(run),
-        policy=json.dumps(policy, indent=2, ensure_ascii=False),
-        log=log["log"] if log else None,
-        findings={
-            gate.gate: [
-                (
-                    each,
-                    await _exhibit(service, each.evidence, each.excerpt),
-                    await _exhibit(service, each.baseline_evidence, None),
-                )
-                for each in gate.findings[:MAX_EXHIBITS]
-            ]
-            for gate in run.gates
-        },
-    )
+    comparison = compare([await service.run(run_id) for run_id in dict.fromkeys(run)])
+    if format:
+        return PlainTextResponse(comparison_markdown(comparison))
+    return render(request, "compare", comparison=comparison)
 
 
 @router.get("/lanes/{lane}/trends")
-async def trends(request: Request, lane: str, service: Control) -> Response:
-    view = await service.lane(lane)
-    checks = await service.store.runs(TREND_RUNS, lane=lane, kind="check", phase="done")
-    return render(request, "trends", lane=view, runs=checks.items)
+async def trends(
+    request: Request, lane: str, service: Control, days: Annotated[int, Query(ge=1, le=366)] = 30
+) -> Response:
+    view, since = await service.lane(lane), now() - timedelta(days=days)
+    runs = await _runs_since(service, lane, since)
+    found = await asyncio.to_thread(trends_of, runs, since, now())
+    values = {"days": days, "ranges": TREND_DAYS, "is_cut": len(runs) >= MAX_TREND_RUNS}
+    page = render(request, "trends", lane=view, trends=found, **values)
+    # Plotly writes a style sheet of its own.
+    with_styles = CONTENT_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
+    page.headers["Content-Security-Policy"] = with_styles
+    return page
 
 
-async def _exhibit(service: Service, link: str | None, excerpt: str | None) -> Exhibit | None:
-    stored = link and await service.store.evidence(link.rpartition("/")[2])
-    return exhibit(Evidence(**stored), excerpt) if stored else None
-
-
-def _gates(runs: list[Run]) -> list[str]:
-    longest_first = sorted(runs, key=lambda run: -len(run.gates))
-    return list(dict.fromkeys(gate.gate for run in longest_first for gate in run.gates))
+async def _runs_since(service: Service, lane: str, since: datetime) -> list[Run]:
+    runs: list[Run] = []
+    after = None
+    while len(runs) < MAX_TREND_RUNS:
+        page = await service.store.runs(200, after, lane=lane, phase="done")
+        runs += [run for run in page.items if run.created_at >= since]
+        if not page.next or page.items[-1].created_at < since:
+            break
+        after = int(page.next)
+    return runs

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gatekeeper.reports import figures, terminal
 from gatekeeper.web import charts
-from gates.common.units import duration
+from gates.common.units import count, duration
 
 _templates = Environment(
     loader=PackageLoader("gatekeeper.web"),
@@ -18,7 +18,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(figures=figures, charts=charts, marks=terminal.MARKS)
-_templates.filters.update(duration=duration, ago=figures.ago, printable=figures.printable)
+_templates.filters.update(
+    count=count, duration=duration, ago=figures.ago, printable=figures.printable
+)
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:

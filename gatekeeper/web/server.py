@@ -7,9 +7,19 @@ from urllib.parse import urlsplit
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from gatekeeper.web import actions, admin_api, api, errors, metrics, pages, sign_in
+from gatekeeper.web import (
+    actions,
+    admin_api,
+    api,
+    errors,
+    metrics,
+    pages,
+    run_actions,
+    run_pages,
+    sign_in,
+)
 from gatekeeper.web.context import Parts
-from gatekeeper.web.guards import Guards
+from gatekeeper.web.guards import VENDOR, Guards
 
 
 def create_app(parts: Parts) -> FastAPI:
@@ -20,8 +30,9 @@ def create_app(parts: Parts) -> FastAPI:
     app.state.parts = parts
     for module in (api, admin_api):
         app.include_router(module.router)
-    for module in (metrics, sign_in, pages, actions):
+    for module in (metrics, sign_in, pages, run_pages, actions, run_actions):
         app.include_router(module.router, include_in_schema=False)
+    app.mount(VENDOR, StaticFiles(packages=[("plotly", "package_data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     own = (urlsplit(parts.config.dashboard_url).hostname, parts.config.listen.rpartition(":")[0])
     app.add_middleware(Guards, hosts=[*filter(None, own), *parts.config.hosts])

@@ -27,7 +27,8 @@ async def sign_in(request: Request, parts: Wired, token: Field = "", then: Field
         raise HTTPException(403, "This form came from another site.")
     if not (caller := parts.tokens.identify(token.strip())):
         return render(request, "sign_in", 401, then=then, refused=True)
-    response = RedirectResponse(then if re.fullmatch(r"/\w[\w/.-]*", then) else "/", 303)
+    is_ours = re.fullmatch(r"/\w[\w/.-]*(\?[!-~]*)?", then)
+    response = RedirectResponse(then if is_ours else "/", 303)
     response.set_cookie(
         COOKIE,
         parts.tokens.open_session(caller),

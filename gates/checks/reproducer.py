@@ -3,19 +3,24 @@
 import json
 import re
 import shlex
+from typing import Any
 
 from gates.results import Evidence
 
 MAX_ARGUMENT = 20_000  # characters. Linux allows one argument 128 KiB
 
 
-def reproducer(evidence: Evidence, url: str = "http://localhost:8000") -> str:
-    body = json.dumps(evidence.request, ensure_ascii=False)
+def curl(url: str, request: dict[str, Any]) -> str:
+    body = json.dumps(request, ensure_ascii=False)
     headers = "-H 'Content-Type: application/json' -H \"Authorization: Bearer $API_KEY\""
     data = shlex.quote(body)
     if len(data) > MAX_ARGUMENT:  # it is one line, so nothing in it can end the here-document
         data = f"@- <<'JSON'\n{body}\nJSON"
-    command = f"curl -sN {shlex.quote(url + evidence.path)} {headers} -d {data}"
+    return f"curl -sN {shlex.quote(url)} {headers} -d {data}"
+
+
+def reproducer(evidence: Evidence, url: str = "http://localhost:8000") -> str:
+    command = curl(url + evidence.path, evidence.request)
     parts = [
         f"Engine version: {evidence.version or 'not reported'}",
         f"Started with:\n\n{_fenced(evidence.recipe, 'sh')}" if evidence.recipe else "",

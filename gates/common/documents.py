@@ -39,6 +39,9 @@ def named_file(name: str | Path, info: ValidationInfo) -> Iterator[Path]:
         raise ValueError(str(error)) from None
 
 
+_PATTERNS: dict[str, str] = {}
+
+
 class Strict(BaseModel):
     """Refuses unknown keys, since a limit that is silently ignored is a wrong verdict."""
 
@@ -90,6 +93,12 @@ def validate(data: Any, model: type[T], source: str) -> T:
         raise InputError(explain(error.errors(), source, data)) from None
 
 
+def pattern(expression: str, in_words: str) -> str:
+    """Returns a field's regular expression, and keeps what an error is to say in its place."""
+    _PATTERNS[expression] = in_words
+    return expression
+
+
 def explain(errors: Sequence[Mapping[str, Any]], source: str, tree: Any) -> str:
     """Writes pydantic's errors one a line, with the line number where `tree` knows it."""
     lines = []
@@ -112,6 +121,8 @@ def _cause(error: Mapping[str, Any]) -> str:
             return f"'{context['tag']}' is not known. {suggest(context['tag'], choices)}"
         case "union_tag_not_found":
             return f"needs the key {context['discriminator']}."
+        case "string_pattern_mismatch":
+            return f"should be {_PATTERNS.get(context['pattern'], 'in another form')}."
         case "model_type" | "dict_type" | "model_attributes_type":
             return "should be a mapping of `key: value` lines."
     message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -1,6 +1,7 @@
 """Quantities as people write them: `10m` or `600`, `0.9` or `90%`, `49152` or `48k`."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -69,6 +70,13 @@ def duration(seconds: float) -> str:
     (large, large_size), (small, small_size) = units[first : first + 2]
     rest = whole % large_size // small_size
     return f"{whole // large_size} {large}" + (f" {rest} {small}" if rest else "")
+
+
+def figure(value: float) -> str:
+    """Writes a number with three digits or more, and never with an exponent."""
+    if abs(value) >= 99.95 or value == round(value):
+        return f"{value:,.0f}"
+    return format(Decimal(f"{value:.3g}"), "f")
 
 
 def depth(tokens: int) -> str:

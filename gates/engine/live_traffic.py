@@ -25,6 +25,6 @@ def traffic_result(served: EngineMetrics) -> GateResult:
         gate="live_traffic",
         advisory=True,
         status="passed" if measurements else "skipped",
-        summary=summary if measurements else "the engine's counters show no new traffic",
+        summary=summary if measurements else "no client's traffic was counted since the last check",
         measurements=measurements,
     )

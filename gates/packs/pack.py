@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from gates.checks.actions import is_shell_tool
-from gates.common.documents import Strict, load
+from gates.common.documents import Strict, load, pattern
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.packs.rules import Forbidden, Match, Pattern, Result, as_text
@@ -39,14 +39,19 @@ def _one_step(step: Any) -> Any:
     return step
 
 
-Name = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
+Name = Annotated[
+    str,
+    Field(
+        pattern=pattern(r"^[\w.-]{1,64}$", "up to 64 letters, digits, dots, dashes and underscores")
+    ),
+]
 Label = Annotated[str, Field(min_length=1, max_length=64)]
 ProjectPath = Annotated[str, AfterValidator(_inside_the_project)]
 Text = Annotated[str, AfterValidator(_fits_a_command)]
 Step = Annotated[str | dict[str, str | dict[str, Any]], BeforeValidator(_one_step)]
 Mode = Annotated[
     str,
-    Field(pattern=r"^0?[0-7]{3}$"),
+    Field(pattern=pattern(r"^0?[0-7]{3}$", "three octal digits, such as 755")),
     BeforeValidator(as_text, json_schema_input_type=str | int),
 ]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
+from gates.common.units import figure
 from gates.results import Measurement, Sample, Status
 from gates.stats.ratios import Estimate, learn_boot_noise, level_of, ratio_of
 from gates.stats.status import status_of
@@ -93,12 +94,13 @@ def compare(
     shown.boot_noise = learn_boot_noise(history) if noise is None else noise
     level = level_of(ours, shown.boot_noise)
     shown.candidate, shown.interval = level.value, (level.low, level.high)
-    summary = f"{measure.name} is {_figure(level.value)} {measure.unit}".replace(" %", "%")
+    summary = f"{measure.name} is {figure(level.value)} {measure.unit}".replace(" %", "%")
     standings = [(_stand(level, measure.limit, measure.better), measure.limit)]
     if enough(measure.name, baseline):
         ratio = ratio_of(ours, theirs, shown.boot_noise)
         shown.baseline, shown.ratio = level.value / ratio.value, ratio.value
         shown.interval, shown.limit = (ratio.low, ratio.high), measure.ratio_limit
+        shown.absolute_limit = measure.limit
         summary += f", {ratio.value:.3f} of the baseline"
         standings.append((_stand(ratio, measure.ratio_limit, measure.better), measure.ratio_limit))
     standing, limit = min(standings, key=lambda each: ORDER.index(each[0]))
@@ -110,7 +112,9 @@ def compare(
     }
     if standing in phrases:
         summary += f", {phrases[standing]} the limit of {limit:g}"
-    return Comparison(shown, standing, summary)
+    comparison = Comparison(shown, standing, summary)
+    shown.status = comparison.status if measure.decides else None
+    return comparison
 
 
 def _stand(estimate: Estimate, limit: float | None, better: str) -> Standing:
@@ -118,7 +122,3 @@ def _stand(estimate: Estimate, limit: float | None, better: str) -> Standing:
         return "within"
     ends = (estimate.low, estimate.value, estimate.high)
     return ORDER[sum(end >= limit if better == "higher" else end <= limit for end in ends)]
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"

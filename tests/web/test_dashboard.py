@@ -1,51 +1,13 @@
 """The dashboard in a real browser."""
 
-import shutil
-
 import pytest
 
-from tests.support.site import BASELINE, TOKEN, faulty
+from tests.support.site import BASELINE, faulty
+from tests.web.browser import consent
 
 pytestmark = pytest.mark.browser
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture
-def page(site):
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    problems = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda said: "Security Policy" in said.text and problems.append(said))
-        page.on("request", lambda sent: sent.url.startswith(site.url) or problems.append(sent))
-        page.goto(f"{site.start().url}/runs")
-        page.get_by_label("Token").fill(TOKEN)
-        page.keyboard.press("Enter")
-        page.wait_for_url(f"{site.url}/runs")
-        page.shows = lambda selector, text: expect(page.locator(selector)).to_contain_text(text)
-        yield page
-    assert problems == []
-
-
-def press(page, name):
-    """Reaches a control with the Tab key alone."""
-    for _ in range(60):
-        page.keyboard.press("Tab")
-        label = "(e => (e.labels?.[0] ?? e).textContent.trim())(document.activeElement)"
-        if page.evaluate(label) == name:
-            return page.keyboard.press("Space" if name.startswith("Take") else "Enter")
-    raise AssertionError(f"the keyboard does not reach {name}")
-
-
-def consent(page, button):
-    page.shows("main .notice", "This takes agents offline")
-    press(page, "Take the lane offline")
-    with page.expect_navigation():
-        press(page, button)
 
 
 def test_submit_watch_cancel_approve_and_roll_back(site, page):

@@ -4,14 +4,16 @@ Candidates that share an outage go through it together, and each gets its own ve
 """
 
 import asyncio
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
 from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
 from gatekeeper.control.candidates.spare import prepare_spare, read_cards
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
+from gatekeeper.control.flows.keeping import keep_up
 from gatekeeper.control.flows.on_spare import OnSpare
 from gatekeeper.control.flows.preflight import restorable_baseline, running_baseline
 from gatekeeper.control.flows.swap import Swap
@@ -30,6 +32,8 @@ from gates.common.units import count
 from gates.judging import GateRun, habits
 from gates.verdict import Decision, decide, is_narrow
 
+LEAVING_SECONDS = 2
+
 
 async def canary(context: RunContext) -> None:
     lane, run = context.lane, context.record.run
@@ -46,7 +50,9 @@ async def canary(context: RunContext) -> None:
                 await venue.clear()
         await _confirm_narrow_passes(venue, entries)
     is_promotable = run.verdict == "passed" and not why_not_promotable(lane, run)
-    if lane.config.promotion == "auto" and is_promotable and not run.tuning:
+    is_for_a_look = run.tuning or context.request.keep
+    if lane.config.promotion == "auto" and is_promotable and not is_for_a_look:
+        entries[0].candidate.run = run.id
         await venue.promote(entries[0])
 
 
@@ -128,16 +134,24 @@ async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
         record.conclude(verdict, reason)
         return
     decision = _decide(entry)
-    if not _narrow_gates(entry, decision):
+    if not (narrow := _narrow_gates(entry, decision)):
         _conclude(entry, decision)
+    if record.request.keep and venue.trial:
+        left = min(venue.deadline - time.monotonic(), venue.setup.context.lane.config.max_offline)
+        if narrow or following:  # there is more to measure within max_offline
+            left /= 2 * len(entry.context.company.members)
+        await keep_up(venue.setup.context.lane, record, venue.trial, left - LEAVING_SECONDS)
 
 
 @contextmanager
 def _pooled(venue: Venue, entry: Entry) -> Iterator[None]:
     """Keeps a trial's samples for later attempts, even if it is cancelled because it looks bad."""
+    earlier = {each.gate.label: len(each.candidate) for each in entry.gates}
 
     def pool() -> None:
         for each in entry.gates:
+            for sample in each.candidate[earlier[each.gate.label] :]:
+                sample.run = entry.context.record.run.id
             venue.setup.cache.keep_attempt(each, entry.candidate, _aids(entry, each))
 
     try:
@@ -183,9 +197,10 @@ def _conclude(entry: Entry, decision: Decision) -> None:
     context, record = entry.context, entry.context.record
     if decision.verdict != "passed":
         record.conclude(decision.verdict, decision.reason)
+        with suppress(OSError):  # only an override would need it
+            _keep_for_promotion(entry)
         return
-    if not context.system_prompt:
-        _keep_for_promotion(entry)
+    _keep_for_promotion(entry)
     obstacle = why_not_promotable(context.lane, record.run)
     record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
 
@@ -193,11 +208,14 @@ def _conclude(entry: Entry, decision: Decision) -> None:
 def _keep_for_promotion(entry: Entry) -> None:
     """Saves what was tested, with what later runs and the watch need to know of it."""
     context, candidate = entry.context, entry.candidate
+    if context.system_prompt:
+        return
     candidate.inherited = habits(context.policy, entry.gates)
-    longest = max(each.gate.longest_prompt(each.candidate) for each in entry.gates)
+    measured = [each for each in entry.gates if each.candidate]
+    longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
     if not context.record.run.spare:  # the lane's own cards may not hold it
         remember_longest_prompt(context.lane, candidate.recipe, longest)
-    context.files.save_passed(context.record.run.id, candidate)
+    context.files.save_tested(context.record.run.id, candidate)
 
 
 def _aids(entry: Entry, run: GateRun) -> object:

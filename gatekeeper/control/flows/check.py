@@ -4,16 +4,12 @@ import asyncio
 
 from gatekeeper.control.flows.interference import undisturbed
 from gatekeeper.control.flows.preflight import running_baseline
-from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.outage import within_max_offline
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
-from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.runtimes.base import Instance
 from gates.engine.live_traffic import traffic_result
-from gates.engine.metrics import EngineMetrics
 from gates.judging import GateRun
 from gates.runner import run_gates
 from gates.target import Target
@@ -29,11 +25,10 @@ async def check(context: RunContext) -> None:
         # Timed gates go last, so that the lane is closed for them alone.
         runs = [GateRun(gate) for gate in sorted(gates, key=lambda gate: gate.timed)]
         await baseline.recall(setup.cache, runs, max_age=None)
-        before = await target.endpoint.metrics()
         await undisturbed(lane, instance, None, _run_gates(setup, runs, target))
         decision = decide(context.policy, runs)
         record.decided(decision)
-        await _trend(lane, record, instance, before, await target.endpoint.metrics())
+        record.result(traffic_result(context.traffic.take()))
     record.conclude(decision.verdict, decision.reason)
 
 
@@ -51,17 +46,3 @@ async def _run_gates(setup: GateSetup, runs: list[GateRun], target: Target) -> N
 
     async with within_max_offline(lane, None) as limit:
         await run_gates(context.policy, runs, target, context.record.gate, prepare)
-
-
-async def _trend(
-    lane: Lane, record: Recorder, instance: Instance, before: EngineMetrics, after: EngineMetrics
-) -> None:
-    """Records the traffic between the last check and this one, so that no probe counts."""
-    if before.failure or after.failure:
-        return
-    key = f"counters {lane.name}"
-    last = await lane.store.recall(key)
-    same_process = last and last["boot"] == instance.boot
-    since = EngineMetrics(**last["counters"]) if same_process else EngineMetrics()
-    lane.store.remember(key, {"boot": instance.boot, "counters": after.model_dump()})
-    record.result(traffic_result(before.since(since)))

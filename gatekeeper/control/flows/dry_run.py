@@ -21,7 +21,13 @@ from gates.policy import Policy
 
 
 async def dry_run(
-    lane: Lane, candidate: Candidate, policy_name: str, policy: Policy, spare: bool, trials: int
+    lane: Lane,
+    candidate: Candidate,
+    policy_name: str,
+    policy: Policy,
+    spare: bool,
+    trials: int,
+    keep: float,
 ) -> Plan:
     """Makes a plan, for an outage that so many trials share. Nothing is fetched or queued."""
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
@@ -34,6 +40,9 @@ async def dry_run(
     if problem := await overridden(lane, candidate, recipe):
         notes.append(problem)
     outage = await _outage(lane, policy, trials, may_ask=True)
+    if keep:
+        outage.parts["kept up"] = (0, trials * keep)
+        outage.most += trials * keep
     warning = None if spare else impatient_clients(lane.config.router, outage)
     if spare:
         outage = outage.model_copy(update={"least": 0, "most": 0})

@@ -18,7 +18,6 @@ from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.longest_prompt import recall_longest_prompt
 from gatekeeper.control.measuring.targets import baseline_target
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import Instance
 from gates.judging import GateRun
 
 
@@ -29,7 +28,6 @@ class OnSpare(Venue):
     lane: Lane
     copy: Recipe  # of the baseline
     cards: Cards
-    trial: Instance | None = None  # the latest, while it runs
 
     @asynccontextmanager
     async def opened(self, entries: list[Entry]) -> AsyncIterator[None]:

@@ -15,7 +15,7 @@ from gatekeeper.control.run.context import RunContext
 
 async def promotion(context: RunContext) -> None:
     lane, record = context.lane, context.record
-    approved, judged_against = context.files.passed(record.run.parent or ""), record.run.baseline
+    approved, judged_against = context.files.tested(record.run.parent or ""), record.run.baseline
     assert approved and judged_against
     baseline = await restorable_baseline(context)
     if lane.journal.baseline.recipe.sha256 != judged_against.sha256:
@@ -24,6 +24,7 @@ async def promotion(context: RunContext) -> None:
     if change := await changed_file(lane, approved):
         raise Stop("aborted", change)
     approved.recipe.placement = baseline.recipe.placement
+    approved.run, approved.override = record.run.id, record.run.override
     await lane.runtime.prepare(approved.recipe)
     if record.run.spare:
         await start_stand_in(context, approved)

@@ -1,6 +1,7 @@
 """Trials in the baseline's place: drain, swap, gate. However it ends, the worker restores."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -30,7 +31,8 @@ class Swap(Venue):
         seconds = time_to_spend(lane, outage)
         await preload_weights(lane, entries[0].candidate.recipe)
         async with within_max_offline(lane, seconds):
-            await context.drain(seconds=outage.most)
+            self.deadline = time.monotonic() + seconds
+            await context.drain(seconds=outage.most + len(entries) * context.request.keep)
             context.company.phase("baseline")
             for gate in self.gates:  # one by one, so that the first that is spoiled ends the outage
                 await self._measure([gate])
@@ -39,7 +41,7 @@ class Swap(Venue):
 
     async def hold_trial(self, entry: Entry, following: Entry | None) -> None:
         lane, record = self.setup.context.lane, entry.context.record
-        instance = await lane.runtime.launch(entry.candidate.recipe, record.run.id)
+        self.trial = instance = await lane.runtime.launch(entry.candidate.recipe, record.run.id)
         gating = Trial(self.setup_for(entry), instance).run_gates(entry.gates, self.reference)
         upcoming = following.candidate if following else lane.journal.baseline
 

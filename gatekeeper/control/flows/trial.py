@@ -64,7 +64,10 @@ class Trial:
                 return boot
 
             async with trial_target(self.setup, instance, state_now, served, boot.log) as target:
-                await run_gates(context.policy, runs, target, context.record.gate)
+                record = context.record
+                await run_gates(
+                    context.policy, runs, target, record.gate, exhaustive=record.run.all
+                )
 
     @property
     def _lane(self) -> Lane:

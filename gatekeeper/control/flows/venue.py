@@ -1,5 +1,6 @@
 """Where a canary's trials are held: in the baseline's place, or on a spare."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
@@ -34,6 +35,8 @@ class Venue(ABC):
     serving: Instance
     reference: Reference
     gates: list[GateRun]  # with the baseline's samples, which all the entries share
+    trial: Instance | None = field(default=None, init=False)  # the latest, while it runs
+    deadline: float = field(default=math.inf, init=False)  # for the gates, on the monotonic clock
 
     @abstractmethod
     def opened(self, entries: list[Entry]) -> AbstractAsyncContextManager[None]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from gatekeeper.config.lane import SpareConfig
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import VerificationStep, now
+from gatekeeper.runs import Override, VerificationStep, now
 from gatekeeper.runtimes.base import Instance
 
 FORMAT = 1
@@ -23,6 +23,8 @@ class Served(BaseModel):
     boot_seconds: float | None = None
     files: dict[str, str] = {}  # fingerprints, from when it was tested
     inherited: list[str] = []  # codes of faults that it had on many probes, as the baseline did
+    run: str | None = Field(None, exclude_if=lambda run: run is None)  # that promoted it
+    override: Override | None = Field(None, exclude_if=lambda override: override is None)
 
     def running_as(self, instance: Instance) -> Self:
         """Returns itself as that instance runs it."""

@@ -24,13 +24,36 @@ async def other_attempts(store: Store, run: Run) -> list[OtherAttempt]:
                 verdict=each.verdict,
                 reason=each.reason,
                 loosened=list(loosened(theirs, ours)) if theirs and ours else [],
-                overrules=each.verdict == "rejected"
-                and each.created_at > run.created_at
-                and each.policy.sha256 == run.policy.sha256
-                and (each.hook == run.hook or not _a_hook_could_help(each, theirs)),
+                overrules=await _overrules(store, each, run),
+                voided=each.voided,
             )
             found.append(attempt)
     return found
+
+
+async def overruled_by(store: Store, run: Run) -> Run | None:
+    """Finds a later rejection of the same recipe under the same policy."""
+    where = {
+        "lane": run.lane,
+        "kind": "canary",
+        "candidate": run.candidate and run.candidate.sha256,
+    }
+    for each in (await store.runs(MAX_SHOWN, None, **where)).items:
+        if await _overrules(store, each, run):
+            return each
+    return None
+
+
+async def _overrules(store: Store, other: Run, run: Run) -> bool:
+    if other.verdict != "rejected" or other.voided or other.created_at <= run.created_at:
+        return False
+    if not (other.policy and run.policy) or other.policy.sha256 != run.policy.sha256:
+        return False
+    if other.system_prompt != run.system_prompt:
+        return False
+    if other.hook == run.hook:
+        return True
+    return not _a_hook_could_help(other, await store.policy(other.policy.sha256))
 
 
 def _a_hook_could_help(rejected: Run, policy: dict[str, Any] | None) -> bool:

@@ -9,6 +9,7 @@ from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.gpus import hardware
+from gatekeeper.runs import Run
 from gates.common.digests import digest
 from gates.gate import Gate
 from gates.judging import GateRun
@@ -29,6 +30,7 @@ class SampleCache:
     conditions: str  # a digest of the baseline, its files, the client settings and the machine
     sandbox_image: str
     of_a_copy: bool = False  # on a spare, where a start of the baseline is all that fit can go by
+    run: str | None = None  # that takes the new ones
 
     @classmethod
     async def open(cls, lane: Lane, sandbox_image: str, spare: list[str] | None = None) -> Self:
@@ -56,7 +58,7 @@ class SampleCache:
         """
         if not self._keeps(gate):
             return None
-        visits = await self.lane.store.recall(self._baseline_key(gate)) or []
+        visits = await self._visits(gate)
         if not gate.timed:
             visits = visits[:1] if max_age is None else visits[-1:]
         fresh = [max_age is None or abs(time.time() - visit["at"]) < max_age for visit in visits]
@@ -70,11 +72,10 @@ class SampleCache:
     async def keep_baseline(self, gate: Gate[Any], boot: float, samples: list[Sample]) -> None:
         if not self._keeps(gate):
             return
-        key = self._baseline_key(gate)
-        earlier = await self.lane.store.recall(key) or []
+        key, earlier = self._baseline_key(gate), await self._visits(gate)
         kept = [each for each in earlier if each["boot"] != boot] if gate.timed else earlier[:1]
         visit = {"at": time.time(), "boot": boot, "samples": self.lane.redactor.samples(samples)}
-        self.lane.store.remember(key, [*kept, visit][-MAX_BOOTS:])
+        self.lane.store.remember(key, [*kept, visit | {"run": self.run}][-MAX_BOOTS:])
 
     async def attempts(self, gate: Gate[Any], candidate: Served, aids: object) -> list[Sample]:
         """Returns the samples of earlier attempts at this very candidate."""
@@ -83,7 +84,12 @@ class SampleCache:
             return []
         if not self.lane.files_of(candidate.recipe):  # they may have been mended, unseen
             return []
+        voided = await _voided(self.lane)
+        spoiled: set[str | None] = set(voided)
+        if candidate.recipe.sha256 in voided.values():
+            spoiled.add(None)  # 0.1.0 did not note which run took a sample
         samples = [gate.sample.model_validate(sample) for sample in stored["samples"]]
+        samples = [sample for sample in samples if sample.run not in spoiled]
         for sample in samples:
             for finding in sample.findings:
                 finding.message = finding.message.removesuffix(EARLIER) + EARLIER
@@ -97,6 +103,13 @@ class SampleCache:
         if sound and gate.compares and gate.reusable and not errors:
             pool = {"at": time.time(), "samples": self.lane.redactor.samples(sound)}
             self.lane.store.remember(self._pool_key(gate, candidate, aids), pool)
+
+    async def _visits(self, gate: Gate[Any]) -> list[dict[str, Any]]:
+        visits, voided = (
+            await self.lane.store.recall(self._baseline_key(gate)),
+            await _voided(self.lane),
+        )
+        return [visit for visit in visits or [] if visit.get("run") not in voided]
 
     def _keeps(self, gate: Gate[Any]) -> bool:
         return gate.reusable or (self.of_a_copy and gate.first_and_last)
@@ -115,3 +128,18 @@ class SampleCache:
 
     def _key(self, subject: object) -> str:
         return digest([self.lane.name, self.conditions, subject])
+
+
+async def void_samples(lane: Lane, run: Run) -> None:
+    """Keeps later runs from using what this one measured, of its candidate and of the baseline."""
+    recipe = run.candidate.sha256 if run.candidate else None
+    lane.store.remember(_voided_key(lane), await _voided(lane) | {run.id: recipe})
+
+
+async def _voided(lane: Lane) -> dict[str, str | None]:
+    """Returns the runs that were voided, each with its candidate's hash."""
+    return await lane.store.recall(_voided_key(lane)) or {}
+
+
+def _voided_key(lane: Lane) -> str:
+    return f"voided {lane.name}"

@@ -1,7 +1,7 @@
 """What all the gates of one run share. It is decided once, under live traffic, for both sides."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from gatekeeper.control.lane.lane import Lane
@@ -27,6 +27,7 @@ class GateSetup:
         """`spare` describes the hardware, if the trials are not to run on the lane's own."""
         lane, sandbox = context.lane, await _prepare_sandbox(context)
         cache = await SampleCache.open(lane, sandbox.image_id, spare)
+        cache = replace(cache, run=context.record.run.id)
         return cls(
             context, sandbox, cache, PinnedCapture(lane.folder, lane.config.baseline_max_age)
         )

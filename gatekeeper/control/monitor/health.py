@@ -10,6 +10,7 @@ from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.spare import clear_spare
+from gatekeeper.control.lane.traffic import ClientTraffic
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Pulse
@@ -20,6 +21,7 @@ from gates.engine.metrics import EngineMetrics
 log = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 0.5  # while the engine is silent, so that its return shows soon
+COUNTERS_SECONDS = 1  # a run waits for them
 SHOW_KEY_SECONDS = 5  # the lane's lock is held meanwhile
 
 JUST_STARTED = "The controller has only just started."
@@ -37,6 +39,7 @@ class HealthMonitor:
         self._resets = 0
         self.pulse: Pulse | None = None
         self.warnings: list[str] = []
+        self.traffic = ClientTraffic(lane.router)
 
     @property
     def problem(self) -> str | None:
@@ -61,6 +64,13 @@ class HealthMonitor:
         """Forgets what was seen, or is being probed, since a run is about to change the lane."""
         self._trouble = self.pulse = self._metrics = None
         self._resets += 1
+
+    async def read_counters(self) -> EngineMetrics:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(COUNTERS_SECONDS):
+                async with self._lane.direct(self._lane.journal.baseline.recipe) as engine:
+                    return await engine.metrics()
+        return EngineMetrics(failure="they took too long")
 
     async def look(self) -> None:
         """Looks at the router and the engine, with no probe. The caller holds the lane's lock."""
@@ -107,9 +117,12 @@ class HealthMonitor:
             if not await engine.healthy():
                 return
             before, metrics = self._metrics, await engine.metrics()
+            await self.traffic.pause(metrics)
             works = bool(before and metrics.advanced_since(before))
             works = works or await self._answers_or_advances(engine, recipe, metrics)
-            self._metrics = await engine.metrics()
+            self._metrics = metrics = await engine.metrics()
+        if not self._lane.lock.locked():  # a run has its own probes
+            await self.traffic.resume(metrics)
         if resets == self._resets and not self._lane.journal.state.intent:
             self.pulse = "generating" if works else "hung"
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gatekeeper.control.lane.drain import drain
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.traffic import ClientTraffic
 from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest
@@ -20,6 +21,7 @@ class RunContext:
     record: Recorder
     files: RequestFiles
     company: Company  # this run, and any that share its outage
+    traffic: ClientTraffic
 
     @property
     def request(self) -> RunRequest:

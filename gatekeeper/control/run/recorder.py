@@ -121,6 +121,8 @@ class Recorder(Narrator):
         if outcome == "degraded" and (degraded := self._lane.journal.state.degraded):
             self.run.reason = f"{self.run.reason} The lane is degraded. {degraded.reason}"
         self.run.outcome, self.run.finished_at, self.run.not_before = outcome, now(), None
+        if self.run.kept:
+            self.run.kept.ended = True
         self.phase("done")
 
     def save(self) -> None:

@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.cron import Window, next_opening
 from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.runs import Contender, Kind, Origin, Run, now
+from gatekeeper.runs import Contender, Kind, Origin, Run, Tuning, now
 from gates.gate import Gate
 from gates.policy import Policy
 
@@ -30,6 +31,7 @@ class RunRequest(BaseModel):
     now: bool = False  # do not wait for a maintenance window
     force: bool = False  # a rollback need not wait for requests in flight
     cause: str | None = None  # why the watch asked for a rollback
+    keep: float = Field(0, exclude_if=lambda seconds: not seconds)  # the trial up, after its gates
 
     @property
     def closes_the_lane(self) -> bool:
@@ -46,6 +48,20 @@ class RunRequest(BaseModel):
         return next_opening(windows, now())
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How a run is to go about its work. Each kind reads those that it knows."""
+
+    now: bool = False
+    swap: bool = False
+    force: bool = False
+    all: bool = False
+    keep: float = 0
+    tuning: Tuning | None = None
+    expect_baseline: str | None = None
+    expect_previous: str | None = None
+
+
 def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:
     return Run(
         lane=lane.name,
@@ -59,11 +75,11 @@ def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None 
 
 
 class RequestFiles:
-    """Keeps each request until the database has its finished run, and what has passed."""
+    """Keeps each request until the database has its finished run, and what was tested."""
 
     def __init__(self, lane_folder: Path) -> None:
         self._open = private_folder(lane_folder / "orders")
-        self._passed = private_folder(lane_folder / "passed")
+        self._tested = private_folder(lane_folder / "passed")
 
     def save(self, request: RunRequest) -> None:
         write_durably(self._open / f"{request.run.id}.json", request.model_dump_json())
@@ -82,12 +98,12 @@ class RequestFiles:
                 log.error("%s is damaged, and is ignored", path)
         return sorted(requests, key=lambda request: request.run.created_at)
 
-    def save_passed(self, run_id: str, candidate: Served) -> None:
-        """Keeps exactly what was tested, for an approval to promote."""
-        write_durably(self._passed / f"{run_id}.json", candidate.model_dump_json())
+    def save_tested(self, run_id: str, candidate: Served) -> None:
+        """Keeps exactly what was tested, for an approval or an override to promote."""
+        write_durably(self._tested / f"{run_id}.json", candidate.model_dump_json())
 
-    def passed(self, run_id: str) -> Served | None:
+    def tested(self, run_id: str) -> Served | None:
         """Returns what a canary tested, unless its file is lost or damaged."""
         with suppress(FileNotFoundError, ValueError):
-            return Served.model_validate_json((self._passed / f"{run_id}.json").read_bytes())
+            return Served.model_validate_json((self._tested / f"{run_id}.json").read_bytes())
         return None

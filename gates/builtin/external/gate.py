@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from gates.builtin.external.reported import Reported
+from gates.common.documents import pattern
 from gates.common.errors import InputError
 from gates.common.files import located
 from gates.common.masking import mask
@@ -29,7 +30,7 @@ from gates.target import Target
 INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
 _PLACEHOLDER = re.compile(r"\{(url|model|out|system_prompt)\}")
 
-Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Word = Annotated[str, Field(pattern=pattern(r"^[^\x00]*$", "text without a NUL character"))]
 
 
 class Report(Sample):
@@ -45,7 +46,14 @@ class External(ScoredEvaluation[Report]):
         [], description="{url}, {model}, {out} and {system_prompt} are filled in."
     )
     image: str | None = Field(None, description="Run it in a container on the model's network.")
-    mounts: list[Annotated[str, Field(pattern=r"^[^:]+:/[^:]*(:r[ow])?$")]] = []
+    mounts: list[
+        Annotated[
+            str,
+            Field(
+                pattern=pattern(r"^[^:]+:/[^:]*(:r[ow])?$", "SOURCE:/TARGET, with or without :ro")
+            ),
+        ]
+    ] = []
     memory: int = Field(4096, ge=16, description="MiB, for a container.")
     env: dict[Variable, Word] = {}
     pass_env: list[Variable] = Field([], description="Variables of the controller's to hand on.")

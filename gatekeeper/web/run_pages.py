@@ -1,0 +1,125 @@
+"""The dashboard's pages about one run."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import Response
+
+from gatekeeper.control.errors import NotFound
+from gatekeeper.control.service import Service
+from gatekeeper.reports.ranking import rank
+from gatekeeper.runs import Run
+from gatekeeper.web.access import visitor
+from gatekeeper.web.context import Control
+from gatekeeper.web.exhibits import Exhibit, exhibit
+from gatekeeper.web.render import render
+from gates.results import Evidence, Finding, GateResult
+
+router = APIRouter(prefix="/runs/{run_id}", dependencies=[Depends(visitor)])
+
+MAX_EXHIBITS = 3  # for each gate, on the run's own page. The others have pages of their own
+
+
+@dataclass
+class Shown:
+    finding: Finding
+    exhibit: Exhibit | None
+    baseline: Exhibit | None
+
+
+@dataclass
+class Readings:
+    """A timed gate's samples, a round to a row."""
+
+    names: list[str]
+    rows: list[tuple[str, dict[str, float], str]]  # the side, the values, and what disturbed it
+
+
+@router.get("")
+async def one_run(request: Request, run_id: str, service: Control) -> Response:
+    run, store = await service.run(run_id), service.store
+    policy = run.policy and await store.policy(run.policy.sha256)
+    log = run.engine_log and await store.evidence(run.engine_log.rpartition("/")[2])
+    wanting = [each for each in run.gates if each.status in ("failed", "inconclusive", "error")]
+    can = {
+        "cancel": service.can_cancel(run),
+        "approve": not await service.promotion_refusal(run),
+        "override": not await service.promotion_refusal(run, override=True),
+        "rejudge": bool(run.policy) and run.phase == "done",
+        "void": not service.void_refusal(run),
+    }
+    return render(
+        request,
+        "run",
+        run=run,
+        can=can,
+        leading=sorted((e for e in wanting if not e.advisory), key=lambda e: e.status != "failed"),
+        ranking=rank(await service.compared_with(run)) if run.tuning else None,
+        events=await store.events(run.id),
+        children=(await store.runs(parent=run.id)).items,
+        policy=json.dumps(policy, indent=2, ensure_ascii=False),
+        log=log["log"] if log else None,
+        readings={e.gate: _readings(await store.samples(run.id, e.gate) or {}) for e in wanting},
+        findings={
+            gate.gate: [await _show(service, each) for each in gate.findings[:MAX_EXHIBITS]]
+            for gate in run.gates
+        },
+    )
+
+
+@router.get("/gates/{gate}")
+async def one_gate(request: Request, run_id: str, gate: str, service: Control) -> Response:
+    run = await service.run(run_id)
+    result, sides = _result(run, gate), await service.store.samples(run.id, gate) or {}
+    values = {"readings": _readings(sides), "findings": _all_findings(result, sides)}
+    return render(request, "samples", run=run, result=result, **values)
+
+
+@router.get("/gates/{gate}/findings/{number}")
+async def one_finding(
+    request: Request, run_id: str, gate: str, number: int, service: Control
+) -> Response:
+    run = await service.run(run_id)
+    findings = _all_findings(_result(run, gate), await service.store.samples(run.id, gate) or {})
+    if not 0 < number <= len(findings):
+        raise NotFound(f"The {gate} gate has no finding {number}.")
+    shown = await _show(service, findings[number - 1])
+    return render(request, "finding", run=run, gate=gate, shown=shown)
+
+
+def _result(run: Run, gate: str) -> GateResult:
+    if result := next((each for each in run.gates if each.gate == gate), None):
+        return result
+    raise NotFound(f"Run {run.id} has no gate '{gate}'.")
+
+
+def _all_findings(result: GateResult, sides: dict[str, Any]) -> list[Finding]:
+    """Returns the result's own, and then the samples' that it left out as repeats or for room."""
+    listed = {(each.evidence, each.code) for each in result.findings}
+    found = [
+        Finding(**each) for sample in sides.get("candidate") or [] for each in sample["findings"]
+    ]
+    return [*result.findings, *(e for e in found if (e.evidence, e.code) not in listed)]
+
+
+def _readings(sides: dict[str, Any]) -> Readings | None:
+    rows = [
+        (side, each["values"], "; ".join(finding["message"] for finding in each["findings"]))
+        for side in ("candidate", "baseline")
+        for each in sides.get(side) or []
+        if "values" in each and not each.get("stale")
+    ]
+    names = list(dict.fromkeys(name for _, values, _ in rows for name in values))
+    return Readings(names, rows) if rows else None
+
+
+async def _show(service: Service, finding: Finding) -> Shown:
+    own = await _exhibit(service, finding.evidence, finding.excerpt)
+    return Shown(finding, own, await _exhibit(service, finding.baseline_evidence, None))
+
+
+async def _exhibit(service: Service, link: str | None, excerpt: str | None) -> Exhibit | None:
+    stored = link and await service.store.evidence(link.rpartition("/")[2])
+    return exhibit(Evidence(**stored), excerpt) if stored else None

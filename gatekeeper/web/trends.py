@@ -1,0 +1,99 @@
+"""A lane's checks over time, as static/trends.js draws them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import takewhile
+
+from pydantic import BaseModel
+
+from gatekeeper.reports import figures
+from gatekeeper.runs import Run
+from gates.common.units import clip
+from gates.results import GateResult, Measurement
+
+
+class Point(BaseModel):
+    at: datetime
+    run: str
+    text: str
+    value: float | None = None
+    limit: float | None = None  # in the measure's unit
+
+
+class Series(BaseModel):
+    gate: str
+    name: str
+    unit: str
+    points: list[Point] = []  # with a gap at each check that gave no value
+    failures: list[Point] = []
+    latest: str = ""
+    is_failing: bool = False
+
+
+class Trends(BaseModel):
+    start: datetime
+    end: datetime
+    checks: dict[str, list[Point]]  # by verdict
+    changes: list[Point]  # promotions and rollbacks
+    series: list[Series]
+
+
+def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
+    runs = sorted(runs, key=lambda run: run.created_at)
+    checks, found = [run for run in runs if run.kind == "check"], dict[tuple[str, str], Series]()
+    for result in (result for run in checks for result in reversed(run.gates)):
+        for each in result.measurements:
+            series = Series(gate=result.gate, name=each.name, unit=each.unit)
+            found.setdefault((result.gate, each.name), series)
+    for series in found.values():
+        _fill(series, checks)
+    by_verdict: dict[str, list[Point]] = {}
+    for run in checks:
+        by_verdict.setdefault(run.verdict or "", []).append(_point(run, run.reason or ""))
+    changes = [
+        Point(at=run.finished_at or run.created_at, run=run.id, text=run.title)
+        for run in runs
+        if run.outcome == "promoted"
+    ]
+    drawn = [each for each in found.values() if any(p.value is not None for p in each.points)]
+    drawn.sort(key=lambda each: not each.is_failing)
+    return Trends(start=start, end=end, checks=by_verdict, changes=changes, series=drawn)
+
+
+def _fill(series: Series, checks: list[Run]) -> None:
+    results = [(run, each) for run in checks for each in run.gates if each.gate == series.gate]
+    for run, result in results:
+        point = _point(run, result.summary)
+        if taken := next((each for each in result.measurements if each.name == series.name), None):
+            point.value, point.limit = taken.candidate, _limit_in_unit(taken)
+        series.points.append(point)
+        if _has_failed(result):
+            series.failures.append(point)
+    failures = len(list(takewhile(_has_failed, (result for _, result in reversed(results)))))
+    series.is_failing, last = bool(failures), series.points[-1].value
+    if failures:
+        series.latest = (
+            f"failed in the last {failures} checks" if failures > 1 else "failed in the last check"
+        )
+    else:
+        series.latest = (
+            "not measured last time" if last is None else figures.amount(last, series.unit)
+        )
+
+
+def _has_failed(result: GateResult) -> bool:
+    return result.status == "failed"
+
+
+def _limit_in_unit(measurement: Measurement) -> float | None:
+    """Returns the stricter of its limits."""
+    if measurement.ratio is None:
+        return measurement.limit
+    limits = [] if measurement.absolute_limit is None else [measurement.absolute_limit]
+    if measurement.limit is not None and measurement.baseline:
+        limits.append(measurement.limit * measurement.baseline)
+    return (max if measurement.better == "higher" else min)(limits, default=None)
+
+
+def _point(run: Run, text: str) -> Point:
+    return Point(at=run.created_at, run=run.id, text=clip(figures.printable(text), 90))
