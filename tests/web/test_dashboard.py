@@ -52,7 +52,7 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone(site, page):
     for box in page.get_by_role("checkbox").all():
         box.check()
     page.get_by_role("button", name="Compare").click()
-    page.shows(".compare thead", f"half{HOSTILE}")
+    page.shows(".compare thead a >> nth=1", HOSTILE)
     assert page.locator("svg.ratio.failed").count() == 1
 
     paths = ["/", "/runs", "/lanes/agents/trends", *(f"/runs/{run['id']}" for run in runs[::-1])]

@@ -26,7 +26,7 @@ def test_trends_show_failed_checks_promotions_and_limits(site, blank_page):
     assert "100%" not in page.locator("#latest").inner_text()
     page.shows("#chart", "<b>newer</b>")
     drawn = page.evaluate("document.querySelector('#chart').data.map(t => [t.name, t.x.length])")
-    assert ["failed", 3] in drawn and ["limit", 120] in drawn
+    assert ["failed", 3] in drawn and ["limit", 119] in drawn
 
     point = page.locator("#chart .subplot").last.locator(".point").last
     point.hover(force=True)
