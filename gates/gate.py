@@ -136,6 +136,10 @@ class Gate(Settings, Generic[M]):
         """Says why nothing could be compared with these samples, before any swap."""
         return None
 
+    def left_out(self, candidate: list[M]) -> str | None:
+        """Says what it did not ask, because another gate had already failed."""
+        return None
+
     def estimate_seconds(self, baseline: list[M], pace: Pace | None) -> Span | None:
         """Estimates how long it keeps the lane offline, or returns None if that is not known."""
         if not baseline:

@@ -8,7 +8,7 @@ from gates.gate import Gate
 from gates.judging import GateRun, final_result, judge
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample
-from gates.verdict import Decision, decide
+from gates.verdict import Decision, decide, is_narrow
 
 Sides = Mapping[str, list[dict[str, Any]] | None]  # "baseline" and "candidate", as stored
 
@@ -21,6 +21,7 @@ class Measured:
     results: Sequence[GateResult]
     samples: Mapping[str, Sides]  # by the gate's label
     exhaustive: bool = False  # no gate was ended by its first failure
+    was_cut_short: bool = False
 
     def runs(self) -> list[GateRun]:
         runs = []
@@ -43,7 +44,10 @@ def rejudge(measured: Measured, policy: Policy) -> Decision:
     for gate in policy.gates:
         old = by_label.get(gate.label)
         if gap := _why_unusable(measured, gate, old, taken):
-            pairs.append((GateRun(gate, obstacle=_unknown(gap)), None))
+            run = GateRun(gate, obstacle=_unknown(gap))
+            if old and old.gate.pooling_method == gate.pooling_method:
+                run.baseline, run.candidate = old.baseline, old.candidate  # for the shared rates
+            pairs.append((run, None))
         elif old:
             run = GateRun(gate, old.baseline, old.candidate)
             pairs.append((run, _why_no_pass(measured, gate, old, taken)))
@@ -52,6 +56,8 @@ def rejudge(measured: Measured, policy: Policy) -> Decision:
     for (run, doubt), result in zip(pairs, standings, strict=True):
         if result.status == "error":
             run.obstacle = _unknown(result.summary)
+        elif measured.was_cut_short and is_narrow(result):
+            run.obstacle = _unknown("its pass is narrow, and the baseline was not measured again")
         elif doubt and result.status == "passed":
             run.obstacle = _unknown(f"{doubt}; so far, {result.summary}")
     return decide(policy, runs)
@@ -76,13 +82,18 @@ def _why_no_pass(
     measured: Measured, gate: Gate[Any], old: GateRun, taken: list[GateRun]
 ) -> str | None:
     """Says why these samples can fail a gate and not pass it."""
-    if gate.timed and gate.compares:  # its intervals allow for how few they are
-        return None
+    allows_for_few = gate.timed and gate.compares  # its intervals do
     for name in type(gate).model_fields:
         role, was, now = gate.role_of(name), getattr(old.gate, name), getattr(gate, name)
-        if role.affects == "amount" and was != now and role.is_stricter(was, now):
+        if was == now or not role.is_stricter(was, now):
+            continue
+        if role.while_measuring:
+            return f"it was measured with a looser `{name}`"
+        if role.affects == "amount" and not allows_for_few:
             return f"it was measured with less `{name}`"
-    if gate.first_and_last or (measured.exhaustive and not gate.timed):
+    if gap := gate.left_out(old.candidate):
+        return gap
+    if allows_for_few or gate.first_and_last or (measured.exhaustive and not gate.timed):
         return None
     early = judge(measured.policy, old, taken, final=False)
     if early and early.status == "failed":

@@ -40,12 +40,14 @@ class Role:
     # "samples": what is asked. "amount": how often. "judging": nothing that a sample shows.
     affects: Literal["samples", "amount", "judging"]
     is_stricter: Callable[[Any, Any], bool] = _is_never_known  # from an old value to a new one
+    while_measuring: bool = False  # that is when it acts, so stored samples cannot follow a change
 
 
 Floor = Annotated[T, Role("judging", is_higher)]
 Ceiling = Annotated[T, Role("judging", is_lower)]
 Leniency = Annotated[T, Role("judging", _allows_less)]  # a switch or a list that lets more pass
 Neutral = Annotated[T, Role("judging")]  # neither way is known to be stricter
+Operational = Annotated[T, Role("judging", while_measuring=True)]  # such as a timeout
 Effort = Annotated[T, Role("amount", is_higher)]  # how many samples are taken
 
 
@@ -55,7 +57,7 @@ class Settings(Strict):
         """Returns a field's role. A subclass that only changes a default inherits it."""
         for owner in cls.__mro__:
             if issubclass(owner, Settings) and name in owner.model_fields:
-                for mark in owner.model_fields[name].metadata:
+                for mark in reversed(owner.model_fields[name].metadata):
                     if isinstance(mark, Role):
                         return mark
         return Role("samples")

@@ -26,7 +26,7 @@ from gatekeeper.cli.options import (
 )
 from gatekeeper.cli.submit import PolicyName, policy_fields
 from gatekeeper.reports import side_by_side, terminal
-from gatekeeper.runs import Rejudged, Run
+from gatekeeper.runs import OtherAttempt, Page, Rejudged, Run
 
 Reason = Annotated[str, typer.Option(help="It is recorded with your token's name.")]
 
@@ -67,6 +67,8 @@ def override(
 ) -> None:
     """Promote a canary that was rejected or inconclusive. The lane must have `allow_override`."""
     api, body = Api.connect(config), given(now=now, swap=swap, expect_baseline=expect_baseline)
+    if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
+        (err if as_json else out).print(*terminal.attempts_report(others))
     run = Run(**api.post("runs", run_id, "override", body=body | {"reason": reason}))
     if run.override:
         (err if as_json else out).print(terminal.text(run.override.sentence, "yellow"))

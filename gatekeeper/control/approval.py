@@ -48,7 +48,7 @@ def _for_the_lane(worker: Worker, run: Run) -> str | None:
     if worker.files.tested(run.id):
         return None
     if run.verdict != "passed":
-        return "What this run tested is not kept, or it never came to a trial. Submit it again."
+        return "What this run tested is not kept, or it never started. Submit it again."
     return "This run's recipe is lost from the state folder, or damaged. Submit it again."
 
 

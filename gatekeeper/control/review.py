@@ -22,7 +22,8 @@ async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Reju
         raise Conflict(f"Run {run.id} has not finished.")
     old = await frozen_policy(store, run)
     samples = {gate.label: await store.samples(run.id, gate.label) or {} for gate in old.gates}
-    decision = await asyncio.to_thread(rejudge, Measured(old, run.gates, samples, run.all), policy)
+    measured = Measured(old, run.gates, samples, run.all, run.verdict in ("aborted", "error"))
+    decision = await asyncio.to_thread(rejudge, measured, policy)
     return Rejudged(
         run=run.id,
         policy=FrozenPolicy(name=name, sha256=policy.sha256),

@@ -164,7 +164,7 @@ class Service:
             run.policy, run.spare, run.tuning = frozen, spare, tuning
             run.all = options.all
             request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
-            request.keep = options.keep
+            request.keep, request.expected = options.keep, _expected(lane, options)
             worker.enqueue(request)
         return runs
 
@@ -190,7 +190,9 @@ class Service:
         _require_room(worker, 1)
         run = new_run(worker.lane, "check", origin)
         run.policy = self._freeze(worker.lane, policy)
-        return worker.enqueue(RunRequest(run=run, policy=policy[1], drain=drain, now=options.now))
+        request = RunRequest(run=run, policy=policy[1], drain=drain, now=options.now)
+        request.expected = _expected(worker.lane, options)
+        return worker.enqueue(request)
 
     async def approve(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues the promotion of a canary that passed."""
@@ -364,6 +366,10 @@ class Service:
         require_trusted(lane, rules)
         self.store.save_policy(rules.sha256, rules.model_dump(mode="json"))
         return FrozenPolicy(name=name, sha256=rules.sha256)
+
+
+def _expected(lane: Lane, options: RunOptions) -> str | None:
+    return lane.journal.baseline.recipe.sha256 if options.expect_baseline else None
 
 
 def _require_room(worker: Worker, runs: int) -> None:

@@ -81,6 +81,8 @@ class Worker:
         requests = await unfinished_requests(lane, self.files)
         interrupted, records = holding_the_lane(lane, requests), []
         for request in requests:
+            if request.run.kept:
+                request.run.kept.ended = True
             record = Recorder(lane, self.files, request)
             if request.run.id in interrupted:
                 records.append(record)
@@ -166,6 +168,8 @@ class Worker:
     def can_cancel(self, record: Recorder) -> bool:
         if record in self.queue:
             return True
+        if record.run.kept:
+            return not record.run.kept.ended
         if not self._flow or self._flow.done() or self._flow.cancelling():
             return False
         return record.run.phase != "restoring" and (record is self.active or not record.run.verdict)
@@ -175,7 +179,7 @@ class Worker:
         reason = f"Cancelled by {actor}."
         if record.request.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
-        if record.run.kept and not record.run.kept.ended:
+        if record.run.kept:  # a second click must not end what comes after its trial
             record.run.kept.ended = True
             return True
         if record is self.active:

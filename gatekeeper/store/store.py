@@ -8,12 +8,16 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import (
+    JSON,
     ColumnElement,
     Connection,
     Select,
     Table,
+    Text,
+    cast,
     delete,
     exists,
+    func,
     insert,
     or_,
     select,
@@ -59,7 +63,11 @@ class Store:
         if kind := where.pop("but", None):
             conditions.append(runs.c.kind != kind)
         if text := where.pop("text", None):
-            places = [runs.c.document[path].as_string() for path in _SEARCHED]
+            document: ColumnElement[Any] = runs.c.document
+            if self.database.engine.name == "postgresql":  # it cannot look into JSON with a NUL
+                document = cast(func.replace(cast(document, Text), r"\u0000", r"\ufffd"), JSON)
+            places = [document[path].as_string() for path in _SEARCHED]
+            text = text.replace("\0", "\ufffd")
             conditions.append(or_(*(each.icontains(text, autoescape=True) for each in places)))
         return await self._page(runs, Run, limit, after, where, conditions)
 

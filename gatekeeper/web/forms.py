@@ -93,7 +93,8 @@ class Limit:
 def limits_of(policy: Policy) -> Iterator[Limit]:
     for gate in policy.gates:
         for name, value in gate.model_dump(mode="json").items():
-            if gate.role_of(name).affects == "judging":
+            role = gate.role_of(name)
+            if role.affects == "judging" and not role.while_measuring:
                 yield Limit(gate.label, name, "" if value is None else json.dumps(value))
 
 

@@ -45,6 +45,10 @@ def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
         for each in result.measurements:
             series = Series(gate=result.gate, name=each.name, unit=each.unit)
             found.setdefault((result.gate, each.name), series)
+    measured = {gate for gate, _ in found}
+    for result in (result for run in checks for result in run.gates):
+        if _has_failed(result) and result.gate not in measured:
+            found[result.gate, ""] = Series(gate=result.gate, name="failures", unit="")
     for series in found.values():
         _fill(series, checks)
     by_verdict: dict[str, list[Point]] = {}
@@ -55,7 +59,11 @@ def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
         for run in runs
         if run.outcome == "promoted"
     ]
-    drawn = [each for each in found.values() if any(p.value is not None for p in each.points)]
+    drawn = [
+        each
+        for each in found.values()
+        if each.failures or any(p.value is not None for p in each.points)
+    ]
     drawn.sort(key=lambda each: not each.is_failing)
     return Trends(start=start, end=end, checks=by_verdict, changes=changes, series=drawn)
 

@@ -84,6 +84,11 @@ class Fit(Gate[FitSample]):
     def gpu_limits(self) -> list[str]:
         return [] if self.min_free_memory is None else ["min_free_memory"]
 
+    def left_out(self, candidate: list[FitSample]) -> str | None:
+        if self.full_context and not candidate[-1].asked:
+            return "the prompt that fills its context was not sent"
+        return None
+
     def wants_to_strain(self, baseline: list[FitSample]) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
         if self.full_context is not None or not baseline[0].context:

@@ -20,7 +20,7 @@ from gates.settings import Ceiling, Floor
 from gates.target import Target
 from gates.timing.disturbances import (
     USUAL_CONTENTION,
-    Contention,
+    SampleContention,
     contended,
     disturbance,
     disturbed,
@@ -60,7 +60,7 @@ class Soak(Gate[Round]):
     max_memory_growth: Ceiling[float | None] = Field(
         512, ge=0, description="MiB; null without a GPU."
     )
-    max_contention: Contention = USUAL_CONTENTION
+    max_contention: SampleContention = USUAL_CONTENTION
 
     @property
     def gpu_limits(self) -> list[str]:

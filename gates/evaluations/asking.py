@@ -12,7 +12,7 @@ from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import CHAT
 from gates.client.reply import Reply
 from gates.evaluations.gate import CaseSample
-from gates.settings import Neutral
+from gates.settings import Operational
 from gates.target import Exchange, Target
 
 T = TypeVar("T")
@@ -21,7 +21,9 @@ R = TypeVar("R")
 THINKING_ROOM = 8192  # tokens for one reply; real tasks make a model think for thousands
 
 Limit = Annotated[int, Field(ge=1, le=2000)]
-AtOnce = Neutral[Annotated[int, Field(ge=1, le=64, description="Requests at once, for a trial.")]]
+AtOnce = Operational[
+    Annotated[int, Field(ge=1, le=64, description="Requests at once, for a trial.")]
+]
 
 
 def chosen(cases: Mapping[str, T], limit: int) -> list[T]:

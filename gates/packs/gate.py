@@ -19,7 +19,7 @@ from gates.packs.pack import NamedPack, Pack, Scenario
 from gates.packs.report import add_hook_figures, describe_regression, scenario_findings
 from gates.results import Finding, Judgement, Measurement, Status
 from gates.sandbox import NoSandbox
-from gates.settings import Ceiling, Effort, Floor, Neutral
+from gates.settings import Ceiling, Effort, Floor, Operational
 from gates.stats.counts import fisher
 from gates.stats.scores import Scores
 from gates.target import Target
@@ -45,7 +45,7 @@ class PackGate(Gate[Episode]):
     min_acting: Floor[Share] = 0.8
     max_truncated: Ceiling[Share] = 0.1
     max_tokens: Tokens = 4096
-    max_concurrency: Neutral[int] = Field(8, ge=1, le=64)
+    max_concurrency: Operational[int] = Field(8, ge=1, le=64)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

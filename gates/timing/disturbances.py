@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gates.common.units import Share
 from gates.results import Finding, Sample
-from gates.settings import Ceiling
+from gates.settings import Ceiling, Role, is_lower
 
 USUAL_CONTENTION = 0.1
 
@@ -15,6 +15,8 @@ Contention = Annotated[
     Ceiling[Share | None],
     Field(description="The share of a sample in which other work may keep the engine waiting."),
 ]
+# The same limit, where a sample that is beyond it is dropped as it is taken.
+SampleContention = Annotated[Contention, Role("judging", is_lower, while_measuring=True)]
 
 
 def contended(contention: float | None, limit: float | None) -> str | None:

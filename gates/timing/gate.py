@@ -17,7 +17,7 @@ from gates.target import Target
 from gates.timing.comparison import MIN_SAMPLES, ORDER, Measure, Reading, compare, enough
 from gates.timing.disturbances import (
     USUAL_CONTENTION,
-    Contention,
+    SampleContention,
     contended,
     disturbance,
     disturbed,
@@ -43,7 +43,7 @@ class TimedGate(Gate[Reading]):
         None, description="Learnt from the lane's boots if not set."
     )
     allow_throttling: bool = Field(False, description="Compare though only one side throttles.")
-    max_contention: Contention = USUAL_CONTENTION
+    max_contention: SampleContention = USUAL_CONTENTION
 
     @abstractmethod
     def measures(self) -> list[Measure]: ...

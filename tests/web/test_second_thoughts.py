@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import until
 from tests.support.receiver import receiver
-from tests.support.site import BASELINE, GOOD, ONLY_FIT, ending, faulty, verified
+from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, faulty, verified
 from tests.web.browser import click, consent, sign_in
 
 DECODE = {"gate": "decode", "tokens": 32, "kinds": ["prose"], "samples": 4, "max_contention": 1}
@@ -157,3 +157,50 @@ def test_each_of_them_in_a_browser_on_docker_and_postgresql(docker_site, postgre
     page.shows("#summary", "voided its samples: the host was busy")
     page.goto(f"{site.url}/runs?q=SIMULATED/NEW&kind=canary")
     assert page.get_by_role("checkbox").count() == 1
+
+
+def test_rejudging_passes_nothing_that_was_left_out(site):
+    fit = {"gate": "fit", "full_context": True, "max_startup": "1ms"}
+    run = site.start().canary(GOOD, policy={"gates": [fit]})
+    assert rejudge(site, run, changes={"fit.max_startup": None})[0] == "inconclusive"
+
+    run = site.canary(GOOD, policy={"gates": [DECODE | {"min_ratio": 0.01}]})
+    assert rejudge(site, run)[0] == "passed"
+    assert rejudge(site, run, changes={"decode.max_contention": 0.01})[0] == "inconclusive"
+
+
+def test_what_waits_in_the_queue_is_checked_again_when_it_starts(site):
+    passed, voided = (site.start().canary(GOOD), site.canary(GOOD | {"model": "simulated/other"}))
+    ahead = site.reach(site.submit(SLOW), "gating")
+    promotions = [site.post(f"/runs/{each['id']}/approve") for each in (voided, passed)]
+    stale = site.submit(SLOWER, expect_baseline=site.lane()["baseline"]["sha256"])
+    site.post(f"/runs/{voided['id']}/void", {"reason": "a bad mount"})
+    site.post(f"/runs/{ahead['id']}/cancel")
+
+    endings = [ending(site.finish(each)) for each in (*promotions, stale)]
+    assert endings == [("aborted", "untouched"), ("passed", "promoted"), ("aborted", "untouched")]
+
+
+def test_ending_a_kept_trial_twice_ends_nothing_else(site):
+    batch = {"candidates": [GOOD, SLOWER], "tuning": {"together": True}, "keep": "1h"}
+    runs = site.start().post("/lanes/agents/batches", batch | {"policy": ONLY_FIT})["items"]
+    for run in runs:
+        until(lambda run=run: site.get(f"/runs/{run['id']}").get("kept"), "it to be kept")
+        for _ in range(2):
+            site.http.post(f"/runs/{run['id']}/cancel")
+    assert [site.finish(run)["verdict"] for run in runs] == ["passed", "passed"]
+
+
+def test_a_candidate_that_never_started_cannot_be_overridden(site):
+    run = site.start(allow_override=True).canary(
+        {"name": "x", "args": {"set": {"sim-decode": "x"}}}
+    )
+    refusal = site.http.post(f"/runs/{run['id']}/override", json={"reason": "hope"})
+    assert run["verdict"] == "rejected" and refusal.status_code == 409
+
+
+def test_a_nul_in_a_run_does_not_break_the_search(site, database_url):
+    site.config["database"] = database_url
+    run = site.start().canary(GOOD, policy=ONLY_FIT)
+    site.post(f"/runs/{run['id']}/void", {"reason": "a \0 b"})
+    assert [len(site.get("/runs", q=text)["items"]) for text in ("good", "\0x")] == [1, 0]

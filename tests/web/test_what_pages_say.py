@@ -33,6 +33,7 @@ def test_trends_show_failed_checks_promotions_and_limits(site, blank_page):
     page.shows("#chart .hoverlayer", "tokens/s")
     click(page, "1 day", "link")
     page.shows("h2 >> nth=0", "3 checks")
+    page.shows("#latest", "failed in the last 3 checks")
 
 
 def test_the_heartbeat_is_not_live_traffic(site):

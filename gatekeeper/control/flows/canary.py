@@ -134,12 +134,13 @@ async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
         record.conclude(verdict, reason)
         return
     decision = _decide(entry)
-    if not (narrow := _narrow_gates(entry, decision)):
+    if not _narrow_gates(entry, decision):
         _conclude(entry, decision)
     if record.request.keep and venue.trial:
         left = min(venue.deadline - time.monotonic(), venue.setup.context.lane.config.max_offline)
-        if narrow or following:  # there is more to measure within max_offline
-            left /= 2 * len(entry.context.company.members)
+        members = entry.context.company.members
+        if not all(each.run.verdict for each in members):  # more is measured within max_offline
+            left /= 2 * len(members)
         await keep_up(venue.setup.context.lane, record, venue.trial, left - LEAVING_SECONDS)
 
 
@@ -201,6 +202,10 @@ def _conclude(entry: Entry, decision: Decision) -> None:
             _keep_for_promotion(entry)
         return
     _keep_for_promotion(entry)
+    if not (context.system_prompt or record.run.spare):  # the lane's own cards may not hold it
+        measured = [each for each in entry.gates if each.candidate]
+        longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
+        remember_longest_prompt(context.lane, entry.candidate.recipe, longest)
     obstacle = why_not_promotable(context.lane, record.run)
     record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
 
@@ -208,13 +213,10 @@ def _conclude(entry: Entry, decision: Decision) -> None:
 def _keep_for_promotion(entry: Entry) -> None:
     """Saves what was tested, with what later runs and the watch need to know of it."""
     context, candidate = entry.context, entry.candidate
-    if context.system_prompt:
+    starts = [run.candidate[0] for run in entry.gates if run.gate.first_and_last and run.candidate]
+    if context.system_prompt or not all(each.survived for each in starts):
         return
     candidate.inherited = habits(context.policy, entry.gates)
-    measured = [each for each in entry.gates if each.candidate]
-    longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
-    if not context.record.run.spare:  # the lane's own cards may not hold it
-        remember_longest_prompt(context.lane, candidate.recipe, longest)
     context.files.save_tested(context.record.run.id, candidate)
 
 

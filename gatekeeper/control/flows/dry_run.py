@@ -41,8 +41,9 @@ async def dry_run(
         notes.append(problem)
     outage = await _outage(lane, policy, trials, may_ask=True)
     if keep:
-        outage.parts["kept up"] = (0, trials * keep)
-        outage.most += trials * keep
+        kept = max(min(trials * keep, outage.allowed - outage.most), 0)
+        outage.parts["kept up"] = (0, kept)
+        outage.most += kept
     warning = None if spare else impatient_clients(lane.config.router, outage)
     if spare:
         outage = outage.model_copy(update={"least": 0, "most": 0})

@@ -32,6 +32,8 @@ async def keep_up(lane: Lane, record: Recorder, trial: Instance, seconds_left: f
     record.run.kept = Kept(url=trial.url, until=now() + timedelta(seconds=seconds), request=request)
     record.save()
     record.note(f"The trial stays up for {duration(round(seconds))}. Try it: {request}")
+    if not record.run.verdict:
+        record.note("Its pass is narrow, so the verdict comes once the baseline is back.")
     record.note(f"To end it sooner: gatekeeper cancel {record.run.id}")
     deadline = time.monotonic() + seconds
     try:

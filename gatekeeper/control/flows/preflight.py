@@ -20,6 +20,8 @@ async def find_baseline(context: RunContext) -> Instance | None:
     if occupant and lane.accept(occupant):
         record.note("Someone else has changed the lane; what serves now is the baseline.")
     record.run.baseline = lane.describe_baseline()
+    if context.request.expected not in (None, record.run.baseline.sha256):
+        raise Stop("aborted", "The baseline has changed since this was asked for; ask again.")
     return occupant
 
 

@@ -23,6 +23,9 @@ async def promotion(context: RunContext) -> None:
         raise Stop("aborted", reason)
     if change := await changed_file(lane, approved):
         raise Stop("aborted", change)
+    for canary in await lane.store.find_runs(record.run.parent or ""):
+        if canary.voided:
+            raise Stop("aborted", f"{canary.voided.actor} has voided the run that it rests on.")
     approved.recipe.placement = baseline.recipe.placement
     approved.run, approved.override = record.run.id, record.run.override
     await lane.runtime.prepare(approved.recipe)

@@ -32,7 +32,8 @@ class Swap(Venue):
         await preload_weights(lane, entries[0].candidate.recipe)
         async with within_max_offline(lane, seconds):
             self.deadline = time.monotonic() + seconds
-            await context.drain(seconds=outage.most + len(entries) * context.request.keep)
+            expected = outage.most + len(entries) * context.request.keep
+            await context.drain(seconds=min(expected, lane.config.max_offline))
             context.company.phase("baseline")
             for gate in self.gates:  # one by one, so that the first that is spoiled ends the outage
                 await self._measure([gate])

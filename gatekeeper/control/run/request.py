@@ -32,6 +32,8 @@ class RunRequest(BaseModel):
     force: bool = False  # a rollback need not wait for requests in flight
     cause: str | None = None  # why the watch asked for a rollback
     keep: float = Field(0, exclude_if=lambda seconds: not seconds)  # the trial up, after its gates
+    # The hash of the baseline that it was asked for with, if the caller named one.
+    expected: str | None = Field(None, exclude_if=lambda sha256: sha256 is None)
 
     @property
     def closes_the_lane(self) -> bool:

@@ -31,7 +31,7 @@ function tracesOf(series, axis) {
       hovertemplate: `%{x}<br>%{y:,.4~r} ${plain(series.unit)}<extra></extra>`,
     }),
     // A check that failed with no value is marked at the bottom of its row.
-    trace("failed", series.failures, axis, (point) => point.value ?? 0.9 * Math.min(...values), {
+    trace("failed", series.failures, axis, (point) => point.value ?? (values.length ? 0.9 * Math.min(...values) : 0), {
       marker: { color: bad, symbol: "x", size: 9 },
     }),
   ];

@@ -24,7 +24,7 @@ from gates.evaluations.secrets import Variable, from_environment
 from gates.gate import CannotMeasure
 from gates.harness import CONTAINER_OUT, ContainerJob, Containers, Ended, run_command
 from gates.results import Judgement, Sample
-from gates.settings import Neutral
+from gates.settings import Operational
 from gates.target import Target
 
 INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
@@ -58,7 +58,7 @@ class External(ScoredEvaluation[Report]):
     env: dict[Variable, Word] = {}
     pass_env: list[Variable] = Field([], description="Variables of the controller's to hand on.")
     folder: Path = Field(Path(), description="Where paths start; the policy's folder by default.")
-    timeout: Neutral[Timeout] = 1800.0
+    timeout: Operational[Timeout] = 1800.0
     scores: dict[str, Reported] = Field(min_length=1, max_length=50)
 
     @field_validator("command", mode="before", json_schema_input_type=list[str | float] | str)
