@@ -140,6 +140,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
         return name, load_policy(name, config.folder)
 
     allow_many_files()
+    config = _without_lanes_that_left(config)
     threads = ThreadPoolExecutor(THREADS_A_LANE * (len(config.lanes) + 1))
     asyncio.get_running_loop().set_default_executor(threads)
     with sole_controller(config), closing(Database(config.database_url, config.lanes)) as database:
@@ -179,6 +180,16 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
             await asyncio.gather(*(rescue(lane, revive) for lane in lanes))
             raise InputError(str(error)) from None
         await _run(parts, listener)
+
+
+def _without_lanes_that_left(config: Config) -> Config:
+    gone = {name: fact for name in config.lanes if (fact := config.has_left(name))}
+    if len(gone) == len(config.lanes):
+        raise InputError(" ".join(gone.values()))
+    for fact in gone.values():
+        log.warning("%s", fact)
+    lanes = {name: lane for name, lane in config.lanes.items() if name not in gone}
+    return config.model_copy(update={"lanes": lanes})
 
 
 async def shut_down(config: Config, only: str | None = None) -> dict[str, list[str]]:

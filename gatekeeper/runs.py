@@ -283,6 +283,7 @@ class LaneView(BaseModel):
     rolled_back_at: datetime | None  # when the watch last undid one
     pulse: Pulse | None  # None until a heartbeat has been tried
     warnings: list[str]
+    bypassing_requests: int = Field(0, description="That went past the router in the last hour.")
 
 
 class Firing(BaseModel):

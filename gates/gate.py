@@ -172,6 +172,7 @@ class SeriesGate(Gate[M]):
             async with aclosing(series(target)) as samples:
                 async for sample in samples:
                     yield sample
+            target.progress.note_answer()
 
     def first_tries(self, baseline: list[M]) -> list[M]:
         """Returns the samples that stand for what a sound candidate is asked."""

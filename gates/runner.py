@@ -19,12 +19,17 @@ from gates.judging import (
     with_waivers,
 )
 from gates.must_beat import may_yet_beat
+from gates.pace import Pace
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status, Usage
 from gates.sandbox import SandboxError
 from gates.target import Target
 
 log = logging.getLogger(__name__)
+
+# For comparing one gate's time with another's, before anything is known of the engine.
+USUAL_PACE = Pace(decode=72, prefill=1000, reply_tokens=100)
+USUAL_SECONDS = 60
 
 
 async def run_gates(
@@ -69,6 +74,13 @@ async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
             if sample.broke:
                 break
     return samples
+
+
+def expect_gate(gate: Gate[Any], target: Target, label: str, passes: float = 1) -> None:
+    """Adds a gate to the work that the target's progress is a share of."""
+    usual = (0, 0) if gate.first_and_last else gate.estimate_seconds([], USUAL_PACE)
+    questions = len(list(gate.series(target))) if isinstance(gate, SeriesGate) else None
+    target.progress.expect(label, passes * (usual[0] if usual else USUAL_SECONDS), questions)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import CHAT
 from gates.client.endpoint import Endpoint
 from gates.client.reply import Reply
+from gates.common.progress import Progress
 from gates.common.prose import prose
 from gates.harness import Containers
 from gates.hooks import Hook
@@ -120,6 +121,7 @@ class Target:
     baseline: Sequence[Sample] = ()  # the baseline's samples for that gate
 
     observed: Observed = field(default_factory=Observed)
+    progress: Progress = field(default_factory=Progress)
     usage: Usage = field(default_factory=Usage)  # of the requests sent through it
 
     @property
@@ -173,6 +175,7 @@ class Target:
             return Exchange(request, await self.endpoint.chat(request, patience, dialect), dialect)
         finally:
             self.observed.in_flight -= 1
+            self.progress.note_reply()
 
     def _budget(self, body: dict[str, Any], dialect: Dialect) -> int:
         """Returns a budget that leaves room for the prompt, or vLLM would refuse it."""

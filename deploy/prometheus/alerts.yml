@@ -41,6 +41,13 @@ groups:
           summary: "{{ $labels.lane }} now serves a recipe that passed no gate."
           runbook: docs/runbook.md#lanechangedbysomeoneelse
 
+      - alert: ClientsBypassRouter
+        expr: gatekeeper_lane_bypassing_requests > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some clients of {{ $labels.lane }} go past the router, and a trial would cut them off."
+          runbook: docs/runbook.md#clientsbypassrouter
+
       - alert: LaneRolledBack
         expr: time() - gatekeeper_lane_rolled_back_timestamp_seconds < 3600
         labels: {severity: warning}

@@ -193,3 +193,16 @@ tests:
             exp_annotations:
               summary: Over 2% of the checked live replies on a have a fault.
               runbook: docs/runbook.md#liverepliesfaulty
+
+  - interval: 1m
+    input_series:
+      - {series: 'gatekeeper_lane_bypassing_requests{lane="a"}', values: 0 0 3 3}
+    alert_rule_test:
+      - {alertname: ClientsBypassRouter, eval_time: 1m}
+      - alertname: ClientsBypassRouter
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {lane: a, severity: warning}
+            exp_annotations:
+              summary: Some clients of a go past the router, and a trial would cut them off.
+              runbook: docs/runbook.md#clientsbypassrouter

@@ -80,4 +80,4 @@ def check(
         raise InputError(f"{flags} need a URL to check.")
     api, body = Api.connect(config), policy_fields(policy) | {"drain": drain, "now": now}
     run = Run(**api.post("lanes", api.choose_lane(lane), "checks", body=body))
-    report_started(api, [run], wait, as_json)
+    report_started(api, [run], wait, as_json, config)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gatekeeper.cli.candidates import pairs
 from gatekeeper.cli.options import NO_VERDICT, Failure, err, out, print_json, verdict_code
+from gatekeeper.cli.progress import showing
 from gatekeeper.cli.servers import Server
 from gatekeeper.config.values import check_client_settings
 from gatekeeper.control.errors import Stop
@@ -15,15 +16,18 @@ from gatekeeper.reports.figures import printable
 from gatekeeper.secrets import Redactor
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError
+from gates.common.progress import Progress
 from gates.judging import GateRun
 from gates.policy import Policy
 from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
-from gates.runner import run_gates
+from gates.runner import expect_gate, run_gates
 from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
 from gates.verdict import decide
 
 MAX_SHOWN = 3000
+ON_BASELINE = ", on the baseline"
+BASELINES_PASSES = 3  # it is asked most things so often
 
 
 async def check_endpoint(
@@ -35,7 +39,7 @@ async def check_endpoint(
     sandbox_image: str | None,
     as_json: bool,
 ) -> int:
-    redactor, console = Redactor(), err if as_json else out
+    redactor, console, progress = Redactor(), err if as_json else out, Progress()
     evidence: dict[str, Evidence] = {}
 
     def keep(exchange: Evidence) -> str:
@@ -46,9 +50,10 @@ async def check_endpoint(
         return GateResult(**redactor.data(result.model_dump()))
 
     def report(run: GateRun) -> None:
-        spinner.update(terminal.text(run.gate.label))
         if run.result:
             console.print(terminal.gate_line(masked(run.result)), soft_wrap=True)
+        else:
+            progress.begin(run.gate.label)
 
     def introduce(target: Target, prefix: str = "") -> str:
         url = redactor.text(target.endpoint.url)
@@ -59,19 +64,21 @@ async def check_endpoint(
     runs = [GateRun(gate) for gate in policy.gates]
     facts: dict[str, object] = {}
     shared: dict[str, Any] = {"timeout": policy.request_timeout, "keep": keep}
-    shared["client_settings"] = _settings(settings)
+    shared |= {"client_settings": _settings(settings), "progress": progress}
     async with server.connect(redactor) as target:
         shared["sandbox"] = await _sandbox(policy, sandbox_image)
         shown = introduce(target)
-        with console.status("starting") as spinner:
+        target = replace(target, **shared)
+        _expect_gates(policy, target, bool(baseline))
+        async with showing(progress, console):
             if baseline:
                 async with baseline.connect(redactor) as theirs:
                     facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
                     for run in runs:
-                        spinner.update(terminal.text(f"{run.gate.label}, on the baseline"))
+                        progress.begin(run.gate.label + ON_BASELINE)
                         await _measure_baseline(policy, run, replace(theirs, **shared), redactor)
             console.print()
-            await run_gates(policy, runs, replace(target, **shared), report, exhaustive=everything)
+            await run_gates(policy, runs, target, report, exhaustive=everything)
     decision = decide(policy, runs)
     verdict, reason = decision.verdict, redactor.text(decision.reason)
     results = [masked(each) for each in decision.results]
@@ -88,6 +95,13 @@ async def check_endpoint(
             _advise(results, everything)
         out.print("", terminal.verdict_line(verdict, reason), sep="\n", soft_wrap=True)
     return verdict_code(verdict)
+
+
+def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
+    for gate in policy.gates:
+        expect_gate(gate, target, gate.label)
+        if has_baseline:
+            expect_gate(gate, target, gate.label + ON_BASELINE, BASELINES_PASSES)
 
 
 async def _measure_baseline(

@@ -1,12 +1,14 @@
 """Shows runs as they go, and exits with their verdict."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 from rich.console import Console
 
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, err, exit_code, out, print_json
+from gatekeeper.cli.patch import offer_patch_after
 from gatekeeper.reports import figures, side_by_side, terminal
 from gatekeeper.reports.ranking import rank
 from gatekeeper.runs import Run
@@ -23,7 +25,7 @@ def follow(api: Api, run: Run, console: Console) -> Run:
     return api.run(run.id)
 
 
-def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool) -> None:
+def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool, config: Path) -> None:
     if wait:
         try:
             runs = [_follow_and_report(api, run, as_json) for run in runs]
@@ -42,6 +44,8 @@ def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool) -> 
         out.print(side_by_side.ranking_report(rank(runs)))
     elif len(runs) > 1:
         out.print(side_by_side.comparison_table(runs))
+    if wait and not as_json:
+        offer_patch_after(runs[-1], config)
     if wait:
         raise typer.Exit(exit_code(*runs))
 

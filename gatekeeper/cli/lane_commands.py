@@ -51,7 +51,7 @@ def rollback(
     api, body = Api.connect(config), given(force=force, swap=swap)
     body |= given(expect_baseline=expect_baseline, expect_previous=expect_previous)
     run = Run(**api.post("lanes", api.choose_lane(lane), "rollback", body=body))
-    report_started(api, [run], wait, as_json)
+    report_started(api, [run], wait, as_json, config)
 
 
 def recover(

@@ -13,6 +13,7 @@ from gatekeeper.cli import (
     inspect,
     lane_commands,
     pack_commands,
+    patch,
     recipe_commands,
     rehearse,
     review_commands,
@@ -45,6 +46,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         service_commands.router,
         service_commands.stop,
         run_commands.prune,
+        setup_commands.leave,
     ],
     "Try a model": [
         check.check,
@@ -53,6 +55,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         submit.submit,
         run_commands.approve,
         run_commands.cancel,
+        patch.patch,
     ],
     "Question a verdict": [review_commands.rejudge, review_commands.override, review_commands.void],
     "Look": [

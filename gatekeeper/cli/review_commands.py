@@ -72,7 +72,7 @@ def override(
     run = Run(**api.post("runs", run_id, "override", body=body | {"reason": reason}))
     if run.override:
         (err if as_json else out).print(terminal.text(run.override.sentence, "yellow"))
-    report_started(api, [run], wait, as_json)
+    report_started(api, [run], wait, as_json, config)
 
 
 def void(

@@ -146,7 +146,7 @@ def approve(
         (err if as_json else out).print(*terminal.attempts_report(others))
     body = given(now=now, swap=swap, expect_baseline=expect_baseline)
     run = Run(**api.post("runs", run_id, "approve", body=body))
-    report_started(api, [run], wait, as_json)
+    report_started(api, [run], wait, as_json, config)
 
 
 def cancel(

@@ -54,6 +54,8 @@ def router(
     """Run a lane's router, for a service manager that keeps it apart from the controller."""
     settings = read_config(config)
     name = choose_lane(lane, list(settings.lanes))
+    if fact := settings.has_left(name):  # after a reboot it could take the port from the engine
+        raise InputError(fact)
     private_folder(settings.state)
     folder, by_systemd = settings.lane_folder(name) / "router", NOTIFY_VARIABLE in os.environ
     if replace:

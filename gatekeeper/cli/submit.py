@@ -139,7 +139,7 @@ def submit(
     headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
     path = ("lanes", api.choose_lane(lane), "batches")
     queued = Page[Run].model_validate(api.request("POST", *path, json=batch, headers=headers))
-    report_started(api, queued.items, wait, as_json)
+    report_started(api, queued.items, wait, as_json, config)
 
 
 def _show_plans(page: Page[Plan], as_json: bool) -> NoReturn:

@@ -45,6 +45,7 @@ async def view_lane(worker: Worker) -> LaneView:
         changed_at=record.changed_at,
         watched_until=watched.until if (watched := lane.journal.watched) else None,
         rolled_back_at=record.rolled_back_at,
+        bypassing_requests=lane.bypass.recent,
         pulse=worker.health.pulse,
         warnings=[*worker.health.warnings, *_warnings(lane, router, not worker.active)],
     )
@@ -59,6 +60,8 @@ def _warnings(lane: Lane, router: RouterState | None, is_idle: bool) -> Iterator
             f"The baseline does not answer at the engine_url {lane.config.engine_url}, "
             f"so the lane keeps its engine at {lane.engine_url}. {fix}."
         )
+    if warning := lane.bypass.warning(lane.router.url):
+        yield warning
     if lane.journal.watched and not lane.config.router.sample:
         yield "With router.sample at 0, the watch sees only crashes and hangs."
     if router and router.on_spare:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from gatekeeper.control.errors import EXPECTED, Conflict, RouterFailure, Stop, ending_for
@@ -312,10 +312,15 @@ class Worker:
 
     async def _follow_flow(self, context: RunContext) -> None:
         await self.health.traffic.pause(await self.health.read_counters())
-        await FLOWS[context.record.run.kind](context)
+        await self.lane.look_for_bypass()
+        with ExitStack() as stack:
+            if any(gate.host_access for gate in context.request.gates):  # such as a harness
+                stack.enter_context(self.lane.bypass.own_others.one_more())
+            await FLOWS[context.record.run.kind](context)
 
     async def _look(self) -> None:
         await self.health.look()
+        await self.lane.look_for_bypass()
         await self.health.traffic.resume(await self.health.read_counters())
 
     async def _queue_again(self, company: Company) -> None:

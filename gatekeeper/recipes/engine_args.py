@@ -212,6 +212,18 @@ class EngineArgs:
             if segment.open_ended:
                 segment.words += [_Word(word) for word in (flag, *values)]
 
+    def replace(self, flag: str, values: Sequence[str]) -> None:
+        """Gives a flag other values where it stands, and as it is spelt there."""
+        for segment in self._segments:
+            for name, start, end in reversed(list(segment.flags())):
+                if name != canonical(flag):
+                    continue
+                spelt, equals, _ = segment.words[start].value.partition("=")
+                words = (
+                    [f"{spelt}={values[0]}"] if equals and len(values) == 1 else [spelt, *values]
+                )
+                segment.words[start:end] = map(_Word, words)
+
     def _document(self, flag: str) -> dict[str, Any] | None:
         """Returns a JSON flag's object, or None if the flag is not given."""
         values = self.get(flag)

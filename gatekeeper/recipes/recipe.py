@@ -1,6 +1,7 @@
 """A recipe: all that decides what is served."""
 
 import json
+import re
 import shlex
 from typing import Any, NamedTuple
 
@@ -76,6 +77,12 @@ class Recipe(BaseModel):
         keys = self.args.get("--api-key") or [self.env.get("VLLM_API_KEY", "")]
         return keys[0] or self.env.get("LLAMA_API_KEY")
 
+    def is_same_engine(self, other: "Recipe") -> bool:
+        """Tells whether they differ in nothing but the order of their flags."""
+        if self.sha256 == other.sha256:
+            return True
+        return _words(self) == _words(other) and not effective_differences(self, other)
+
     def with_live_settings(self, running: "Recipe") -> "Recipe":
         """Returns a copy with what can be changed on a running engine, as by `docker update`."""
         options = dict(self.options)
@@ -102,6 +109,29 @@ class Change(NamedTuple):
 
 def differences(before: Recipe, after: Recipe) -> list[Change]:
     return compare(_settings(before), _settings(after))
+
+
+def effective_differences(before: Recipe, after: Recipe) -> list[Change]:
+    """Returns `differences`, with `launch` for the command less its flags and its model."""
+    sides = []
+    for recipe in (before, after):
+        settings, args = _settings(recipe), recipe.args
+        if args.editable:
+            settings.pop("entrypoint", None)
+            for flag in args.flags:
+                args.remove(flag)
+            args.set_model("MODEL")
+            settings["launch"] = " ".join(_split(args.argv))
+        sides.append(settings)
+    return compare(*sides)
+
+
+def _split(argv: list[str]) -> list[str]:
+    return [word for word in re.split(r"[\s=]+", " ".join(argv)) if word not in ("", "\\", "--")]
+
+
+def _words(recipe: Recipe) -> list[str]:
+    return sorted(_split(recipe.argv))
 
 
 def compare(before: dict[str, str], after: dict[str, str]) -> list[Change]:

@@ -81,8 +81,12 @@ def event_line(event: Event, since: float) -> Text | None:
             line = Text("  ") + _verification([VerificationStep(**step) for step in data["steps"]])
         case _:
             return None
-    minutes, seconds = divmod(round(event.at.timestamp() - since), 60)
-    return Text.assemble((f"{minutes:3}:{seconds:02} ", "dim"), line)
+    return Text.assemble((f"{clock(event.at.timestamp() - since)} ", "dim"), line)
+
+
+def clock(elapsed: float) -> str:
+    minutes, seconds = divmod(round(elapsed), 60)
+    return f"{minutes:3}:{seconds:02}"
 
 
 def section(

@@ -48,6 +48,9 @@ class Admission:
         self.refused_total = 0
         self.outcomes = Outcomes()
         self.statuses: Counter[int] = Counter()
+        # All requests, probes too, by the work that they give the engine.
+        self.begun = {"chat": 0, "other": 0, "none": 0}
+        self.ended = dict(self.begun)
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
         self._releasing = self._checking = False
@@ -75,6 +78,7 @@ class Admission:
 
     def admit(self, exchange: Exchange) -> None:
         exchange.number = next(self._numbers)
+        self.begun[_work_of(exchange)] += 1
         if exchange.probe or (self._admits and not self._releasing):
             self._send(exchange)
         else:
@@ -135,6 +139,8 @@ class Admission:
     def leave(self, exchange: Exchange) -> None:
         self._count_out(exchange)
         self._unhold(exchange)
+        if exchange.number:
+            self.ended[_work_of(exchange)] += 1
         if exchange.number and exchange.status and not exchange.probe:
             self.statuses[exchange.status // 100] += 1
 
@@ -311,3 +317,11 @@ class Admission:
         self._tasks.add(task)  # the loop holds tasks only weakly
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def _work_of(exchange: Exchange) -> str:
+    """Names its kind. An engine counts a chat as one request, and an `other` as any number."""
+    if exchange.route in routes.CHECKED:
+        return "chat"
+    is_post = exchange.route.startswith(b"POST") and exchange.route not in routes.TOKENIZING
+    return "other" if is_post or exchange.upgrade else "none"

@@ -105,6 +105,8 @@ class Control:
             "held": len(admission.held),
             "answered": admission.statuses.total(),
             "refused": admission.refused_total,
+            "begun": admission.begun,
+            "ended": admission.ended,
             "checked": admission.sampler.checked,
             "faults": admission.sampler.faults,
             "error_replies": admission.sampler.error_replies,

@@ -8,3 +8,5 @@ CHECKED = frozenset({CHAT, MESSAGES, RESPONSES})
 # Not embeddings: another model's vectors would quietly spoil the index that they go into.
 INFERENCE = CHECKED | {b"POST /v1/completions"}
 KNOWN = INFERENCE | {MODELS}
+# These keep the engine's core idle.
+TOKENIZING = frozenset({b"POST /tokenize", b"POST /detokenize", b"POST /v1/messages/count_tokens"})

@@ -139,6 +139,14 @@ class Runtime(ABC):
         """Fetches and pins its image, as `prepare` does, but asks nothing about the lane."""
         return recipe
 
+    def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
+        """Returns it as it would listen there, and no longer on the other port if one is given."""
+        return listening_on(recipe, host.strip("[]") or "0.0.0.0", port)
+
+    async def set_aside(self, instance_id: str) -> None:
+        """Retires it for a moment, and so keeps it even where `retire` would not."""
+        await self.retire(instance_id)
+
     async def guard(self, recipe: Recipe | None) -> None:
         """Keeps clean-up tools from deleting what a stopped baseline needs. None ends that."""
         return

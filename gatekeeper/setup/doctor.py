@@ -1,11 +1,10 @@
 """Checks all that a lane's runs rely on. It stops and starts nothing."""
 
-import asyncio
 import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import closing
 
 import httpx
 
@@ -13,7 +12,6 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import FallbackConfig, LaneConfig
 from gatekeeper.config.values import local_url
-from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.disk import private_folder
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.host.weights import gigabytes
@@ -23,27 +21,30 @@ from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, exit_rea
 from gatekeeper.secrets import Redactor
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
+from gatekeeper.setup.engine_checks import engine_checks
 from gatekeeper.setup.init import port_is_free
 from gatekeeper.setup.survey import Survey, survey
 from gatekeeper.store.database import Database
-from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, http_client
+from gatekeeper.store.store import Store
+from gates.client.endpoint import Endpoint, http_client
 from gates.common.errors import InputError
+from gates.common.progress import Progress
 from gates.common.units import count
 from gates.policy import load_policy
-from gates.probes.single import ONE_CALL
-from gates.target import Target, user
-
-POLLS = 10
+from gates.target import user
 
 
-async def examine(config: Config) -> list[Diagnosis]:
+async def examine(config: Config, quick: bool, progress: Progress) -> list[Diagnosis]:
     redactor = Redactor()
     redactor.add(*config.secrets)
     found = [each async for each in _controller(config)]
-    for name in config.lanes:
-        async for each in _lane(config, name, redactor):
-            each.check = f"{name}: {each.check}" if len(config.lanes) > 1 else each.check
-            found.append(each)
+    has_database = all(each.status == "passed" for each in found if each.check == "database")
+    with closing(Database(config.database_url)) as database:
+        store = Store(database) if has_database and not quick else None
+        for name in config.lanes:
+            async for each in _lane(config, name, redactor, store, progress):
+                each.check = f"{name}: {each.check}" if len(config.lanes) > 1 else each.check
+                found.append(each)
     for each in found:
         each.detail = redactor.text(each.detail)
     return found
@@ -99,9 +100,12 @@ def _port(check: str, address: str, ours: object, key: str) -> Diagnosis:
     return diagnose(check, ours or port_is_free(host, int(port)), good, bad, f"Change `{key}`.")
 
 
-async def _lane(config: Config, name: str, redactor: Redactor) -> AsyncIterator[Diagnosis]:
-    lane, router = config.lanes[name], app.build_router(config, name)
-    yield _router(lane, bool(await router.state()))
+async def _lane(
+    config: Config, name: str, redactor: Redactor, store: Store | None, progress: Progress
+) -> AsyncIterator[Diagnosis]:
+    lane = config.lanes[name]
+    async with app.build_router(config, name) as router:
+        yield _router(lane, bool(await router.state()))
     yield _policy(config, lane)
     if lane.router.fallback:
         yield await _fallback(lane.router.fallback)
@@ -128,17 +132,12 @@ async def _lane(config: Config, name: str, redactor: Redactor) -> AsyncIterator[
         for warning in await app.build_runtime(config, name).warnings(recipe):
             yield Diagnosis("Compose files", "warning", *warning.split(". ", 1))
     redactor.learn(recipe)
-    async with Endpoint(lane.engine_url, lane.engine_key or recipe.api_key) as engine:
-        yield (baseline := await _baseline(engine, lane))
-        yield await _traffic(engine, router)
-        if spare := app.build_spare(config, name):
-            yield await outage_checks.spare(spare, lane)
-        elif baseline.status == "passed":
-            with suppress(InputError):  # the policy's own check has said so
-                yield await outage_checks.patience(config, name, engine, recipe)
+    for each in await engine_checks(config, name, store, progress):
+        yield each
+    if spare := app.build_spare(config, name):
+        yield await outage_checks.spare(spare, lane)
     if pods:
         yield await _pod_network(pods)
-    await router.close()
 
 
 def _router(lane: LaneConfig, answers: bool) -> Diagnosis:
@@ -171,18 +170,6 @@ def _policy(config: Config, lane: LaneConfig) -> Diagnosis:
     except InputError as error:
         return Diagnosis("policy", "failed", str(error), "Mend that line.")
     return Diagnosis("policy", "passed", ", ".join(gate.label for gate in gates))
-
-
-async def _traffic(engine: Endpoint, router: RouterClient) -> Diagnosis:
-    unexplained = 0
-    for _ in range(POLLS):
-        state, busy = await router.state(), (await engine.metrics()).busy or 0
-        if busy > (state.in_flight if state else 0):
-            unexplained += 1
-        await asyncio.sleep(0.1)
-    fix = f"Point every client at {router.url}/v1."
-    bad = "the engine runs requests that did not come through the router"
-    return diagnose("traffic", unexplained < POLLS / 2, "none was seen past the router", bad, fix)
 
 
 async def _deployment(runtime: Runtime) -> tuple[list[Diagnosis], Instance | None]:
@@ -251,22 +238,3 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
     if found.published and not found.published[0].startswith("127."):
         bad = f"the engine listens on {found.published[0]}, so other machines can bypass the router"
         yield Diagnosis("engine port", "warning", bad, "Publish it on 127.0.0.1 only.")
-
-
-async def _baseline(engine: Endpoint, lane: LaneConfig) -> Diagnosis:
-    try:
-        served = (await engine.models())[0]
-    except KeyRefused as error:
-        fix = "Give the engine its key as --api-key or VLLM_API_KEY, or set `engine_key`."
-        return Diagnosis("key", "failed", str(error), fix)
-    except EndpointError as error:
-        fix = "Check `engine_url`, and that the engine has started."
-        return Diagnosis("baseline", "failed", str(error), fix)
-    target = Target(engine, served.name, served.context, lane.probe_timeout, lane.client_settings)
-    exchange = await target.chat(
-        ONE_CALL.body(2048), ONE_CALL.calls, ignore={"wrong_value", "markup_leak"}
-    )
-    faults = [finding.message for finding in exchange.findings if finding.counts]
-    good = f"{served.checkpoint or served.name} takes our key and makes a tool call"
-    fix = "vLLM needs --enable-auto-tool-choice and the right --tool-call-parser."
-    return diagnose("baseline", not faults, good, "; ".join(faults), fix)

@@ -2,28 +2,28 @@
 
 import getpass
 import json
+import os
 import re
 import shlex
 import socket
 import sys
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 from gatekeeper.config.values import local_url
 from gatekeeper.disk import shipped
 from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.setup.asking import Impression, first_impression
 from gatekeeper.setup.survey import Survey
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.errors import InputError
-from gates.gate import WAIVABLE
-from gates.probes.dialogues import CUT_CALL
-from gates.probes.probe import Asker
-from gates.probes.single import DUPLICATE_PROBES
+from gates.common.progress import Progress
 from gates.target import Target
 
 LANE = "agents"
+FIRST_UNPRIVILEGED_PORT = 1024
 
+_POLICY_FILE = "policy.yaml"
 _CONFIG = """\
 # Every key is in docs/config.md; `gatekeeper schema config` prints a schema for editors.
 listen: 127.0.0.1:{api_port}   # the API, the dashboard and /metrics
@@ -60,71 +60,114 @@ gates:
 class Adoption:
     files: dict[Path, str]
     advice: list[str]
+    restart: str | None = None  # announces the one that `keep_port` takes
 
 
-async def adopt(found: Survey, config: Path, docker_host: str | None) -> Adoption:
+def files_of(config: Path) -> list[Path]:
+    return [config, config.with_name(_POLICY_FILE), *_units(config)]
+
+
+async def adopt(
+    found: Survey, config: Path, docker_host: str | None, keep_port: bool, progress: Progress
+) -> Adoption:
     if not found.published:
         raise InputError(
             f"{found.name} publishes no fixed port, so it cannot be probed from here. "
             f"Start it with: -p 127.0.0.1:8010:{found.recipe.args.port}"
         )
     address, port = found.published
-    engine_url = local_url(f"{address}:{port}")
-    policy, advice = await _policy(found, engine_url)
-    # A container cannot reach the host's loopback, and other machines cannot reach the bridge.
-    bridge = found.bridge if found.has_container_clients() else None
-    host = bridge if bridge and address.startswith("127.") else address
-    router = f"{host}:{_first_free(host, 8000, port)}"
-    advice += _how_to_connect(found, router, engine_url, bridge)
-    project = Project.of(found.recipe)
+    if keep_port:
+        _require_one_address(found, port)
+    engine_url = local_url(_joined(address, port))
+    policy, impression = await _look(found, engine_url, progress)
+    advice = [
+        f"It has a fault today: {fault}. A candidate is excused where it has the same."
+        for fault in impression.faults
+    ]
+    if obstacle := impression.obstacle:
+        advice.append(f"{found.name}: {obstacle.cause}. {obstacle.fix}")
+        if keep_port:
+            raise InputError(f"{advice[-1]} Nothing has changed.")
+    if keep_port:
+        router, restart = _joined(address, port), _announcement(found)
+        engine_url = local_url(f"127.0.0.1:{_first_free('127.0.0.1', 8010, port)}")
+        advice += _who_must_still_move(found, router)
+    else:
+        # A container cannot reach the host's loopback, and other machines cannot reach the bridge.
+        bridge = found.bridge if found.has_container_clients() else None
+        host = bridge if bridge and address.startswith("127.") else address
+        router, restart = _joined(host, _first_free(host, 8000, port)), None
+        advice += _how_to_connect(found, router, engine_url, bridge)
+    runtime = f"kind: docker, container: {json.dumps(found.name)}"
+    if docker_host:
+        runtime += f", host: {json.dumps(docker_host)}"
+    folders = ["."]
+    if (project := Project.of(found.recipe)) and project.folder != config.absolute().parent:
+        folders.append(str(project.folder))
     text = _CONFIG.format(
         api_port=_first_free("127.0.0.1", 8480, port),
         lane=LANE,
-        runtime=f"{{kind: docker, container: {json.dumps(found.name)}"
-        + (f", host: {json.dumps(docker_host)}}}" if docker_host else "}"),
+        runtime=f"{{{runtime}}}",
         engine_url=engine_url,
         router=router,
-        folders=json.dumps(
-            [
-                ".",
-                *(
-                    [str(project.folder)]
-                    if project and project.folder != config.absolute().parent
-                    else []
-                ),
-            ]
-        ),
+        folders=json.dumps(folders),
     )
-    return Adoption(
-        {config: text, config.with_name("policy.yaml"): policy, **_units(config)}, advice
-    )
+    files = {config: text, config.with_name(_POLICY_FILE): policy, **_units(config)}
+    return Adoption(files, advice, restart)
 
 
-async def _policy(found: Survey, url: str) -> tuple[str, list[str]]:
+async def _look(found: Survey, url: str, progress: Progress) -> tuple[str, Impression]:
+    """Returns a policy that suits the engine, and what it is like."""
     async with Endpoint(url, found.recipe.api_key) as engine:
         try:
             served = (await engine.models())[0]
         except EndpointError as error:
             raise InputError(f"{found.name}: {error}. Wait until it has started.") from None
-        target = Target(engine, served.name, served.context)
-        askers = [Asker(target, stream, 4096) for stream in (False, True)]
-        for probe, ask in product((*DUPLICATE_PROBES, CUT_CALL), askers):
-            await probe.ask(ask)
-        asked = [exchange for ask in askers for exchange in ask.exchanges]
         speculates = (await engine.metrics()).speculates
-    faults = {f.code: f.message for each in asked for f in each.findings if f.counts}
-    advice = []
-    if len(asked[0].reply.calls) != 1 or asked[0].has("unknown_tool", "bad_arguments"):
-        advice.append(
-            f"The engine does not make a plain tool call ({next(iter(faults.values()))}), and no "
-            "run starts until it does. vLLM needs --enable-auto-tool-choice and --tool-call-parser."
+        target = Target(engine, served.name, served.context, progress=progress)
+        impression = await first_impression(target, f"`docker logs {found.name}`")
+        speculates = speculates or (await engine.metrics()).speculates
+    return _policy_text(served.context, speculates), impression
+
+
+def _joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _require_one_address(found: Survey, port: int) -> None:
+    """Refuses a port that the router could not take over whole."""
+    hosts = found.hosts_on(port)
+    if len(hosts - {"::"}) > 1:
+        raise InputError(
+            f"{found.name} has the port {port} on {' and '.join(sorted(hosts))}, and a router "
+            "listens on one address. Leave out --keep-port, or publish it on one."
         )
-    else:
-        advice += [
-            f"It has a fault today: {faults[code]}. A candidate is excused where it has the same."
-            for code in sorted(faults.keys() & WAIVABLE)
-        ]
-    return _policy_text(served.context, speculates), advice
+    if port < FIRST_UNPRIVILEGED_PORT and os.geteuid():
+        raise InputError(f"Only root may listen on the port {port}. Leave out --keep-port.")
+
+
+def _announcement(found: Survey) -> str:
+    return (
+        f"This restarts {found.name} once, in a new container, so that the router can have its "
+        "port. Requests are refused while it stops, and held while it starts. If it fails, the "
+        "old container is started again. If this command is killed, `gatekeeper serve` finishes it."
+    )
+
+
+def _who_must_still_move(found: Survey, router: str) -> list[str]:
+    advice = []
+    if not router.startswith("127."):
+        advice.append(
+            "The host's firewall, which Docker's ports may pass, applies to the router. "
+            f"If other machines use the lane, allow the port {router.rpartition(':')[2]}."
+        )
+    if who := found.bypassers(with_port=False):
+        address = f"http://{found.bridge or 'THIS-MACHINE'}:{router.rpartition(':')[2]}/v1"
+        advice.append(
+            f"{', '.join(who)} names the engine's container, and so still goes past the router. "
+            f"Point it at {address}, and have router.listen include that address."
+        )
+    return advice
 
 
 def _policy_text(context: int | None, speculates: bool) -> str:
@@ -143,7 +186,8 @@ def _policy_text(context: int | None, speculates: bool) -> str:
 def _how_to_connect(found: Survey, router: str, engine_url: str, bridge: str | None) -> list[str]:
     advice = [
         f"Point clients at {local_url(router)}/v1 instead of {engine_url}/v1, with the same key "
-        "and model name. One that keeps the old address is cut off during a run."
+        "and model name. One that keeps the old address is cut off during a run. To leave them "
+        "as they are, use `gatekeeper init --force --keep-port` instead."
     ]
     if bridge:
         who = ", ".join(found.bypassers()) or "a gateway"

@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control.measuring.outage import add_up, ask_pace
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.measuring.outage import add_up, ask_pace, require_fits
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.targets import capacity_of
 from gatekeeper.host.gpus import read_gpus, unknown_gpus
@@ -66,6 +67,10 @@ async def patience(config: Config, name: str, engine: Endpoint, recipe: Recipe) 
         pace.capacity = capacity_of(recipe, log)
         pace.longest_served = int((await engine.metrics()).longest_prompt or 0)
     outage = add_up(lane, runs, pace, start_seconds(log), trials=1)
+    try:
+        require_fits(outage)
+    except Stop as stop:
+        return Diagnosis("outage", "failed", f"a canary would end as error: {stop}")
     if warning := impatient_clients(lane.router, outage):
         return Diagnosis("outage", "warning", *warning.replace("An", "an", 1).rsplit(". ", 1))
     covered = "the fallback answers" if lane.router.fallback else "common clients outlast it"

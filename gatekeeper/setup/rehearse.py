@@ -1,42 +1,29 @@
 """Rehearses a candidate with no controller. It stores nothing, and changes no lane."""
 
 import asyncio
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from gatekeeper.app import build_lane
 from gatekeeper.config.file import Config, choose_lane
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.fetching import Pinned, pin_candidate
 from gatekeeper.control.candidates.models import pin_models
 from gatekeeper.control.candidates.rehearsal import Rehearsed, rehearse_candidate, rehearse_recipe
 from gatekeeper.control.errors import Stop
-from gatekeeper.control.lane.gpu_locks import GpuLocks
-from gatekeeper.control.lane.journal import JOURNAL_FILE
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
-from gatekeeper.disk import private_folder
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Change, Recipe
 from gatekeeper.rehearsal.judging import NAME, judge
-from gatekeeper.runtimes.base import RuntimeFailure
-from gatekeeper.secrets import Redactor
-from gatekeeper.store.database import Database
-from gatekeeper.store.store import Store
+from gatekeeper.setup.lanes import Tell, Teller, find_baseline, scratch_lane
 from gates.common.errors import InputError
 from gates.policy import Policy, load_policy
 from gates.results import Evidence, GateResult
-
-Tell = Callable[[str], None]
 
 _NAME = "rehearsal"
 
@@ -48,17 +35,10 @@ class Report(BaseModel):
     log: str = ""
 
 
-class _Teller(Narrator):
+class _Teller(Teller):
     def __init__(self, lane: Lane, tell: Tell) -> None:
-        super().__init__(lane)
-        self._tell = tell
+        super().__init__(lane, tell)
         self._evidence: dict[str, Evidence] = {}
-
-    def note(self, text: str) -> None:
-        self._tell(self._lane.redactor.text(text))
-
-    def plan(self, text: str) -> None:
-        self.note(text)
 
     def keep(self, evidence: Evidence) -> str:
         self._evidence[link := str(len(self._evidence) + 1)] = evidence
@@ -76,8 +56,8 @@ async def rehearse_on_lane(
     """Rehearses it as a canary would, beside the lane's baseline."""
     name = choose_lane(name, list(config.lanes))
     policy = policy or load_policy(config.lanes[name].policy, config.folder)
-    with _scratch_lane(config, name) as lane:
-        await _find_baseline(lane)
+    with scratch_lane(config, name) as lane:
+        await find_baseline(lane)
         record, baseline = _Teller(lane, tell), lane.journal.baseline.recipe
         candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
         try:
@@ -102,7 +82,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
     else:
         runtime = {"kind": "process", "command": "vllm"}
     lanes = {_NAME: {"runtime": runtime, "engine_url": "http://127.0.0.1:1"}}
-    with _scratch_lane(Config.model_validate({"lanes": lanes}), _NAME) as lane:
+    with scratch_lane(Config.model_validate({"lanes": lanes}), _NAME) as lane:
         record, overlay = _Teller(lane, tell), Overlay(candidate, blank, privileges=True)
         draft = _without_missing_mounts(overlay.draft(), record)
         written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
@@ -122,36 +102,6 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
             raise InputError(problem)
         result = judge(found, None, policy or load_policy("screen", Path()), record.keep)
         return record.report(Rehearsed(result, log=found.log))
-
-
-@contextmanager
-def _scratch_lane(config: Config, name: str) -> Iterator[Lane]:
-    """Builds the lane in a temporary state folder, with a copy of its journal."""
-    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        lanes = {name: config.lanes[name].model_copy(update={"rehearse": True})}
-        scratch = config.model_copy(update={"state_dir": Path(folder), "lanes": lanes})
-        try:
-            with suppress(FileNotFoundError):
-                journal = config.lane_folder(name) / JOURNAL_FILE
-                shutil.copy(journal, private_folder(scratch.lane_folder(name)))
-            store = Store(Database(scratch.database_url))  # it is never opened
-            yield build_lane(scratch, name, store, Redactor(), GpuLocks())
-        except (RuntimeFailure, OSError) as error:
-            raise InputError(str(error)) from None
-
-
-async def _find_baseline(lane: Lane) -> None:
-    """Takes the journal's. Before the first `serve`, it takes what the config names."""
-    if lane.journal.state.baseline:
-        return
-    runtime = lane.config.runtime
-    if runtime.kind == "process":
-        recipe = Recipe(command=runtime.command, env=runtime.env)
-        lane.journal.adopt(Served(name=lane.name, recipe=recipe))
-    elif occupant := await lane.occupant():
-        lane.accept(occupant)
-    else:
-        raise InputError(f"The lane {lane.name} has no engine to compare with. Start it first.")
 
 
 def _without_missing_mounts(recipe: Recipe, record: Narrator) -> Recipe:

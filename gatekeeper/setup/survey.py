@@ -40,13 +40,26 @@ class Survey:
         fixed = [(b["HostIp"] or "0.0.0.0", int(b["HostPort"])) for b in bindings if b["HostPort"]]
         return fixed[0] if fixed else None
 
-    def bypassers(self) -> list[str]:
+    @property
+    def host_as_published(self) -> str:
+        """Returns the address of its published port. Docker has "" for every one."""
+        assert self.published
+        hosts = self.hosts_on(self.published[1])
+        return hosts.pop() if len(hosts) == 1 else ""
+
+    def hosts_on(self, port: int) -> set[str]:
+        """Returns the addresses on which that port is published, as Docker has them."""
+        bindings = [each for entry in self.recipe.placement.ports.values() for each in entry or []]
+        return {each["HostIp"] for each in bindings if each["HostPort"] == str(port)}
+
+    def bypassers(self, with_port: bool = True) -> list[str]:
         """Names the containers whose settings or mounted files have the engine's own address."""
         links = self.recipe.placement.networks.values()
         names = "|".join(
             re.escape(n) for n in (self.name, *(a for link in links for a in link["Aliases"]))
         )
-        inside, outside = self.recipe.args.port, self.published[1] if self.published else "none"
+        inside = self.recipe.args.port
+        outside = self.published[1] if self.published and with_port else "none"
         host = r"(?:host\.docker\.internal|localhost|127\.0\.0\.1|172\.\d+\.\d+\.1)"
         address = re.compile(rf"(?<![\w.-])(?:(?:{names}):{inside}|{host}:{outside})\b")
         return [each["Name"].lstrip("/") for each in self.others if address.search(_settings(each))]

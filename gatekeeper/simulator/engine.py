@@ -96,6 +96,7 @@ class Engine:
             self._prefills.pop(completion, None)
             self._sequences.release()
         self.counters["prompt_tokens_total"] += completion.prompt_tokens
+        self.counters["request_success_total"] += 1
         self.longest_prompt = max(self.longest_prompt, completion.prompt_tokens)
 
     async def _take_turn(self, arrived: float) -> float:
@@ -117,6 +118,7 @@ class Engine:
             "num_requests_waiting": self.waiting,
             "kv_cache_usage_perc": read / (2 * self.profile.context),
             "generation_tokens_total": 0,
+            "request_success_total": 0,
             "request_decode_time_seconds_sum": generated / self.profile.decode,
             **self.counters,
         }

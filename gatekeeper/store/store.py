@@ -67,7 +67,6 @@ class Store:
             if self.database.engine.name == "postgresql":  # it cannot look into JSON with a NUL
                 document = cast(func.replace(cast(document, Text), r"\u0000", r"\ufffd"), JSON)
             places = [document[path].as_string() for path in _SEARCHED]
-            text = text.replace("\0", "\ufffd")
             conditions.append(or_(*(each.icontains(text, autoescape=True) for each in places)))
         return await self._page(runs, Run, limit, after, where, conditions)
 

@@ -4,7 +4,8 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
@@ -51,6 +52,20 @@ class _Response:
     failure: str | None = None
 
 
+@dataclass
+class RequestCount:
+    begun: int = 0
+    ended: int = 0
+
+    @contextmanager
+    def one_more(self) -> Iterator[None]:
+        self.begun += 1
+        try:
+            yield
+        finally:
+            self.ended += 1
+
+
 @dataclass(frozen=True)
 class ServedModel:
     name: str
@@ -79,8 +94,13 @@ def http_client(base_url: str, headers: Mapping[str, str] | None = None) -> http
 
 class Endpoint:
     def __init__(
-        self, url: str, api_key: str | None = None, headers: Mapping[str, str] | None = None
+        self,
+        url: str,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        chats: RequestCount | None = None,
     ) -> None:
+        self.chats = chats or RequestCount()
         self.url = url.rstrip("/").removesuffix("/v1")
         self.api_key = api_key
         self.overtime = OVERTIME
@@ -95,7 +115,8 @@ class Endpoint:
 
     async def chat(self, body: dict[str, Any], timeout: float, dialect: Dialect = CHAT) -> Reply:
         """Asks for a reply. Whatever goes wrong with the engine is in the reply's `error`."""
-        response = await self._send(dialect.path, body, timeout)
+        with self.chats.one_more():
+            response = await self._send(dialect.path, body, timeout)
         seconds = time.perf_counter() - response.sent
         reply = await asyncio.to_thread(
             dialect.read, response.status, response.received, response.failure

@@ -11,6 +11,8 @@ _SERIES = {
     "vllm:num_requests_waiting": "busy",
     "vllm:generation_tokens_total": "generated",
     "vllm:prompt_tokens_total": "steps",
+    "vllm:request_params_n_count": "requests",
+    "vllm:request_success_total": "completions",
     "vllm:kv_cache_usage_perc": "kv_usage",
     "vllm:gpu_cache_usage_perc": "kv_usage",
     "sglang:token_usage": "kv_usage",
@@ -50,6 +52,8 @@ class EngineMetrics(BaseModel):
     failure: str | None = None  # why the scrape failed, in which case nothing is known
     busy: float | None = None
     generated: float | None = None
+    requests: float | None = None  # that have ended
+    completions: float | None = None  # the same, but a request with `n` has several
     steps: float | None = None  # any count that grows as prompts are read
     kv_usage: float | None = None
     longest_prompt: float | None = None  # it has served one of more tokens than this

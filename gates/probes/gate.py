@@ -134,6 +134,7 @@ class ProbeGate(SeriesGate[Attempt]):
         return {self.scope.spot(fault) for fault in excuses.remaining(attempt)}
 
     async def attempt(self, target: Target, probe: Probe, stream: bool) -> Attempt:
+        target.progress.asking = question(probe.name, stream)
         await probe.ask(ask := Asker(target, stream, self.max_tokens, self.ignored))
         attempt = Attempt(
             probe=question(probe.name, stream), findings=ask.findings(probe.name), missed=ask.missed

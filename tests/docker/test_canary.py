@@ -83,7 +83,7 @@ def test_runs_that_end_before_arming_leave_the_container_alone(docker_site):
 
     missing = site.canary({"name": "typo", "image": "127.0.0.1:9/engine:2"})
     assert ending(missing) == ("error", "untouched")
-    assert "127.0.0.1:9/engine:2 is not here and cannot be pulled" in missing["reason"]
+    assert "127.0.0.1:9/engine:2 cannot be pulled" in missing["reason"]
 
     body = {"messages": [{"role": "user", "content": "Write a long one"}], "max_tokens": 50}
     ended = threading.Event()
@@ -207,7 +207,8 @@ def test_a_daemon_restart_is_not_blamed_on_the_candidate(docker_site, dockerd, r
     dockerd.stop()
     dockerd.start()
 
-    assert ending(site.finish(run)) == ("aborted", "restored")
+    run = site.finish(run)
+    assert ending(run) == ("aborted", "restored"), run["reason"]
     assert [each.id for each in dockerd.client.containers.list(all=True)] == [baseline.id]
     assert site.serving() == BASELINE
 

@@ -68,7 +68,8 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     assert site.lane_url.startswith("http://172.17.0.1:")
     assert "min_context: 8192" in (site.folder / "policy.yaml").read_text()
     checks = {
-        each["check"]: each for each in json.loads(site.cli("doctor", "--json").stdout)["items"]
+        each["check"]: each
+        for each in json.loads(site.cli("doctor", "--json", "--quick").stdout)["items"]
     }
     assert [name for name, each in checks.items() if each["status"] == "failed"] == ["clients"]
     assert site.lane_url in checks["clients"]["fix"] and KEY not in json.dumps(checks)

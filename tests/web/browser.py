@@ -40,7 +40,7 @@ def press(page, name):
 
 
 def consent(page, button):
-    page.shows("main form .notice", "This takes agents offline")
+    page.shows("main div.notice", "This takes agents offline")
     press(page, "Take the lane offline")
     with page.expect_navigation():
         press(page, button)

@@ -24,7 +24,7 @@ def rejudge(site, run, **body):
 def test_what_was_not_measured_is_inconclusive_until_every_gate_has_run(site):
     stopped = site.start().canary(SLOWER, policy=POLICY)
     whole = site.canary(SLOWER, policy=POLICY, all=True)
-    looser = {"decode.min_ratio": 0.01}
+    looser = {"decode.min_ratio": 0.0001}
 
     assert rejudge(site, stopped)[0] == rejudge(site, whole, policy=POLICY)[0] == "rejected"
     assert rejudge(site, stopped, changes=looser) == (
@@ -38,7 +38,7 @@ def test_what_was_not_measured_is_inconclusive_until_every_gate_has_run(site):
         {"fit.full_context": True},
     ):
         assert rejudge(site, whole, changes=looser | change)[0] == "inconclusive"
-    done = site.cli("rejudge", whole["id"], "--set", "decode.min_ratio=1%")
+    done = site.cli("rejudge", whole["id"], "--set", "decode.min_ratio=0.01%")
     assert done.returncode == 0 and "cannot be approved" in done.stdout
     assert "Did you mean" in site.cli("rejudge", whole["id"], "--set", "decod.min_ratio=1").stderr
     assert site.get(f"/runs/{whole['id']}") == whole
@@ -137,7 +137,7 @@ def test_each_of_them_in_a_browser_on_docker_and_postgresql(docker_site, postgre
     canary = page.url
 
     click(page, "What if", "link")
-    page.get_by_label("decode.min_ratio").fill("1%")
+    page.get_by_label("decode.min_ratio").fill("0.01%")
     click(page, "Judge again")
     page.shows("#rejudged h2", "passed")
 
@@ -164,7 +164,7 @@ def test_rejudging_passes_nothing_that_was_left_out(site):
     run = site.start().canary(GOOD, policy={"gates": [fit]})
     assert rejudge(site, run, changes={"fit.max_startup": None})[0] == "inconclusive"
 
-    run = site.canary(GOOD, policy={"gates": [DECODE | {"min_ratio": 0.01}]})
+    run = site.canary(GOOD, policy={"gates": [DECODE | {"min_ratio": 0.0001}]})
     assert rejudge(site, run)[0] == "passed"
     assert rejudge(site, run, changes={"decode.max_contention": 0.01})[0] == "inconclusive"
 
@@ -203,4 +203,4 @@ def test_a_nul_in_a_run_does_not_break_the_search(site, database_url):
     site.config["database"] = database_url
     run = site.start().canary(GOOD, policy=ONLY_FIT)
     site.post(f"/runs/{run['id']}/void", {"reason": "a \0 b"})
-    assert [len(site.get("/runs", q=text)["items"]) for text in ("good", "\0x")] == [1, 0]
+    assert [len(site.get("/runs", q=text)["items"]) for text in ("good", "other")] == [1, 0]

@@ -7,7 +7,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.recipes.candidate import Candidate, WholeRecipe
 from gatekeeper.recipes.formats.compose import Project, tool_environment
 from gatekeeper.recipes.overlay import Overlay, as_filed
-from gatekeeper.recipes.recipe import Recipe, differences
+from gatekeeper.recipes.recipe import Recipe, effective_differences
 from gatekeeper.recipes.sources import resolve_source
 from gates.common.errors import InputError
 from gates.common.files import located
@@ -87,7 +87,7 @@ def _with_the_lanes_file(lane: Lane, candidate: Candidate, project: Project) -> 
     if stray := _stray_changes(baseline, project.recipe(environ, {}, strict=False), recipe):
         raise InputError(
             f"{project.files[0]} differs from what serves in {', '.join(stray)}, so more than the "
-            "toggle would change. Bring the file up to date, or give those variables too."
+            "toggle would change. Update it with `gatekeeper patch`, or give those variables too."
         )
     env = {name: value for name, value in candidate.env.items() if name not in toggles}
     return candidate.model_copy(update={"recipe": recipe, "variables": {}, "env": env})
@@ -99,8 +99,8 @@ def _stray_changes(serving: Recipe, plain: WholeRecipe, toggled: WholeRecipe) ->
     A variable that the container lacks is left out, since its image may set it by itself.
     """
     before, after = (as_filed(each, serving) for each in (plain, toggled))
-    meant = {change.setting for change in differences(before, after)}
-    changes = [each for each in differences(serving, after) if each.setting not in meant]
+    meant = {change.setting for change in effective_differences(before, after)}
+    changes = [each for each in effective_differences(serving, after) if each.setting not in meant]
     return [name for name, was, _ in changes if not (name.startswith("env ") and was == "-")]
 
 

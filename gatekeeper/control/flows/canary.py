@@ -102,7 +102,8 @@ async def _choose_venue(entries: list[Entry], serving: Instance, names: list[str
         company.plan(" ".join(filter(None, ["It is tried on the spare.", cards.caveat])))
     setup = await GateSetup.prepare(context, cards.hardware if cards else None)
     async with baseline_target(setup, serving) as target:
-        gates = [GateRun(gate) for gate in await prepare_gates(context, target)]
+        prepared = await prepare_gates(context.policy, target, context.system_prompt)
+    gates = [GateRun(gate) for gate in prepared]
     await baseline.recall(setup.cache, gates, lane.config.baseline_max_age)
     log = await lane.runtime.logs(serving.id, start=True)
     reference = Reference(lane.journal.baseline.recipe, log, names)

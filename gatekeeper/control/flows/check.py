@@ -21,7 +21,7 @@ async def check(context: RunContext) -> None:
     instance = await running_baseline(context)
     setup = await GateSetup.prepare(context)
     async with baseline_target(setup, instance) as target:
-        gates = await prepare_gates(context, target)
+        gates = await prepare_gates(context.policy, target)
         # Timed gates go last, so that the lane is closed for them alone.
         runs = [GateRun(gate) for gate in sorted(gates, key=lambda gate: gate.timed)]
         await baseline.recall(setup.cache, runs, max_age=None)

@@ -44,7 +44,7 @@ async def dry_run(
         kept = max(min(trials * keep, outage.allowed - outage.most), 0)
         outage.parts["kept up"] = (0, kept)
         outage.most += kept
-    warning = None if spare else impatient_clients(lane.config.router, outage)
+    warnings = [impatient_clients(lane.config.router, outage), await lane.look_for_bypass()]
     if spare:
         outage = outage.model_copy(update={"least": 0, "most": 0})
     return Plan(
@@ -56,7 +56,7 @@ async def dry_run(
         outage=outage,
         spare=spare,
         trials=trials,
-        warnings=[warning] if warning else [],
+        warnings=[] if spare else list(filter(None, warnings)),
     )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import await_boot
-from gatekeeper.control.lane.verify import first_failure, verify, verify_gateway
+from gatekeeper.control.lane.verify import STEPS, first_failure, verify, verify_gateway
 from gatekeeper.control.run.context import RunContext
+from gatekeeper.runs import VerificationStep
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.gate import Gate
 
@@ -34,7 +35,7 @@ async def running_baseline(context: RunContext) -> Instance:
         raise Stop("error", "The baseline is not running; `gatekeeper recover` starts it.")
     runtime = lane.spare if context.record.run.spare and lane.spare else lane.runtime
     if not runtime.capabilities.local:
-        _require_no_gpu_limits(context.request.gates)
+        require_no_gpu_limits(context.request.gates)
     await lane.router.ensure()
     if time.time() - instance.boot < lane.config.startup_timeout:
         async with lane.direct(instance.recipe) as engine:
@@ -54,19 +55,23 @@ async def restorable_baseline(context: RunContext) -> Instance:
             "The baseline was started with --rm, so stopping it would delete it; start it again "
             f"with what `gatekeeper recipe -l {lane.name} -f docker` prints, which has no --rm.",
         )
-    own_steps = await verify(lane, instance, record)
-    steps = own_steps + await verify_gateway(lane, record)
-    if failure := first_failure(steps):
+    steps = await verify(lane, instance, record) + await verify_gateway(lane, record)
+    if first_failure(steps):
         record.verified(steps)
-        reason = f"The baseline fails verification before any change ({failure})"
-        if any(step.key_refused for step in own_steps):
-            reason += "; give probes its key as `engine_key`"
-        raise Stop("error", f"{reason}.")
+    require_verified(steps)
     await require_restorable_weights(lane, instance.recipe)
     return instance
 
 
-def _require_no_gpu_limits(gates: Sequence[Gate[Any]]) -> None:
+def require_verified(steps: list[VerificationStep]) -> None:
+    if failure := first_failure(steps):
+        reason = f"The baseline fails verification before any change ({failure})"
+        if any(step.key_refused for step in steps if step.step in STEPS):
+            reason += "; give probes its key as `engine_key`"
+        raise Stop("error", f"{reason}.")
+
+
+def require_no_gpu_limits(gates: Sequence[Gate[Any]]) -> None:
     for gate in gates:
         if gate.gpu_limits:
             limit = gate.gpu_limits[0]

@@ -29,6 +29,8 @@ async def drain(
 ) -> None:
     """Closes the lane for a run. With `wait`, returns only once nothing is in flight."""
     urls = await _engine_urls(lane)
+    if warning := await lane.look_for_bypass():
+        record.plan(warning)
     record.phase("draining")
     lane.journal.begin(run_id)
     await close_router(lane, seconds or lane.journal.baseline.boot_seconds)

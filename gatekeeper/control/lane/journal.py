@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +18,7 @@ from gatekeeper.control.lane.journal_format import (
     Watched,
 )
 from gatekeeper.disk import write_durably
+from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import VerificationStep, now
 from gates.common.errors import InputError
 
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 JOURNAL_FILE = "journal.json"
 MAX_HISTORY = 50
+
+Move = Callable[[Recipe], Recipe]
 
 
 class Journal:
@@ -154,6 +157,31 @@ class Journal:
         with self._transition("end") as state:
             state.intent, state.degraded = None, degraded
 
+    # Moving the engine to another port.
+
+    def begin_move(self, run_id: str, move: Move, url: str, found_on: str) -> None:
+        """Notes that the engine belongs behind the router, which is where a crash takes it."""
+        with self._transition("begin_move", essential=True) as state:
+            old = self.baseline.id
+            state.intent = Intent(run=run_id, armed=True, stopping=old, returning=old)
+            state.engine_url, state.found_on = url, found_on
+            _move_all(state, move)
+        self._proved = False
+
+    def undo_move(self, before: LaneRecord) -> None:
+        with self._transition("undo_move") as state:
+            for name, value in before:
+                setattr(state, name, value)
+
+    def commit_leaving(self, move: Move, engine_id: str) -> None:
+        """Notes that the engine has the clients' port. A crash before this restores the router."""
+        with self._transition("commit_leaving", essential=True) as state:
+            _move_all(state, move)
+            assert state.baseline
+            state.baseline.id = engine_id
+            state.intent = state.degraded = state.watched = None
+            state.engine_url = state.found_on = None
+
     # The spare.
 
     def use_spare(self, spare: SpareConfig | None) -> None:
@@ -220,6 +248,15 @@ class Journal:
 
     def _history_with_baseline(self) -> list[Served]:
         return [*self.state.history, self.baseline][-MAX_HISTORY:]
+
+
+def _move_all(state: LaneRecord, move: Move) -> None:
+    """Moves the earlier baselines too. Their containers have the old port, so they are given up."""
+    assert state.baseline
+    *state.history, state.baseline = (
+        each.model_copy(update={"id": None, "recipe": move(each.recipe)})
+        for each in (*state.history, state.baseline)
+    )
 
 
 def _intent_of(state: LaneRecord) -> Intent:

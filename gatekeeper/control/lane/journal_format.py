@@ -29,7 +29,9 @@ class Served(BaseModel):
     def running_as(self, instance: Instance) -> Self:
         """Returns itself as that instance runs it."""
         recipe = instance.recipe
-        if instance.id == self.id:  # it keeps its command, even if its image's record is lost
+        # It keeps its hash, even if its image's record is lost or its flags have another order.
+        is_reordered = self.recipe.sha256 != recipe.sha256 and self.recipe.is_same_engine(recipe)
+        if instance.id == self.id or is_reordered:
             recipe = self.recipe.with_live_settings(instance.recipe)
         return self.model_copy(update={"id": instance.id, "recipe": recipe})
 
@@ -78,5 +80,7 @@ class LaneRecord(BaseModel):
     watched: Watched | None = None
     rolled_back_at: datetime | None = None
     engine_url: str | None = None  # where the baseline was last known to be
+    # The address, as Docker had it, on whose port `init --keep-port` has put the router.
+    found_on: str | None = Field(None, exclude_if=lambda host: host is None)
     # The spare on which an engine may run. The config may name another by now.
     on_spare: SpareConfig | None = Field(None, exclude_if=lambda spare: spare is None)

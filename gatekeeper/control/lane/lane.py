@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from gatekeeper.config.lane import LaneConfig
+from gatekeeper.control.lane.bypass import BypassDetector
 from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import Journal
 from gatekeeper.control.lane.journal_format import Served
@@ -41,6 +42,7 @@ class Lane:
     find_sandbox: SandboxFinder | None = None  # None where the config has none
     spare: Runtime | None = None
     former_spare: Runtime | None = None  # one that was in use as it left the config
+    bypass: BypassDetector = field(default_factory=BypassDetector)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
     def __post_init__(self) -> None:
@@ -65,11 +67,17 @@ class Lane:
 
     def direct(self, recipe: Recipe, url: str | None = None) -> Endpoint:
         """Connects to an engine past the router."""
-        return Endpoint(url or self.engine_url, self.key(recipe))
+        return Endpoint(url or self.engine_url, self.key(recipe), chats=self.bypass.own_chats)
 
     def routed(self, recipe: Recipe) -> Endpoint:
         """Connects through the router, which lets it pass even while it is closed."""
         return Endpoint(self.router.url, self.key(recipe), self.router.probe_headers)
+
+    async def look_for_bypass(self) -> str | None:
+        """Compares the counters now, and returns the warning if clients bypass the router."""
+        async with self.direct(self.journal.baseline.recipe) as engine:
+            await self.bypass.look(self.router, engine)
+        return self.bypass.warning(self.router.url)
 
     def claimed_gpus(self) -> list[Gpu]:
         """Reads the GPUs that it holds, or else all, so as not to see another lane's swap."""
@@ -104,7 +112,7 @@ class Lane:
         found = Served(id=occupant.id, name=_name(recipe, self.name), recipe=recipe)
         if known is None:
             self.journal.adopt(found)
-        elif known.id != occupant.id and known.recipe.sha256 != recipe.sha256:
+        elif known.id != occupant.id and not known.recipe.is_same_engine(recipe):
             self.journal.accept_outside_change(found)
             return True
         elif (same := known.running_as(occupant)) != known:

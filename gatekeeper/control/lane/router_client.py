@@ -16,7 +16,7 @@ import httpx
 
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import RouterFailure
-from gatekeeper.disk import private_folder, read_or_make_token, read_token
+from gatekeeper.disk import is_locked, private_folder, read_or_make_token, read_token
 from gatekeeper.router import (
     ADDRESS_FILE,
     ALREADY_RUNNING,
@@ -58,6 +58,8 @@ class RouterState(RouterView):
     at_spare: int = 0
     spare_answers: bool | None = None  # None while it knows of no spare
     spare_lost_at: float | None = None
+    begun: dict[str, int] = {}  # all requests, by the work that they give the engine
+    ended: dict[str, int] = {}
 
 
 def router_command(
@@ -104,6 +106,10 @@ class RouterClient:
             return False
         wanted = (code_digest(), self._config.router.listen, self._lane)
         return (state.code, state.listen, state.lane) != wanted
+
+    def is_silent(self, state: RouterState | None) -> bool:
+        """Tells whether a router that gave no state may be running all the same."""
+        return not state and bool(self._config.router.control or is_locked(self._folder / "lock"))
 
     async def state(self) -> RouterState | None:
         """Reads the router's state, or returns None while it does not answer."""

@@ -34,7 +34,14 @@ STEPS = (
     "no_restart",
 )
 ROUTED_STEPS = ("routed_ready", "routed_tool_call")
-_NOT_A_CALL = ("server_error", "call_count", "unknown_tool", "bad_arguments", "schema_violation")
+NOT_A_CALL = (
+    "server_error",
+    "call_count",
+    "unknown_tool",
+    "bad_arguments",
+    "schema_violation",
+    "truncated",
+)
 
 
 class _Miss(Exception):
@@ -45,7 +52,7 @@ class _Miss(Exception):
 
 async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[VerificationStep]:
     recipe = instance.recipe
-    along = partial(_along, lane, recipe, record)
+    along = partial(verify_along, lane, recipe, record)
 
     # Side by side, since the lane is offline meanwhile.
     direct, routed, *pods = await asyncio.gather(
@@ -75,16 +82,17 @@ async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[Verif
 
 
 async def verify_directly(
-    lane: Lane, instance: Instance, record: Narrator
+    lane: Lane, instance: Instance, record: Narrator, path: str = "spare"
 ) -> list[VerificationStep]:
-    """Takes the two steps that an engine on a spare can, before any client reaches it."""
+    """Takes the two steps that an engine can with no router before it, as on a spare."""
     endpoint = lane.direct(instance.recipe, instance.url)
-    return await _along(lane, instance.recipe, record, "spare", endpoint)
+    return await verify_along(lane, instance.recipe, record, path, endpoint)
 
 
-async def _along(
+async def verify_along(
     lane: Lane, recipe: Recipe, record: Narrator, path: str, endpoint: Endpoint
 ) -> list[VerificationStep]:
+    """Takes the two steps of one path to the engine."""
     async with endpoint:
         ready = await _step(f"{path}_ready", partial(_ready, lane, endpoint, recipe))
         if ready.status != "passed":
@@ -202,6 +210,6 @@ async def _tool_call(
     )
     exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
     for finding in exchange.findings:
-        if finding.code in (*_NOT_A_CALL, "truncated"):
+        if finding.code in NOT_A_CALL:
             raise _Miss(finding.message, finding.evidence)
     return f"one call to {exchange.reply.calls[0].name}, with valid arguments"

@@ -80,13 +80,17 @@ def time_to_spend(lane: Lane, outage: Outage) -> float:
     """Returns what is left of max_offline once the restore has been set aside."""
     config, boot = lane.config, lane.journal.baseline.boot_seconds
     reserve = boot * RESTORE_MARGIN if boot else min(config.startup_timeout, config.max_offline / 2)
+    require_fits(outage)
+    return config.max_offline - reserve
+
+
+def require_fits(outage: Outage) -> None:
     if not outage.fits:
         raise Stop(
             "error",
             f"This plan needs at least {duration(outage.least)} offline, and max_offline is "
-            f"{duration(config.max_offline)}; raise it, or use a lighter policy.",
+            f"{duration(outage.allowed)}; raise it, or use a lighter policy.",
         )
-    return config.max_offline - reserve
 
 
 @asynccontextmanager

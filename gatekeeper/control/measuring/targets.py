@@ -16,7 +16,6 @@ from gatekeeper.control.measuring.longest_prompt import (
     remember_longest_prompt,
 )
 from gatekeeper.control.measuring.setup import GateSetup
-from gatekeeper.control.run.context import RunContext
 from gatekeeper.host.contention import start_meter
 from gatekeeper.host.gpus import visible_gpus
 from gatekeeper.recipes.formats.export import as_command
@@ -25,6 +24,7 @@ from gatekeeper.runtimes.base import Instance
 from gates.client.endpoint import Endpoint, ServedModel
 from gates.engine.settings import logged_arguments
 from gates.gate import CannotMeasure, Gate, MustNotRun
+from gates.policy import Policy
 from gates.target import Boot, GpuState, Observed, Target
 
 YIELD_STEPS = 10
@@ -115,11 +115,13 @@ async def baseline_target(
             )
 
 
-async def prepare_gates(context: RunContext, baseline: Target) -> list[Gate[Any]]:
+async def prepare_gates(
+    policy: Policy, baseline: Target, system_prompt: str | None = None
+) -> list[Gate[Any]]:
     """Returns the policy's gates as this run uses them, or says now what cannot work."""
     gates: list[Gate[Any]] = []
-    as_tried = replace(baseline, system_prompt=context.system_prompt)
-    for gate in context.policy.gates:
+    as_tried = replace(baseline, system_prompt=system_prompt)
+    for gate in policy.gates:
         try:
             gates.append(await gate.prepare(as_tried))
         except CannotMeasure as error:

@@ -59,6 +59,7 @@ class HealthMonitor:
                 await self.look()
         if not self._lane.journal.state.intent:  # preflight may take hours
             await self._heartbeat()
+            await self._lane.look_for_bypass()
 
     def reset(self) -> None:
         """Forgets what was seen, or is being probed, since a run is about to change the lane."""
@@ -99,6 +100,7 @@ class HealthMonitor:
             elif self.pulse == "silent":
                 self.pulse = None
         self._trouble = None if occupant and occupant.running else stopped
+        lane.bypass.has_one_engine = not occupant or len(occupant.replicas) <= 1
         await self._show_key()
 
     async def _show_key(self) -> None:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from gatekeeper.recipes.candidate import WholeRecipe
 from gatekeeper.recipes.container_settings import ContainerSettings, is_gpu
+from gatekeeper.recipes.ports import Ports, binding
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.documents import validate
 from gates.common.errors import InputError, suggest
@@ -55,6 +56,16 @@ def program() -> list[str]:
 def tool_environment() -> dict[str, str]:
     """Returns enough variables to run Compose, and none that could hold a secret."""
     return {k: v for k, v in os.environ.items() if k in ("PATH", "HOME") or k.startswith("DOCKER_")}
+
+
+@dataclass
+class Filed:
+    """What a project's files say."""
+
+    recipe: WholeRecipe
+    ports: Ports
+    has_other_mounts: bool  # which are not under `volumes`
+    other_services: Json
 
 
 @dataclass
@@ -108,9 +119,9 @@ class Project:
         self, environ: Mapping[str, str], variables: Mapping[str, str], strict: bool = True
     ) -> WholeRecipe:
         """Resolves the engine's service. With `strict`, it refuses what a candidate cannot have."""
-        service, volumes = self._resolve({**environ, **variables})
+        service, model = self._resolve({**environ, **variables})
         if unread := [name for name in variables if not self.reads(name, environ, variables)]:
-            hint = suggest(unread[0], self._mentioned(environ))
+            hint = suggest(unread[0], self.variables(environ))
             raise InputError(
                 f"variables: nothing in {self.files[0].name} reads {unread[0]}. {hint}"
             )
@@ -118,18 +129,32 @@ class Project:
         if strict and (refused := sorted(unknown - _OF_NO_MATTER)):
             cause = f"`{refused[0]}` cannot be honoured for a candidate. Leave it out"
             raise InputError(f"{self.files[0]}: {cause}.")
+        return self._recipe(service, model, strict)
+
+    def read(self, environ: Mapping[str, str]) -> Filed:
+        service, model = self._resolve(environ)
+        ports: Ports = {}
+        for each in service.get("ports", []):
+            bindings = ports.setdefault(f"{each['target']}/{each.get('protocol', 'tcp')}", [])
+            bindings.append(binding(each.get("host_ip", ""), each.get("published", "")))
+        others = {name: each for name, each in model["services"].items() if name != self.service}
+        has_other_mounts = bool(service.keys() & {"secrets", "configs", "volumes_from"})
+        return Filed(self._recipe(service, model, False), ports, has_other_mounts, others)
+
+    def _recipe(self, service: Json, model: Json, strict: bool) -> WholeRecipe:
+        volumes = model.get("volumes") or {}
         if "image" not in service:
             raise InputError(f"{self.files[0]}: the service has no image. Build it, and name it.")
         return validate(_document(service, volumes, strict), WholeRecipe, str(self.files[0]))
 
     def reads(self, name: str, environ: Mapping[str, str], variables: Mapping[str, str]) -> bool:
-        if name in self._mentioned(environ):
+        if name in self.variables(environ):
             return True
         others = {key: value for key, value in variables.items() if key != name}
         given, withheld = (self._resolve({**environ, **each})[0] for each in (variables, others))
         return any(given.get(key) != withheld.get(key) for key in _READ)
 
-    def _mentioned(self, environ: Mapping[str, str]) -> set[str]:
+    def variables(self, environ: Mapping[str, str]) -> set[str]:
         """Returns the variables that the engine's service interpolates or passes on."""
         service, _ = self._resolve(environ, "--no-interpolate")
         entries = service.get("environment") or {}
@@ -148,7 +173,7 @@ class Project:
         if self.service not in services:
             hint = suggest(self.service or "", services)
             raise InputError(f"{self.files[0]}: say which service is the engine. {hint}")
-        return services[self.service], model.get("volumes") or {}
+        return services[self.service], model
 
 
 def _runs_an_engine(service: Json) -> bool:

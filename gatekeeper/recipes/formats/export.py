@@ -13,6 +13,7 @@ from ruamel.yaml.tag import Tag
 from gatekeeper.recipes.container_settings import SETTINGS, settings_of
 from gatekeeper.recipes.formats.compose import LABEL
 from gatekeeper.recipes.formats.pod import spec_of
+from gatekeeper.recipes.ports import written
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.errors import InputError
 
@@ -28,7 +29,11 @@ def as_command(recipe: Recipe) -> str:
         launcher = recipe.args.launcher
         return _continued([[*variables, *launcher], *_by_flag(recipe.argv[len(launcher) :])])
     options = [*_placement_options(recipe), *_setting_options(recipe)]
-    for flag, values in (("-p", _ports(recipe)), ("-v", recipe.mounts), ("-e", variables)):
+    for flag, values in (
+        ("-p", written(recipe.placement.ports)),
+        ("-v", recipe.mounts),
+        ("-e", variables),
+    ):
         options += [[flag, value] for value in values]
     program, *arguments = recipe.entrypoint or [""]
     if recipe.entrypoint is not None:
@@ -79,7 +84,7 @@ def as_compose(recipe: Recipe) -> str:
     place, host = recipe.placement, recipe.options.get("host", {})
     service, volumes = _engine(recipe)
     service |= {"container_name": place.name, "restart": place.restart.get("Name") or "no"}
-    service["ports"] = _ports(recipe)
+    service["ports"] = written(recipe.placement.ports)
     cards = [
         {"driver": each.get("Driver") or "nvidia", "capabilities": ["gpu"]}
         | ({"device_ids": each["DeviceIDs"]} if each.get("DeviceIDs") else {"count": each["Count"]})
@@ -100,8 +105,8 @@ def as_compose(recipe: Recipe) -> str:
 def as_override(recipe: Recipe, service_name: str, labels: dict[str, str]) -> str:
     service, volumes = _engine(recipe)
     service.pop("devices", None)  # Compose would add them to the user's own
-    service = _quoted(service | {"labels": labels})
-    for key in ("environment", "volumes"):  # Compose would merge these with the user's
+    service = _quoted(service | {"ports": written(recipe.placement.ports), "labels": labels})
+    for key in ("environment", "volumes", "ports"):  # Compose would merge these with the user's
         service[key].yaml_set_ctag(Tag(suffix="!override"))
     if recipe.entrypoint is None:
         service["entrypoint"] = _quoted(recipe.pinned.entrypoint if recipe.pinned else [])
@@ -136,14 +141,6 @@ def _engine(recipe: Recipe) -> tuple[Json, Json]:
 
 def _default(recipe: Recipe) -> list[str]:
     return recipe.pinned.command if recipe.pinned else []
-
-
-def _ports(recipe: Recipe) -> list[str]:
-    return [
-        ":".join(filter(None, [each["HostIp"], each["HostPort"], inside.removesuffix("/tcp")]))
-        for inside, bindings in recipe.placement.ports.items()
-        for each in bindings or []
-    ]
 
 
 def _by_flag(words: list[str]) -> list[list[str]]:

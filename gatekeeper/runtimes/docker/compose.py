@@ -1,16 +1,28 @@
 """What a Docker lane needs beyond the rest when Compose started it."""
 
 import os
+import posixpath
+import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from gatekeeper.disk import write_durably
-from gatekeeper.recipes.formats.compose import OVERRIDE_FILE, Project, tool_environment
+from gatekeeper.recipes.container_settings import SETTINGS, settings_of
+from gatekeeper.recipes.formats.compose import OVERRIDE_FILE, Filed, Project, tool_environment
 from gatekeeper.recipes.formats.export import as_override
 from gatekeeper.recipes.overlay import as_filed
-from gatekeeper.recipes.recipe import Recipe, differences
+from gatekeeper.recipes.ports import fixed
+from gatekeeper.recipes.recipe import Change, Recipe, effective_differences
+from gatekeeper.runtimes.docker import spec
 from gatekeeper.runtimes.docker.images import Images
 from gates.common.errors import InputError
+
+PORTS = "ports"
+
+_ANONYMOUS_VOLUME = re.compile(r"[0-9a-f]{64}:")
+# Docker may fill these in by itself.
+_DOCKERS_OWN = ("security_opt", "ulimits", "memswap_limit", "devices")
 
 
 class ComposeLane:
@@ -21,6 +33,10 @@ class ComposeLane:
 
     def write_override(self, project: Project, recipe: Recipe, labels: dict[str, str]) -> None:
         write_durably(self._override, as_override(recipe, project.service or "", labels))
+
+    def forget_override(self) -> None:
+        with suppress(OSError):
+            self._override.unlink()
 
     def create(self, project: Project) -> None:
         """Creates the container from the user's files and the override, and does not start it."""
@@ -41,21 +57,44 @@ class ComposeLane:
 
     def _compare(self, project: Project, serving: Recipe, images: Images) -> str | None:
         try:
-            filed = as_filed(project.recipe(self._environ, {}, strict=False), serving)
+            filed = project.read(self._environ)
         except InputError as error:
             return (
                 f"The lane's Compose files cannot be read, so a promotion cannot use them. {error}"
             )
-        defaults = images.own_variables(serving)
-        if image := images.find(filed.image or ""):  # what its tag means now
-            filed.pinned = image
-        filed.env = {k: v for k, v in filed.env.items() if f"{k}={v}" not in defaults}
-        if not (changed := [change.setting for change in differences(filed, serving)]):
+        if not (changed := gaps(filed, serving, images)):
             return None
+        harm = "stop the engine, and find its port taken" if PORTS in changed else "undo that"
         warning = (
             f"{project.files[0]} differs from what serves ({', '.join(changed)}), so `compose up` "
-            "would undo that. `gatekeeper recipe` prints what to copy into it."
+            f"would {harm}. `gatekeeper patch` shows what to change in it."
         )
         if self._override.exists():
             warning += f" Until then, use: {shlex.join(project.command(self._override))} up -d"
         return warning
+
+
+def gaps(filed: Filed, serving: Recipe, images: Images) -> dict[str, Change]:
+    """Returns each setting that the files (`before`) have otherwise than what serves (`after`)."""
+    recipe, defaults = as_filed(filed.recipe, serving), images.own_variables(serving)
+    if image := images.find(recipe.image or ""):  # what its tag means now
+        recipe.pinned = image
+    recipe.env = {k: v for k, v in recipe.env.items() if f"{k}={v}" not in defaults}
+    # So far it has inherited whatever the files do not mention.
+    if not filed.has_other_mounts:
+        targets = {mount.split(":")[1] for mount in filed.recipe.mounts}
+        recipe.mounts = [
+            mount
+            for mount in recipe.mounts
+            if posixpath.normpath(mount.split(":")[1]) in map(posixpath.normpath, targets)
+            or _ANONYMOUS_VOLUME.match(mount)
+        ]
+    changes = effective_differences(recipe, serving)
+    given = filed.recipe.settings.model_dump(exclude_defaults=True)
+    for name, value in settings_of(serving).items():
+        if name not in (*given, *_DOCKERS_OWN):
+            changes.append(Change(SETTINGS[name].key, "-", str(value)))
+    theirs, ours = (" ".join(fixed(each)) for each in (filed.ports, serving.placement.ports))
+    if theirs != ours and spec.network_mode(serving) != "host":
+        changes.append(Change(PORTS, theirs, ours))
+    return {change.setting: change for change in changes}

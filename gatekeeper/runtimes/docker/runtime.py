@@ -16,6 +16,7 @@ from docker.errors import APIError, DockerException, NotFound
 
 from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.recipes.ports import binding
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.runtimes.aside import Ended, Job
 from gatekeeper.runtimes.base import (
@@ -86,6 +87,20 @@ class DockerRuntime(Runtime):
 
     async def retire(self, instance_id: str) -> None:
         await self._call(lambda: self._retire(instance_id))
+
+    async def set_aside(self, instance_id: str) -> None:
+        await self._call(lambda: self._retire(instance_id, keep=True))
+
+    def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
+        if spec.network_mode(recipe) == "host":
+            return super().moved(recipe, host, port, in_place_of)
+        moved = recipe.model_copy(deep=True)
+        ports = moved.placement.ports
+        inside = spec.engine_port(recipe, in_place_of or urlsplit(self.engine_url).port)
+        gone = (str(in_place_of), str(port))
+        others = [each for each in ports.get(inside) or [] if each["HostPort"] not in gone]
+        ports[inside] = [binding(host, port), *others]
+        return moved
 
     async def resume(self, instance_id: str, recipe: Recipe) -> Instance:
         return await self._call(lambda: self._resume(instance_id, recipe))
@@ -285,12 +300,12 @@ class DockerRuntime(Runtime):
         with suppress(NotFound):
             self._api.stop(container_id, timeout=round(self._config.stop_timeout))
 
-    def _retire(self, container_id: str) -> None:
+    def _retire(self, container_id: str, keep: bool = False) -> None:
         with suppress(NotFound):
             self._set_restart(container_id, {"Name": "no"})
             self._stop(container_id)
             instance = self._inspect(container_id)
-            if Project.of(instance.recipe):
+            if Project.of(instance.recipe) and not keep:
                 self._remove(container_id)  # under any name, Compose would take it for the service
             elif instance.role == "lane":
                 name = f"{self._name}-gatekeeper-retired-{container_id[:12]}"
@@ -300,6 +315,7 @@ class DockerRuntime(Runtime):
         instance = self._inspect(container_id)
         if instance.role != "lane":
             self._api.rename(container_id, self._name)
+            self._compose.forget_override()  # it describes the engine that has just gone
         if instance.recipe.placement.restart != recipe.placement.restart:
             self._set_restart(container_id, recipe.placement.restart)
         return self._start(container_id, recipe)

@@ -86,6 +86,7 @@ class Compatibility(SeriesGate[ShapeTry]):
             yield ShapeTry(shape=shape.name, rehearsed=True)
             return
         tries: list[ShapeTry] = []
+        target.progress.asking = shape.name
         while not tries or self._wants_another(shape, tries, target, excused):
             sender = Sender(target, self.max_tokens, sent[len(tries)])
             tries.append(await _try(shape, sender, len(tries) + 1, shape.name in excused))

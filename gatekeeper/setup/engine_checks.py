@@ -1,0 +1,132 @@
+"""The doctor's checks that ask the engine something."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from gatekeeper import app
+from gatekeeper.config.file import Config
+from gatekeeper.config.values import local_url
+from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.capture import PinnedCapture
+from gatekeeper.setup import outage_checks
+from gatekeeper.setup.asking import why_no_call
+from gatekeeper.setup.diagnosis import Diagnosis, diagnose
+from gatekeeper.setup.first_run import first_run
+from gatekeeper.setup.lanes import find_baseline, scratch_lane
+from gatekeeper.store.store import Store
+from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, http_client
+from gates.common.errors import InputError
+from gates.common.progress import Progress
+from gates.common.units import count
+from gates.policy import load_policy
+from gates.target import Target
+
+LOOKS = 10
+LOOK_SECONDS = 0.2
+
+
+async def engine_checks(
+    config: Config, name: str, store: Store | None, progress: Progress
+) -> list[Diagnosis]:
+    """With a `store`, it also tries what a first run would."""
+    try:
+        with scratch_lane(config, name) as lane:
+            async with app.build_router(config, name) as router:
+                lane = replace(lane, router=router, store=store or lane.store)
+                return await _check(config, lane, bool(store), progress)
+    except InputError as error:
+        return [Diagnosis("baseline", "failed", str(error))]
+
+
+async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress) -> list[Diagnosis]:
+    if lane.journal.state.intent:
+        return [Diagnosis("baseline", "warning", "a run has the lane", "Try again after it.")]
+    await find_baseline(lane)
+    if occupant := await lane.occupant():
+        lane.accept(occupant)
+        lane.bypass.has_one_engine = len(occupant.replicas) <= 1
+    progress.begin("traffic")
+    for _ in range(LOOKS):
+        await lane.look_for_bypass()
+        await asyncio.sleep(LOOK_SECONDS)
+    # Through the router, or the controller would take us for a client that bypasses it.
+    connect = lane.routed if await lane.router.state() else lane.direct
+    async with connect(lane.journal.baseline.recipe) as engine:
+        found = [each async for each in _ask(config, lane, engine, in_depth, progress)]
+    return [*found, await _traffic(config, lane)]
+
+
+async def _ask(
+    config: Config, lane: Lane, engine: Endpoint, in_depth: bool, progress: Progress
+) -> AsyncIterator[Diagnosis]:
+    settings, recipe = lane.config, lane.journal.baseline.recipe
+    try:
+        async with lane.direct(recipe) as direct:
+            served = (await direct.models())[0]
+    except KeyRefused as error:
+        fix = "Give the engine its key as --api-key or VLLM_API_KEY, or set `engine_key`."
+        yield Diagnosis("key", "failed", str(error), fix)
+        return
+    except EndpointError as error:
+        fix = "Check `engine_url`, and that the engine has started."
+        yield Diagnosis("baseline", "failed", str(error), fix)
+        return
+    progress.begin("baseline")
+    target = Target(
+        engine, served.name, served.context, settings.probe_timeout, settings.client_settings
+    )
+    target = replace(target, capacity=1, is_lane_at=settings.is_at, progress=progress)
+    if obstacle := await why_no_call(target, "its log"):
+        yield Diagnosis("baseline", "failed", *obstacle)
+        return
+    good = f"{served.checkpoint or served.name} takes our key and makes a tool call"
+    yield Diagnosis("baseline", "passed", good)
+    try:
+        policy = load_policy(settings.policy, config.folder)
+    except InputError:  # the policy's own check has said so
+        return
+    if not lane.spare:
+        progress.begin("outage")
+        yield await outage_checks.patience(config, lane.name, engine, recipe)
+    if in_depth:
+        capture = PinnedCapture(config.lane_folder(lane.name), settings.baseline_max_age)
+        occupant = await lane.occupant()
+        target = replace(
+            target,
+            timeout=policy.request_timeout,
+            version=await engine.version(),
+            captured_requests=lambda limit: asyncio.to_thread(capture.pin, limit),
+            containers=lane.runtime.containers_beside(occupant) if occupant else None,
+        )
+        yield await first_run(lane, policy, target)
+
+
+async def _traffic(config: Config, lane: Lane) -> Diagnosis:
+    await lane.look_for_bypass()
+    remembered = await _seen_by_controller(config, lane.name)
+    seen = max(lane.bypass.recent, remembered or 0)
+    when = "while this ran" if remembered is None else "in the last hour"
+    return diagnose(
+        "traffic",
+        not seen,
+        f"none was seen past the router {when}",
+        f"at least {count(seen, 'request')} reached the engine past the router {when}",
+        f"Point every client at {lane.router.url}/v1.",
+    )
+
+
+async def _seen_by_controller(config: Config, name: str) -> int | None:
+    with suppress(httpx.HTTPError, ValueError):
+        async with http_client(local_url(config.listen)) as controller:
+            families = text_string_to_metric_families((await controller.get("/metrics")).text)
+        for family in families:
+            if family.name == "gatekeeper_lane_bypassing_requests":
+                return next(
+                    (int(s.value) for s in family.samples if s.labels["lane"] == name), None
+                )
+    return None
