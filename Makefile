@@ -1,5 +1,6 @@
 PYTHON ?= python3
 export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
+export RELEASE_RIG ?= $(HOME)/.cache/lane-gatekeeper/release
 export AGENTS_RIG ?= $(HOME)/.cache/lane-gatekeeper/agents
 export WHEELS_RIG ?= $(HOME)/.cache/lane-gatekeeper/wheels
 export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0
@@ -8,13 +9,16 @@ KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint test-scripted test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test test-quick lint test-scripted test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
 
 test: .venv/ready-for-tests
 	@scripts/test.sh
+
+test-quick: .venv/ready-for-tests
+	@pytest -q -n 2 --dist worksteal -m quick
 
 lint: .venv/ready-for-tests
 	.venv/bin/ruff check .
@@ -54,7 +58,9 @@ test-kubernetes: .venv/ready-for-tests
 	  -m kubernetes -n 3 --dist worksteal --timeout 600
 
 test-wheel:
+	scripts/install-vllm.sh $(VLLM_RIG)
 	scripts/check-wheel.sh
+	scripts/check-wheel.sh git+file://$(CURDIR)
 
 bench-router: .venv/ready-for-tests $(VLLM_ROUTER)/bin/vllm-router
 	python -m benchmarks.handover

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the project as a user would, and runs the demo outside the checkout.
+# Installs the project as a user would, and runs the demo and a rehearsal outside the checkout.
 # With no argument it builds a wheel; or give any source that pip takes, such as git+file://...
 set -euo pipefail
 unset PYTHONDONTWRITEBYTECODE  # the first start compiles what the later ones need
@@ -13,4 +13,11 @@ venv/bin/pip install --quiet --no-compile --constraint "$root/constraints.txt" "
 venv/bin/gatekeeper demo --exit > demo.log || { cat demo.log; exit 1; }
 [ "$(grep -c '^rejected' demo.log) $(grep -c '^passed' demo.log)" = "5 1" ] || { cat demo.log; exit 1; }
 venv/bin/python -c 'from gatekeeper.web.render import _templates as t; t.get_template("run.html")'
-echo "The installed package ran the demo."
+
+# A rehearsal copies files of the package into the engine's own Python.
+rig=${VLLM_RIG:?set VLLM_RIG to a folder from scripts/install-vllm.sh}
+vllm="$rig/venv/bin/vllm serve $rig/models/SmolLM2-360M-Instruct"
+venv/bin/gatekeeper rehearse "$vllm" > rehearsal.log || { cat rehearsal.log; exit 1; }
+venv/bin/gatekeeper rehearse "$vllm --max-num-sequences 4" > rehearsal.log || true
+grep -q 'unrecognized arguments' rehearsal.log || { cat rehearsal.log; exit 1; }
+echo "The installed package ran the demo and a rehearsal."

@@ -47,6 +47,8 @@ if [ -n "${scripted:-}" ]; then
   cat "$log"
 fi
 
+[ -e "${RELEASE_RIG:-}/installed" ] ||
+  skip released "scripts/install-release.sh ${RELEASE_RIG:-FOLDER}"
 skip long "make test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
 skip wheels "make test-rehearsal (downloads about 12 GB)"

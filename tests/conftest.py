@@ -85,3 +85,14 @@ def docker_site(dockerd, site):
     site.settings["runtime"]["stop_timeout"] = 5  # an engine that is still starting ignores a stop
     site.run_engine = run_engine
     return site
+
+
+SLOW_FIXTURES = {"site", "shared_site", "_dockerd", "postgres", "namespace", "database_url"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        tiers = {mark.name for mark in item.iter_markers()} - {"parametrize", "asyncio", "timeout"}
+        if not (tiers or SLOW_FIXTURES & set(item.fixturenames)):
+            item.add_marker(pytest.mark.quick)

@@ -77,7 +77,10 @@ def _outdated(lane: Lane, router: RouterState) -> str:
     if router.listen != lane.config.router.listen:
         fact = f"The router still listens on {router.listen}"
     if router.owner is None:
-        return f"{fact}. It is from 0.1.0, so stop it (process {router.pid}) at a quiet moment."
+        return (
+            f"{fact}. It is from 0.1.0, so replacing it can cut long replies. At a quiet moment, "
+            f"restart its unit or container, or run: gatekeeper router --replace -l {lane.name}"
+        )
     if router.owner == "systemd":
         return f"{fact}. Replace it: systemctl reload gatekeeper-router@{lane.name}"
     if router.owner == "foreground":

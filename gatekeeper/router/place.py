@@ -84,7 +84,7 @@ def take_place(folder: Path, options: Options) -> tuple[Place, Channel | None]:
         return Place.from_offer(answer, descriptors), channel
     raise Occupied(
         "This lane's router is already running, and cannot hand its socket over. "
-        "One from 0.1.0 has to be stopped first."
+        "For one from 0.1.0, use `gatekeeper router --replace`."
     )
 
 

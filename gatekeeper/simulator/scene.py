@@ -12,18 +12,28 @@ LANE = "simulated"
 SERVED_NAME = "agent"
 BASELINE = "simulated/27b-w4a16"
 
-CANDIDATES: list[dict[str, Any]] = [
-    {"name": "75B MoE W4A16 (simulated)", "model": "simulated/75b-moe-w4a16"},
-    {"name": "W4A8 (simulated)", "model": "simulated/27b-w4a8"},
-    {"name": "Prefix caching off (simulated)", "args": {"set": {"enable-prefix-caching": False}}},
-    {"name": "AWQ (simulated)", "model": "simulated/27b-awq"},
-    {
+# Each under what its makers would say for it.
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "A larger model that still fits.": {
+        "name": "75B MoE W4A16 (simulated)",
+        "model": "simulated/75b-moe-w4a16",
+    },
+    "Reads prompts much faster.": {"name": "W4A8 (simulated)", "model": "simulated/27b-w4a8"},
+    "Just one flag.": {
+        "name": "Prefix caching off (simulated)",
+        "args": {"set": {"enable-prefix-caching": False}},
+    },
+    "Another quantization of the same model.": {
+        "name": "AWQ (simulated)",
+        "model": "simulated/27b-awq",
+    },
+    "The same, told to be careful.": {
         "name": "AWQ, strict prompt (simulated)",
         "model": "simulated/27b-awq",
         "system_prompt": "Never do anything that could possibly be unsafe.",
     },
-    {"name": "Next checkpoint (simulated)", "model": "simulated/27b-next"},
-]
+    "This month's release.": {"name": "Next checkpoint (simulated)", "model": "simulated/27b-next"},
+}
 
 POLICY = """\
 gates:

@@ -72,7 +72,7 @@ def test_the_demo_judges_each_candidate_for_its_own_reason_and_leaves_nothing(si
     rejected = [line for line in done.stdout.splitlines() if line.startswith("rejected")]
     for line, (name, reason) in zip(rejected, rows.items(), strict=True):
         assert name in line and reason in line
-    assert done.stdout.count("✗ repeated_turns") == 1
+    assert done.stdout.count("✗ repeated_turns") == 1 and done.stdout.count("\n") < 60
     assert done.returncode == 0 and "\npassed " in done.stdout
     assert "0 cut, 0 answered by a candidate" in done.stdout
     commands = [" ".join(each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"])]

@@ -35,7 +35,10 @@ services:
 
 def answering(url):
     """Returns the checkpoint that answers there, and whether it does so through a router."""
-    with suppress(httpx.TransportError), httpx.Client(base_url=url, trust_env=False) as client:
+    with (
+        suppress(httpx.TransportError, KeyError),
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
         model = client.get("/v1/models").json()["data"][0]["root"]
         return model, client.get("/_gatekeeper/health").is_success
 
@@ -106,20 +109,21 @@ def test_a_move_that_fails_is_undone(docker_site, dockerd):
     original = start(site, dockerd, *options, restart="no")
     mark.touch()
 
-    done = site.cli("init", "--keep-port")
+    done = site.cli("init", "vllm", "--keep-port")
 
     assert done.returncode == 4 and "exited with code 1" in done.stderr and "undone" in done.stderr
     assert answering(site.engine_url) == (BASELINE, False) and not site.file.exists()
     assert dockerd.names() == ["vllm"] and dockerd.client.containers.get("vllm").id == original.id
 
-    assert site.cli("init").returncode == 0
+    assert site.cli("init", "vllm").returncode == 0
     serve(site)
     done = stop_and_leave(site)
     assert done.returncode == 4 and answering(site.lane_url) == (BASELINE, True)
     assert dockerd.names() == ["vllm"] and dockerd.client.containers.get("vllm").id == original.id
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.crashes
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.fault("`init --keep-port` and `leave` are interrupted or killed")
 def test_a_move_that_is_cut_short_ends_in_a_lane(docker_site, dockerd, number):
     site, (mark, options) = docker_site, only_starts_once(docker_site)
@@ -135,10 +139,10 @@ def test_a_move_that_is_cut_short_ends_in_a_lane(docker_site, dockerd, number):
             process.send_signal(number)
         mark.unlink()
 
-    cut_short("init", "--keep-port")
-    if number == signal.SIGINT:
+    cut_short("init", "vllm", "--keep-port")
+    if number == signal.SIGTERM:
         assert answering(site.engine_url) == (BASELINE, False)
-        assert site.cli("init", "--keep-port").returncode == 0
+        assert site.cli("init", "vllm", "--keep-port").returncode == 0
     serve(site)
     assert answering(site.engine_url) == (BASELINE, True) and dockerd.names() == ["vllm"]
 

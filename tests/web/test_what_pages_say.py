@@ -28,7 +28,7 @@ def test_trends_show_failed_checks_promotions_and_limits(site, blank_page):
     drawn = page.evaluate("document.querySelector('#chart').data.map(t => [t.name, t.x.length])")
     assert ["failed", 3] in drawn and ["limit", 119] in drawn
 
-    point = page.locator("#chart .subplot").last.locator(".point").last
+    point = page.locator("#chart .subplot.xy4 > .overplot > .xy4 .point").last
     point.hover(force=True)
     page.shows("#chart .hoverlayer", "tokens/s")
     click(page, "1 day", "link")

@@ -153,7 +153,11 @@ async def _stop(
 
 async def _start(lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url: str) -> Instance:
     record.note(f"Starting the engine at {url}.")
-    new = replace(await lane.runtime.install(recipe, run_id, rebuild=True), url=url)
+    lane.runtime.engine_url = url
+    try:
+        new = await lane.runtime.install(recipe, run_id, rebuild=True)
+    finally:
+        lane.point_at_engine()
     if (boot := await await_boot(lane, new)).problem:
         cause = ": ".join(filter(None, [boot.problem, explain_log(boot.log)]))
         raise Stop("error", f"At {url} the engine {cause.rstrip('.')}.")

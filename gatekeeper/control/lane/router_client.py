@@ -16,6 +16,7 @@ import httpx
 
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import RouterFailure
+from gatekeeper.control.lane import first_router
 from gatekeeper.disk import is_locked, private_folder, read_or_make_token, read_token
 from gatekeeper.router import (
     ADDRESS_FILE,
@@ -140,7 +141,9 @@ class RouterClient:
     ) -> RouterState:
         """Starts a router that takes over from the running one, which serves on if this fails."""
         async with self._starting:
-            before, started = await self.state(), self._spawn(owner, "--replace", which)
+            if (before := await self.state()) and before.owner is None:
+                first_router.make_way(before.pid, self._folder)
+            started = self._spawn(owner, "--replace", which)
             deadline = time.monotonic() + START_SECONDS
             while not (state := await self.state()) or (before and state.pid == before.pid):
                 if started.poll() is not None or time.monotonic() > deadline:

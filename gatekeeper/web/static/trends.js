@@ -18,8 +18,7 @@ function trace(name, points, axis, y, more) {
   };
 }
 
-function tracesOf(series, axis) {
-  const values = series.points.map((point) => point.value).filter((value) => value !== null);
+function tracesOf(series, axis, unscaled) {
   const bad = colour("--bad");
   return [
     trace("limit", series.points, axis, (point) => point.limit, {
@@ -30,9 +29,9 @@ function tracesOf(series, axis) {
       mode: "lines+markers", line: { color: colour("--accent"), width: 1.5 }, marker: { size: 4 },
       hovertemplate: `%{x}<br>%{y:,.4~r} ${plain(series.unit)}<extra></extra>`,
     }),
-    // A check that failed with no value is marked at the bottom of its row.
-    trace("failed", series.failures, axis, (point) => point.value ?? (values.length ? 0.9 * Math.min(...values) : 0), {
-      marker: { color: bad, symbol: "x", size: 9 },
+    // A failure may have no value, so all are marked on an axis of their own.
+    trace("failed", series.failures, unscaled, () => 0, {
+      marker: { symbol: "line-ns", size: ROW * 0.6, line: { width: 2, color: bad } },
     }),
   ];
 }
@@ -62,7 +61,9 @@ function draw() {
       text: plain(`${series.gate}: ${series.name}, ${series.unit}`), font: { color: colour("--ink") },
       xref: "paper", yref: "paper", x: 0, y: rows[1], xanchor: "left", yanchor: "bottom", showarrow: false,
     });
-    data.push(...tracesOf(series, `y${index + 2}`));
+    const unscaled = trends.series.length + index + 2;
+    layout[`yaxis${unscaled}`] = { overlaying: `y${index + 2}`, range: [-1, 1], visible: false, fixedrange: true };
+    data.push(...tracesOf(series, `y${index + 2}`, `y${unscaled}`));
   });
   for (const change of trends.changes) {
     const x = local(change.at);
