@@ -50,6 +50,7 @@ test-llama: .venv/ready-for-tests
 	pytest tests/vllm -m llama -s
 
 test-crashes: .venv/ready-for-tests
+	scripts/install-release.sh $(RELEASE_RIG)
 	MACHINE_EXAMPLES=100 scripts/in-own-network.sh pytest -m fault
 
 test-kubernetes: .venv/ready-for-tests

@@ -15,7 +15,7 @@ from gatekeeper.config.file import Config, choose_lane
 from gatekeeper.config.lane import LaneConfig, SpareConfig
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.gpu_locks import GpuLocks
-from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal
+from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal, has_left
 from gatekeeper.control.lane.lane import Lane, SandboxFinder
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.control.restart import rescue
@@ -183,7 +183,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
 
 
 def _without_lanes_that_left(config: Config) -> Config:
-    gone = {name: fact for name in config.lanes if (fact := config.has_left(name))}
+    gone = {name: fact for name in config.lanes if (fact := has_left(config.lane_folder(name)))}
     if len(gone) == len(config.lanes):
         raise InputError(" ".join(gone.values()))
     for fact in gone.values():

@@ -284,6 +284,7 @@ class LaneView(BaseModel):
     pulse: Pulse | None  # None until a heartbeat has been tried
     warnings: list[str]
     bypassing_requests: int = Field(0, description="That went past the router in the last hour.")
+    probes: int = Field(0, description="That this controller has sent straight to its engines.")
 
 
 class Firing(BaseModel):

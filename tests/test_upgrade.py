@@ -20,7 +20,14 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["process", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("process", marks=pytest.mark.crashes),
+        pytest.param("docker", marks=pytest.mark.docker),
+    ],
+)
+@pytest.mark.fault("An upgrade from 0.1.0 under traffic")
 def test_history_approvals_schedules_and_rollback_targets_survive(site, kind, request):
     if kind == "docker":
         request.getfixturevalue("docker_site").run_engine()
@@ -34,11 +41,10 @@ def test_history_approvals_schedules_and_rollback_targets_survive(site, kind, re
     assert old_router.owner is None
 
     def follow_the_page(command):
-        for words in commands_of("upgrading.md"):
-            if words[:2] == ["gatekeeper", command]:
-                done = site.cli(*words[1:])
-                assert done.returncode == 0, done.stderr
-                return done.stdout
+        (words,) = [each for each in commands_of("upgrading.md") if each[1] == command]
+        done = site.cli(*words[1:])
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     with live_traffic(site.lane_url, "agent", every=0.05, tokens=400) as tally:
         site.process.terminate()

@@ -18,9 +18,11 @@ from gatekeeper.cli.options import (
 )
 from gatekeeper.config.file import choose_lane
 from gatekeeper.control.errors import RouterFailure
-from gatekeeper.control.lane.router_client import RouterClient, router_command
+from gatekeeper.control.lane.journal import has_left
+from gatekeeper.control.lane.router_client import RouterClient, RouterState, router_command
 from gatekeeper.disk import private_folder
 from gatekeeper.reports.terminal import text
+from gatekeeper.router.place import Owner
 from gatekeeper.router.systemd import NOTIFY_VARIABLE
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.errors import InputError
@@ -54,21 +56,27 @@ def router(
     """Run a lane's router, for a service manager that keeps it apart from the controller."""
     settings = read_config(config)
     name = choose_lane(lane, list(settings.lanes))
-    if fact := settings.has_left(name):  # after a reboot it could take the port from the engine
+    if fact := has_left(settings.lane_folder(name)):  # or it could take the engine's port
         raise InputError(fact)
     private_folder(settings.state)
     folder, by_systemd = settings.lane_folder(name) / "router", NOTIFY_VARIABLE in os.environ
     if replace:
         client = RouterClient(name, settings.lanes[name], folder)
-        try:
-            state = asyncio.run(client.replace("any", "systemd" if by_systemd else "background"))
-        except RouterFailure as failure:
-            raise InputError(f"{failure} Nothing has changed.") from None
+        state = asyncio.run(_replace(client, "systemd" if by_systemd else "background"))
         out.print(f"The router of {name} is now process {state.pid}, on {state.listen}.")
         return
     command = router_command(name, settings.lanes[name], folder)
     command += ["--owner", "systemd" if by_systemd else "foreground"]
     os.execv(command[0], command)  # sheds the memory of everything imported here
+
+
+async def _replace(client: RouterClient, owner: Owner) -> RouterState:
+    try:
+        return await client.replace("any", owner)
+    except RouterFailure as failure:
+        if await client.is_listening():
+            raise InputError(f"{failure} Nothing has changed.") from None
+        raise Failure(f"{failure} No router serves the lane now.", NO_VERDICT) from None
 
 
 def stop(

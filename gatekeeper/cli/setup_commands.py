@@ -35,6 +35,10 @@ T = TypeVar("T")
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask first.")]
 
 
+class _Unfinished(Failure):
+    """A move that a controller has to finish, for which it needs the config."""
+
+
 def init(
     container: Annotated[str | None, typer.Argument(help="Needed if several engines run.")] = None,
     keep_port: Annotated[
@@ -62,10 +66,11 @@ def init(
             _announce(adoption.restart, yes)
         with _written(adoption.files):
             settings = read_config(config)
+            moving.require_adoptable(settings, LANE)
             if adoption.restart:
                 _move(moving.keep_port(settings, LANE, found.host_as_published, _say))
                 _say(f"Verified. Clients stay at {settings.lanes[LANE].router.url}.")
-        settings.left_file(LANE).unlink(missing_ok=True)
+            moving.come_back(settings, LANE)
     except (RuntimeFailure, OSError) as failure:
         raise InputError(str(failure)) from None
     _say(f"Wrote {', '.join(os.path.relpath(path) for path in adoption.files)}.")
@@ -113,7 +118,8 @@ def leave(
     name = choose_lane(lane, list(settings.lanes))
     restart = (
         f"This restarts the engine of {name} on {settings.lanes[name].router.listen}. "
-        "Its clients are refused until it has started."
+        "Its clients are refused until it has started. Its old container is then removed, as are "
+        "those of earlier baselines."
     )
     _move(moving.leave(settings, name, _say, lambda: _announce(restart, yes)))
     offer_patch(settings, name, apply)
@@ -142,7 +148,8 @@ def _move(work: Coroutine[Any, Any, None]) -> None:
     try:
         asyncio.run(work)
     except NotMoved as failure:
-        raise Failure(str(failure), DEGRADED if failure.is_degraded else NO_VERDICT) from None
+        kind = _Unfinished if failure.is_unfinished else Failure
+        raise kind(str(failure), DEGRADED if failure.is_degraded else NO_VERDICT) from None
 
 
 @contextmanager
@@ -154,6 +161,8 @@ def _written(files: dict[Path, str]) -> Iterator[None]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         yield
+    except _Unfinished:
+        raise
     except (InputError, Failure):
         for path in files:
             path.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """gatekeeper.yaml."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -93,19 +92,6 @@ class Config(Strict):
 
     def lane_folder(self, name: str) -> Path:
         return self.state / "lanes" / name
-
-    def left_file(self, name: str) -> Path:
-        """Returns the file that exists once `leave` has given that lane back."""
-        return self.lane_folder(name) / "left"
-
-    def has_left(self, name: str) -> str | None:
-        """Says so if that lane has been given back."""
-        if not os.path.exists(file := self.left_file(name)):
-            return None
-        return (
-            f"The lane {name} has left, and its engine has the router's port. To adopt it again, "
-            f"run `gatekeeper init --force`, or correct its addresses and delete {file}."
-        )
 
 
 def load_config(path: Path, secrets: bool = False) -> Config:

@@ -46,6 +46,7 @@ async def view_lane(worker: Worker) -> LaneView:
         watched_until=watched.until if (watched := lane.journal.watched) else None,
         rolled_back_at=record.rolled_back_at,
         bypassing_requests=lane.bypass.recent,
+        probes=lane.bypass.own_chats.begun,
         pulse=worker.health.pulse,
         warnings=[*worker.health.warnings, *_warnings(lane, router, not worker.active)],
     )

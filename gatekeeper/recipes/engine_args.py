@@ -130,6 +130,17 @@ class EngineArgs:
         return head + tail
 
     @property
+    def frame(self) -> list[str]:
+        """Returns `argv` without flags and model. A script with several engines stays whole."""
+        bare = EngineArgs(self.argv, self._env)
+        for segment in bare._segments if len(bare._segments) <= 2 else bare._segments[-1:]:
+            taken = {at for _, start, end in segment.flags() for at in range(start, end)}
+            if self.model and (model := segment.positional()) is not None:
+                taken.add(model)
+            segment.words = [word for at, word in enumerate(segment.words) if at not in taken]
+        return bare.argv
+
+    @property
     def editable(self) -> bool:
         """Tells whether flags can be changed, which a script that we cannot read prevents."""
         visible = self.is_engine or bool(self.model or self.get("--port"))

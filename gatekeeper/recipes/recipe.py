@@ -1,7 +1,6 @@
 """A recipe: all that decides what is served."""
 
 import json
-import re
 import shlex
 from typing import Any, NamedTuple
 
@@ -118,20 +117,18 @@ def effective_differences(before: Recipe, after: Recipe) -> list[Change]:
         settings, args = _settings(recipe), recipe.args
         if args.editable:
             settings.pop("entrypoint", None)
-            for flag in args.flags:
-                args.remove(flag)
-            args.set_model("MODEL")
-            settings["launch"] = " ".join(_split(args.argv))
+            lines = " ".join(args.frame).replace("\\\n", " ").splitlines()
+            settings["launch"] = "\n".join(" ".join(_split(line)) for line in lines if line.strip())
         sides.append(settings)
     return compare(*sides)
 
 
-def _split(argv: list[str]) -> list[str]:
-    return [word for word in re.split(r"[\s=]+", " ".join(argv)) if word not in ("", "\\", "--")]
+def _split(text: str) -> list[str]:
+    return [word for word in text.split() if word not in ("\\", "--")]
 
 
 def _words(recipe: Recipe) -> list[str]:
-    return sorted(_split(recipe.argv))
+    return sorted(_split(" ".join(recipe.argv).replace("=", " ")))
 
 
 def compare(before: dict[str, str], after: dict[str, str]) -> list[Change]:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import time
 from collections.abc import Coroutine, Iterable
 from contextlib import closing, suppress
 from functools import partial
@@ -59,9 +60,8 @@ class Router:
         pages = partial(own_page, self._admission, FOLDER)
         self._clients = Clients(self._admission, self._token.encode(), pages, options.idle_timeout)
         facts = {key: getattr(options, key) for key in ("lane", "listen", "owner")}
-        self._control = Control(
-            self._admission, self._clients, FOLDER, facts | {"code": code_digest()}
-        )
+        facts |= {"code": code_digest(), "started": time.time()}
+        self._control = Control(self._admission, self._clients, FOLDER, facts)
         self._servers: list[asyncio.Server] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._handing_over = asyncio.Lock()

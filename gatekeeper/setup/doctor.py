@@ -73,7 +73,7 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
         "start at boot",
         enabled or os.path.exists("/.dockerenv") or "KUBERNETES_SERVICE_HOST" in os.environ,
         "the controller is a service, or runs in a container",
-        "no gatekeeper.service is enabled, so a reboot during a run would leave the lane closed",
+        "no gatekeeper.service is enabled, so after a reboot there is no router",
         "Copy the units from `gatekeeper init` to /etc/systemd/system, and enable both.",
         warn=True,
     )

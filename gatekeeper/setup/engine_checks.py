@@ -1,9 +1,11 @@
 """The doctor's checks that ask the engine something."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,6 +15,7 @@ from gatekeeper.config.file import Config
 from gatekeeper.config.values import local_url
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.capture import PinnedCapture
+from gatekeeper.control.measuring.targets import ClientsFirst
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.asking import why_no_call
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
@@ -29,6 +32,12 @@ from gates.target import Target
 LOOKS = 10
 LOOK_SECONDS = 0.2
 
+_PREFIX = "gatekeeper_lane_"
+
+
+class _RunHasTheLane(Exception):
+    pass
+
 
 async def engine_checks(
     config: Config, name: str, store: Store | None, progress: Progress
@@ -39,26 +48,29 @@ async def engine_checks(
             async with app.build_router(config, name) as router:
                 lane = replace(lane, router=router, store=store or lane.store)
                 return await _check(config, lane, bool(store), progress)
+    except _RunHasTheLane:
+        return [Diagnosis("baseline", "warning", "a run has the lane", "Try again after it.")]
     except InputError as error:
         return [Diagnosis("baseline", "failed", str(error))]
 
 
 async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress) -> list[Diagnosis]:
     if lane.journal.state.intent:
-        return [Diagnosis("baseline", "warning", "a run has the lane", "Try again after it.")]
+        raise _RunHasTheLane
     await find_baseline(lane)
     if occupant := await lane.occupant():
         lane.accept(occupant)
         lane.bypass.has_one_engine = len(occupant.replicas) <= 1
     progress.begin("traffic")
+    at_first = await _controllers_counts(config, lane.name)
     for _ in range(LOOKS):
-        await lane.look_for_bypass()
         await asyncio.sleep(LOOK_SECONDS)
+        await lane.look_for_bypass()
     # Through the router, or the controller would take us for a client that bypasses it.
     connect = lane.routed if await lane.router.state() else lane.direct
     async with connect(lane.journal.baseline.recipe) as engine:
         found = [each async for each in _ask(config, lane, engine, in_depth, progress)]
-    return [*found, await _traffic(config, lane)]
+    return [*found, await _traffic(config, lane, at_first)]
 
 
 async def _ask(
@@ -81,6 +93,9 @@ async def _ask(
         engine, served.name, served.context, settings.probe_timeout, settings.client_settings
     )
     target = replace(target, capacity=1, is_lane_at=settings.is_at, progress=progress)
+    target = replace(
+        target, wait_turn=partial(_wait_turn, lane, ClientsFirst(lane, target.observed))
+    )
     if obstacle := await why_no_call(target, "its log"):
         yield Diagnosis("baseline", "failed", *obstacle)
         return
@@ -106,11 +121,21 @@ async def _ask(
         yield await first_run(lane, policy, target)
 
 
-async def _traffic(config: Config, lane: Lane) -> Diagnosis:
+async def _wait_turn(lane: Lane, clients: ClientsFirst) -> None:
+    await clients.wait()
+    if (state := await lane.router.state()) and state.closed and not lane.journal.state.degraded:
+        raise _RunHasTheLane
+
+
+async def _traffic(config: Config, lane: Lane, at_first: Counter[str]) -> Diagnosis:
     await lane.look_for_bypass()
-    remembered = await _seen_by_controller(config, lane.name)
-    seen = max(lane.bypass.recent, remembered or 0)
-    when = "while this ran" if remembered is None else "in the last hour"
+    counts = await _controllers_counts(config, lane.name)
+    its_probes = counts["probes_total"] - at_first["probes_total"]  # they go past the router too
+    seen = max(lane.bypass.recent - its_probes, counts["bypassing_requests"])
+    if not (seen or lane.bypass.can_tell):
+        cause = "that needs the counters of one engine, and a router newer than 0.1.0"
+        return Diagnosis("traffic", "warning", f"clients past the router cannot be seen: {cause}")
+    when = "in the last hour" if counts else "while this ran"
     return diagnose(
         "traffic",
         not seen,
@@ -120,13 +145,13 @@ async def _traffic(config: Config, lane: Lane) -> Diagnosis:
     )
 
 
-async def _seen_by_controller(config: Config, name: str) -> int | None:
+async def _controllers_counts(config: Config, name: str) -> Counter[str]:
+    """Returns the lane's metrics by their short names, or none if no controller runs."""
+    counts: Counter[str] = Counter()
     with suppress(httpx.HTTPError, ValueError):
         async with http_client(local_url(config.listen)) as controller:
             families = text_string_to_metric_families((await controller.get("/metrics")).text)
-        for family in families:
-            if family.name == "gatekeeper_lane_bypassing_requests":
-                return next(
-                    (int(s.value) for s in family.samples if s.labels["lane"] == name), None
-                )
-    return None
+        for sample in (sample for family in families for sample in family.samples):
+            if sample.name.startswith(_PREFIX) and sample.labels.get("lane") == name:
+                counts[sample.name.removeprefix(_PREFIX)] = int(sample.value)
+    return counts

@@ -149,16 +149,20 @@ def _require_one_address(found: Survey, port: int) -> None:
 def _announcement(found: Survey) -> str:
     return (
         f"This restarts {found.name} once, in a new container, so that the router can have its "
-        "port. Requests are refused while it stops, and held while it starts. If it fails, the "
-        "old container is started again. If this command is killed, `gatekeeper serve` finishes it."
+        "port. Requests are refused while it stops, and held while it starts. The old container "
+        "is removed once the new one is verified, and otherwise started again. If this command "
+        "is killed, `gatekeeper serve` finishes the move."
     )
 
 
 def _who_must_still_move(found: Survey, router: str) -> list[str]:
-    advice = []
+    advice = [
+        "After a reboot only the router answers on that port, so enable the units in systemd/."
+    ]
     if not router.startswith("127."):
         advice.append(
-            "The host's firewall, which Docker's ports may pass, applies to the router. "
+            "The router listens on that one address, with no IPv6 beside it, and behind the "
+            "host's firewall, which Docker's ports may pass. "
             f"If other machines use the lane, allow the port {router.rpartition(':')[2]}."
         )
     if who := found.bypassers(with_port=False):

@@ -9,20 +9,36 @@ from typing import Any
 
 from gatekeeper.config.file import Config
 from gatekeeper.control.flows import moving
+from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal, has_left
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.disk import write_durably
 from gatekeeper.locks import sole_controller
 from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.setup.lanes import Tell, Teller, lane_without_history
 from gates.common.errors import InputError
 
 
+def require_adoptable(config: Config, name: str) -> None:
+    state = Journal(config.lane_folder(name) / JOURNAL_FILE).state
+    if state.found_on is not None:
+        raise InputError(
+            "The router already has the port that the engine was found on, and a new config would "
+            "lose it. Edit the one that you have, or run `gatekeeper serve`."
+        )
+
+
+def come_back(config: Config, name: str) -> None:
+    if (journal := Journal(config.lane_folder(name) / JOURNAL_FILE)).state.left:
+        journal.come_back()
+
+
 async def keep_port(config: Config, name: str, found_on: str, tell: Tell) -> None:
     async with _taken(config, name) as lane:
-        if await lane.router.state() or lane.journal.state.intent:
+        if lane.journal.state.intent:
+            raise InputError("A run was cut short. Let `gatekeeper serve` settle the lane first.")
+        if state := await lane.router.state():
             raise InputError(
-                f"The lane {name} has a router already. To give that another port, edit "
-                "router.listen. Otherwise run `gatekeeper leave` first."
+                f"The lane's router still serves at {state.listen}. Point its clients back at the "
+                "engine's port, and end it with `gatekeeper stop`."
             )
         await _undone_at_a_signal(
             lane, moving.put_router_in_front(lane, Teller(lane, tell), found_on)
@@ -30,13 +46,12 @@ async def keep_port(config: Config, name: str, found_on: str, tell: Tell) -> Non
 
 
 async def leave(config: Config, name: str, tell: Tell, announce: Callable[[], None]) -> None:
-    if fact := config.has_left(name):
+    if fact := has_left(config.lane_folder(name)):
         raise InputError(fact)
     async with _taken(config, name) as lane:
         await _require_own_router(lane)
         announce()
         await _undone_at_a_signal(lane, moving.leave(lane, record := Teller(lane, tell)))
-        write_durably(config.left_file(name), "")
         baseline = lane.journal.baseline
         record.note(f"{baseline.name} is verified, and serves at {lane.router.url} by itself.")
         if not baseline.recipe.image:

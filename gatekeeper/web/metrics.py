@@ -29,6 +29,7 @@ MEANINGS = {
     "lane_rolled_back_timestamp_seconds": "When the watch last rolled a promotion back.",
     "lane_warnings": "Warnings that `gatekeeper lanes` shows.",
     "lane_bypassing_requests": "Requests that reached the engine past the router in the last hour.",
+    "lane_probes_total": "Requests that the controller has sent straight to the lane's engines.",
     "lane_queued_runs": "Runs that wait.",
     "lane_awaiting_approval": "Canaries that passed against what serves and are not promoted.",
     "lane_verification_passed": "1 if the step passed in the latest verification.",
@@ -106,6 +107,7 @@ def _lane(scrape: _Scrape, view: LaneView, parts: Parts) -> None:
         "rolled_back_timestamp_seconds": view.rolled_back_at,
         "warnings": len(view.warnings),
         "bypassing_requests": view.bypassing_requests,
+        "probes_total": view.probes,
         "queued_runs": len(view.queue),
         "router_up": bool(traffic),
     }

@@ -73,6 +73,7 @@ def test_clients_keep_their_port_from_init_to_leave(docker_site, dockerd):
     with live_traffic(site.engine_url, "agent", every=0.05) as tally:
         assert ending(site.promote(GOOD | {"policy": ONLY_FIT})) == ("passed", "promoted")
     assert tally.keys() <= {BASELINE, "simulated/new"} and not site.lane()["warnings"]
+    assert "already has the port" in site.cli("init", "--force").stderr
     assert "Stop it first" in site.cli("leave").stderr
 
     done = stop_and_leave(site)
@@ -150,6 +151,23 @@ def test_a_move_that_is_cut_short_ends_in_a_lane(docker_site, dockerd, number):
     cut_short("leave")
     site.launch().await_state("serving")
     assert answering(site.engine_url) == (BASELINE, True) and dockerd.names() == ["vllm"]
+
+
+@pytest.mark.crashes
+@pytest.mark.fault("The daemon restarts during `init --keep-port`")
+def test_a_move_outlasts_a_restart_of_the_daemon(docker_site, dockerd):
+    site, (mark, options) = docker_site, only_starts_once(docker_site)
+    (site.folder / "otherwise.sh").write_text("exec sleep 600")
+    original = start(site, dockerd, *options, "--stop-signal", "SIGKILL", restart="no")
+    mark.touch()
+
+    command = [*GATEKEEPER, "init", "vllm", "--keep-port"]
+    with subprocess.Popen(command, cwd=site.folder, env=site.env) as process:
+        until(lambda: any(each["Id"] != original.id for each in dockerd.client.api.containers()))
+        dockerd.stop()
+        dockerd.start()
+
+    assert process.returncode == 4 and answering(site.engine_url) == (BASELINE, False)
 
 
 def test_on_the_hosts_network_the_port_is_a_flag(dockerd, site):

@@ -56,7 +56,8 @@ def test_doctor_says_what_a_run_would(site, fault, policy, settings):
 def test_doctor_passes_a_baseline_whose_faults_a_run_excuses(site):
     site.start(heartbeat="0.1s").fault_file.write_text("markup_leak")
     assert diagnoses(site)["first run"]["status"] == "passed"
-    assert "first run" not in diagnoses(site, "--quick")
+    quick = diagnoses(site, "--quick")
+    assert "first run" not in quick and quick["traffic"]["status"] == "passed"
     assert site.canary(GOOD)["verdict"] == "passed" and not site.lane()["warnings"]
 
 

@@ -10,7 +10,7 @@ from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.formats.compose import Project, tool_environment
 from gatekeeper.recipes.overlay import Overlay, as_filed
 from gatekeeper.recipes.ports import binding
-from gatekeeper.recipes.recipe import Image, Recipe
+from gatekeeper.recipes.recipe import Image, Recipe, effective_differences
 from gatekeeper.runtimes.docker.compose import gaps
 from gatekeeper.setup.patch.search import find_patch
 
@@ -210,6 +210,35 @@ def test_a_secret_is_neither_shown_nor_written_into_the_compose_file(tmp_path):
     )
     assert patch.left == ["env VLLM_PASSWORD"] and "hf_abc" not in patch.diff
     assert (tmp_path / "compose.yaml").read_text() == LISTS
+
+
+def test_entries_that_only_look_alike_stay(tmp_path):
+    text = LISTS.replace("- VLLM_TOGGLE", "- NCCL_DEBUG_SUBSYS")
+    patch = patch_for(tmp_path, text, env={"NCCL_DEBUG": "INFO"})
+    assert changed_lines(patch) == ["+- NCCL_DEBUG=INFO"]
+
+
+def test_a_dotted_flag_is_changed_where_it_stands(tmp_path):
+    dotted = "--speculative-config.method=mtp, --speculative-config.num_speculative_tokens=3"
+    text = SCRIPT.replace('--max-num-seqs, "2"', dotted)
+    patch_for(tmp_path, text, **flags(**{"speculative-config.num_speculative_tokens": 2}))
+    assert (tmp_path / "compose.yaml").read_text() == text.replace("tokens=3", "tokens=2")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (
+            "if x; then vllm serve m --a --b; else vllm serve m --a; fi",
+            "if x; then vllm serve m --a; else vllm serve m --a --b; fi",
+        ),
+        ("# note\npatch\nvllm serve m", "# note patch\nvllm serve m"),
+        ("vllm serve $A", "vllm serve $B"),
+    ],
+)
+def test_a_changed_script_is_a_difference(one, other):
+    before, after = (Recipe(entrypoint=["sh", "-c", each]) for each in (one, other))
+    assert effective_differences(before, after) and not before.is_same_engine(after)
 
 
 def test_the_printed_patch_can_be_given_to_git(tmp_path, monkeypatch):

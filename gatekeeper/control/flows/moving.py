@@ -18,13 +18,14 @@ from gatekeeper.control.flows.preflight import require_verified
 from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.converge import FREE_SECONDS
 from gatekeeper.control.lane.drain import close_router, drain
+from gatekeeper.control.lane.journal_format import LaneRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
-from gatekeeper.control.lane.settle import settle
+from gatekeeper.control.lane.settle import PAUSE_SECONDS, settle
 from gatekeeper.control.lane.verify import first_failure, verify, verify_directly
 from gatekeeper.host.gpus import wait_until_freed
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import Instance, RuntimeFailure
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.common.units import duration
 from gates.engine.boot_log import explain_log
 
@@ -37,10 +38,17 @@ _TROUBLE = (Stop, asyncio.CancelledError, *EXPECTED)
 class NotMoved(Exception):
     """The message says why, and what became of the lane."""
 
-    def __init__(self, trouble: BaseException, result: str, is_degraded: bool = False) -> None:
+    def __init__(
+        self,
+        trouble: BaseException,
+        result: str,
+        is_degraded: bool = False,
+        is_unfinished: bool = False,
+    ) -> None:
         cause = ending_for(trouble)[1] if isinstance(trouble, Exception) else "It was interrupted."
         super().__init__(f"{cause} {result}")
         self.is_degraded = is_degraded
+        self.is_unfinished = is_unfinished  # a controller has yet to settle it
 
 
 async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> None:
@@ -65,11 +73,7 @@ async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> No
         await lane.router.command(closed=False, paused=False, outage={})
     except _TROUBLE as trouble:
         record.note("Undoing the move.")
-        failure = await _give_port_back(lane, record, old)
-        lane.journal.undo_move(before)
-        if failure:
-            raise NotMoved(trouble, f"The engine is not back either ({failure}).", True) from None
-        raise NotMoved(trouble, "The move is undone, and the engine serves as before.") from None
+        raise await _undo_move(lane, record, old, before, trouble) from None
     lane.journal.update_baseline(lane.journal.baseline.running_as(new))
     lane.journal.end(None)
     await _remove_retired(lane)
@@ -164,17 +168,38 @@ async def _start(lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url:
     return new
 
 
-async def _give_port_back(lane: Lane, record: Narrator, old: Instance) -> str | None:
-    """Starts the very engine that was stopped, and says why if it is not verified."""
+async def _undo_move(
+    lane: Lane, record: Narrator, old: Instance, before: LaneRecord, trouble: BaseException
+) -> NotMoved:
+    """Starts the very engine that was stopped, and returns what to tell the operator."""
     try:
-        await _discard_new(lane, MOVE)
-        await lane.router.stop()
-        back = replace(await lane.runtime.resume(old.id, old.recipe), url=old.url)
-        if problem := (await await_boot(lane, back)).problem:
-            return f"it {problem}"
-        return first_failure(await verify_directly(lane, back, record, "direct"))
-    except (Stop, *EXPECTED) as trouble:
-        return str(trouble).rstrip(".")
+        back = await _give_port_back(lane, old)
+    except EXPECTED as failure:
+        result = f"It could not be undone ({failure}). `gatekeeper serve` will finish the move."
+        return NotMoved(trouble, result, is_degraded=True, is_unfinished=True)
+    lane.journal.undo_move(before)
+    try:
+        problem = (await await_boot(lane, back)).problem
+        problem = problem or first_failure(await verify_directly(lane, back, record, "direct"))
+    except (Stop, *EXPECTED) as failure:
+        problem = str(failure)
+    if problem:
+        result = f"The old engine was started again, and does not work either ({problem})."
+        return NotMoved(trouble, result, is_degraded=True)
+    return NotMoved(trouble, "The move is undone, and the engine serves as before.")
+
+
+async def _give_port_back(lane: Lane, old: Instance) -> Instance:
+    deadline = time.monotonic() + lane.config.startup_timeout
+    while True:
+        try:
+            await _discard_new(lane, MOVE)
+            await lane.router.stop()
+            return replace(await lane.runtime.resume(old.id, old.recipe), url=old.url)
+        except RuntimeUnreachable:  # a daemon that is restarting comes back
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(PAUSE_SECONDS)
 
 
 async def _discard_new(lane: Lane, run_id: str) -> None:
@@ -188,7 +213,7 @@ async def _discard_new(lane: Lane, run_id: str) -> None:
 
 
 async def _remove_retired(lane: Lane) -> None:
-    with suppress(RuntimeFailure):
+    with suppress(RuntimeFailure, asyncio.CancelledError):  # the move itself is done
         for instance in await lane.runtime.observe():
             if instance.role == "retired":
                 await lane.runtime.discard(instance.id)

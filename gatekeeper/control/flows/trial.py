@@ -68,6 +68,9 @@ class Trial:
                 await run_gates(
                     context.policy, runs, target, record.gate, exhaustive=record.run.all
                 )
+            # If it is being stopped, that must show before any verdict. In a gate, a failure of
+            # the runtime would only have ended that gate.
+            await state_now()
 
     @property
     def _lane(self) -> Lane:

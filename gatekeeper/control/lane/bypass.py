@@ -14,13 +14,14 @@ from gates.engine.metrics import EngineMetrics
 
 REMEMBER_SECONDS = 3600
 LOOK_SECONDS = 1  # a run waits for it
+OLD_ROUTERS_SECONDS = 65  # for which one from 0.1.0 goes on relaying once it is replaced
 
 
 @dataclass(frozen=True)
 class _Known:
     """The requests that the router and we ourselves have sent."""
 
-    router_pid: int | None
+    router_started: float | None
     chats: RequestCount
     others: RequestCount  # the engine may count each of these many times
 
@@ -32,6 +33,8 @@ class BypassDetector:
         self.own_chats = RequestCount()
         self.own_others = RequestCount()
         self.has_one_engine = True  # each replica counts only its own requests
+        self.can_tell = False  # it has had counters to compare
+        self._saw_old_router = False
         self._last: tuple[_Known, EngineMetrics] | None = None
         self._explained = math.inf  # the most by which the engine's count may be ahead of ours
         self._seen: deque[tuple[float, int]] = deque(maxlen=10_000)  # when, and how many
@@ -62,20 +65,26 @@ class BypassDetector:
 
     def _known(self, state: RouterState | None, router: RouterClient) -> _Known | None:
         """Returns None if a router may be relaying requests that it does not tell of."""
-        if router.is_silent(state) or (state and not state.begun):
+        if state and not state.begun:
+            self._saw_old_router = True
+            return None
+        if router.is_silent(state):
+            return None
+        if state and self._saw_old_router and time.time() - state.started < OLD_ROUTERS_SECONDS:
             return None
         begun, ended = (state.begun, state.ended) if state else ({}, {})
         chats, others = (
             RequestCount(own.begun + begun.get(kind, 0), own.ended + ended.get(kind, 0))
             for kind, own in (("chat", self.own_chats), ("other", self.own_others))
         )
-        return _Known(state.pid if state else None, chats, others)
+        return _Known(state.started if state else None, chats, others)
 
     def _compare(self, before: _Known, metrics: EngineMetrics, after: _Known) -> None:
         last, self._last = self._last, (before, metrics)
         if last and not _compares(last[0], after):
             last, self._explained = None, math.inf
         finished = metrics.completions if metrics.requests is None else metrics.requests
+        self.can_tell |= bool(last) and (finished is not None or metrics.generated is not None)
         if finished is None:
             is_quiet = last and not last[1].busy and after.chats.begun == last[0].chats.ended
             if last and is_quiet and (metrics.generated or 0) > (last[1].generated or 0):
@@ -93,4 +102,7 @@ class BypassDetector:
 
 def _compares(earlier: _Known, later: _Known) -> bool:
     """Tells whether one router has counted all the time, and only chats were under way."""
-    return earlier.router_pid == later.router_pid and earlier.others.ended == later.others.begun
+    return (
+        earlier.router_started == later.router_started
+        and earlier.others.ended == later.others.begun
+    )

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -164,7 +164,7 @@ class Journal:
         with self._transition("begin_move", essential=True) as state:
             old = self.baseline.id
             state.intent = Intent(run=run_id, armed=True, stopping=old, returning=old)
-            state.engine_url, state.found_on = url, found_on
+            state.engine_url, state.found_on, state.left = url, found_on, False
             _move_all(state, move)
         self._proved = False
 
@@ -180,7 +180,12 @@ class Journal:
             assert state.baseline
             state.baseline.id = engine_id
             state.intent = state.degraded = state.watched = None
-            state.engine_url = state.found_on = None
+            state.engine_url, state.found_on, state.left = None, None, True
+
+    def come_back(self) -> None:
+        """Notes that a lane that had left has a config for its new addresses."""
+        with self._transition("come_back", essential=True) as state:
+            state.left = False
 
     # The spare.
 
@@ -248,6 +253,17 @@ class Journal:
 
     def _history_with_baseline(self) -> list[Served]:
         return [*self.state.history, self.baseline][-MAX_HISTORY:]
+
+
+def has_left(folder: Path) -> str | None:
+    """Says so if the lane with that folder has been given back."""
+    with suppress(InputError, OSError):  # a damaged journal stops no traffic
+        if Journal(path := folder / JOURNAL_FILE).state.left:
+            return (
+                f"The lane {folder.name} has left, and its engine has the router's port. To adopt "
+                f"it again, run `gatekeeper init --force`, or correct the config and delete {path}."
+            )
+    return None
 
 
 def _move_all(state: LaneRecord, move: Move) -> None:

@@ -82,5 +82,6 @@ class LaneRecord(BaseModel):
     engine_url: str | None = None  # where the baseline was last known to be
     # The address, as Docker had it, on whose port `init --keep-port` has put the router.
     found_on: str | None = Field(None, exclude_if=lambda host: host is None)
+    left: bool = Field(False, exclude_if=lambda left: not left)  # its engine has the router's port
     # The spare on which an engine may run. The config may name another by now.
     on_spare: SpareConfig | None = Field(None, exclude_if=lambda spare: spare is None)

@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 import httpx
 
 from gatekeeper.config.lane import LaneConfig
+from gatekeeper.config.values import local_url
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane import first_router
 from gatekeeper.disk import is_locked, private_folder, read_or_make_token, read_token
@@ -59,6 +60,7 @@ class RouterState(RouterView):
     at_spare: int = 0
     spare_answers: bool | None = None  # None while it knows of no spare
     spare_lost_at: float | None = None
+    started: float = 0
     begun: dict[str, int] = {}  # all requests, by the work that they give the engine
     ended: dict[str, int] = {}
 
@@ -119,6 +121,15 @@ class RouterClient:
         except (OSError, httpx.HTTPError, httpx.InvalidURL, ValueError):
             return None
 
+    async def is_listening(self) -> bool:
+        """Tells whether a router takes new connections. One that is stopping may not."""
+        with suppress(httpx.HTTPError):
+            if state := await self.state():
+                return (
+                    await self._http.get(f"{local_url(state.listen)}/_gatekeeper/health")
+                ).is_success
+        return False
+
     async def ensure(self) -> RouterState:
         """Starts a router if none answers or it is stopping, or waits for whatever is meant to."""
         async with self._starting:
@@ -142,6 +153,8 @@ class RouterClient:
         """Starts a router that takes over from the running one, which serves on if this fails."""
         async with self._starting:
             if (before := await self.state()) and before.owner is None:
+                if before.listen != self._config.router.listen:
+                    raise RouterFailure(f"First set router.listen back to {before.listen}.")
                 first_router.make_way(before.pid, self._folder)
             started = self._spawn(owner, "--replace", which)
             deadline = time.monotonic() + START_SECONDS

@@ -111,7 +111,7 @@ async def baseline_target(
                 target,
                 capacity=min(target.capacity or 1, AMONG_CLIENTS),
                 longest_served=await longest_served(lane, target.endpoint),
-                wait_turn=_ClientsFirst(lane, target.observed).wait,
+                wait_turn=ClientsFirst(lane, target.observed).wait,
             )
 
 
@@ -132,7 +132,7 @@ async def prepare_gates(
 
 
 @dataclass
-class _ClientsFirst:
+class ClientsFirst:
     lane: Lane
     ours: Observed
     _answered: int | None = None

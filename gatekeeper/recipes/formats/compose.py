@@ -133,6 +133,9 @@ class Project:
 
     def read(self, environ: Mapping[str, str]) -> Filed:
         service, model = self._resolve(environ)
+        limits = service.get("deploy", {}).get("resources", {}).get("limits", {})
+        if "memory" in limits:
+            service.setdefault("mem_limit", limits["memory"])
         ports: Ports = {}
         for each in service.get("ports", []):
             bindings = ports.setdefault(f"{each['target']}/{each.get('protocol', 'tcp')}", [])

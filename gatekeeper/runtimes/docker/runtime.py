@@ -99,7 +99,7 @@ class DockerRuntime(Runtime):
         inside = spec.engine_port(recipe, in_place_of or urlsplit(self.engine_url).port)
         gone = (str(in_place_of), str(port))
         others = [each for each in ports.get(inside) or [] if each["HostPort"] not in gone]
-        ports[inside] = [binding(host, port), *others]
+        ports[inside] = [*others, binding(host, port)]
         return moved
 
     async def resume(self, instance_id: str, recipe: Recipe) -> Instance:

@@ -1,6 +1,7 @@
 """The edits of a Compose service that might close one gap to what serves, the smallest first."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -34,10 +35,11 @@ class Edits:
             yield from self._variable(name)
         elif kind == "mount":
             own = [self._short(each) for each in self.serving.mounts if each.split(":")[1] == name]
-            yield from self._items("volumes", own, name)
+            yield from self._items("volumes", own, rf"(:|'target': '){re.escape(name)}/?(:|'|$)")
         elif kind == PORTS:
             new = [each for each in gap.after.split() if each not in gap.before.split()]
-            yield from self._items("ports", new)
+            has_one_to_go = set(gap.before.split()) - set(gap.after.split())
+            yield from self._items("ports", new, ":" if has_one_to_go else None)
             yield self._set("ports", written(self.serving.placement.ports))
         elif kind == "image":
             yield self._set("image", self.serving.image)
@@ -77,7 +79,9 @@ class Edits:
         path, value = (*self.service, "environment"), self.serving.env.get(name)
         if not isinstance(self.file.get(*path), dict):
             yield from self._items(
-                "environment", [] if value is None else [f"{name}={value}"], name
+                "environment",
+                [] if value is None else [f"{name}={value}"],
+                rf"^{re.escape(name)}(=|$)",
             )
         elif value is None:
             yield partial(self.file.remove, (*path, name))
@@ -85,13 +89,17 @@ class Edits:
             yield partial(self.file.set, (*path, name), _escaped(value))
         yield self._set("environment", [f"{k}={v}" for k, v in self.serving.env.items()])
 
-    def _items(self, key: str, wanted: list[str], mention: str = "") -> Iterator[Edit]:
-        """Puts a wanted item in the place of one that has `mention`, adds it, or removes one."""
+    def _items(self, key: str, wanted: list[str], pattern: str | None) -> Iterator[Edit]:
+        """Puts a wanted item in the place of one that matches, adds it, or removes one."""
         path = (*self.service, key)
         if not (items := self.file.get(*path)):
             yield self._set(key, wanted)
             return
-        places = [(*path, at) for at, item in enumerate(items) if mention in str(item)]
+        places = [
+            (*path, at)
+            for at, item in enumerate(items)
+            if pattern and re.search(pattern, str(item))
+        ]
         for item in _escaped(wanted):
             yield from (partial(self.file.set, place, item) for place in places)
             yield partial(self.file.insert, path, len(items), item)

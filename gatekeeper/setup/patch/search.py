@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from gatekeeper.recipes.formats.compose import Filed, Project
+from gatekeeper.recipes.overlay import as_filed
 from gatekeeper.recipes.recipe import Change, Recipe
 from gatekeeper.runtimes.docker.compose import PORTS
 from gatekeeper.secrets import MASK, Redactor
@@ -29,6 +30,7 @@ TRACER = "7357"  # a variable's value, to see which settings it reaches
 class Patch:
     before: Texts
     after: Texts
+    env_files: list[Path]  # their other lines are not shown, since any may be a secret
     left: list[str]  # the settings that no edit could put right
     redactor: Redactor
 
@@ -42,8 +44,8 @@ class Patch:
         lines: list[str] = []
         for path in self.files:
             old, new = (re.findall(r".*\n|.+", texts[path]) for texts in (self.before, self.after))
-            name = os.path.relpath(path)
-            lines += difflib.unified_diff(old, new, name, name, n=1)
+            name, context = os.path.relpath(path), 0 if path in self.env_files else 1
+            lines += difflib.unified_diff(old, new, name, name, n=context)
         ended = (
             each if each[-1] == "\n" else f"{each}\n\\ No newline at end of file\n"
             for each in lines
@@ -71,7 +73,7 @@ def find_patch(
     for name in list(search.gaps):
         if gap := search.gaps.get(name):
             any(map(search.keep_if_better, search.edits_for(gap)))
-    return Patch(before, search.texts, list(search.gaps), search.redactor)
+    return Patch(before, search.texts, search.env_files, list(search.gaps), search.redactor)
 
 
 class _Search:
@@ -84,17 +86,18 @@ class _Search:
     ) -> None:
         self._project, self._serving, self._environ, self._gaps_of = project, serving, environ, gaps
         self._folder = project.folder or Path()
-        self._env_files = project.env_files or [self._folder / ".env"]
+        self.env_files = project.env_files or [self._folder / ".env"]
         filed = project.read(environ)
         self._other_services = filed.other_services
         self.gaps = gaps(filed)
-        self.texts = {path: _read(path) for path in (*project.files, *self._env_files)}
+        self.texts = {path: _read(path) for path in (*project.files, *self.env_files)}
         self.redactor = Redactor()
         self.redactor.learn(serving)
+        self.redactor.learn(as_filed(filed.recipe, serving))
 
     def try_variables(self) -> None:
         """Sets variables in the .env file, where the service has one for the purpose."""
-        env_file, at_first = self._env_files[-1], self.gaps
+        env_file, at_first = self.env_files[-1], self.gaps
         passed_in = re.compile(rf"env_file\W[^:]*(path:[^:]*)?{re.escape(env_file.name)}")
         if any(passed_in.search(self.texts[path]) for path in self._project.files):
             return  # the containers would get the variable too
@@ -147,7 +150,7 @@ class _Search:
             for path, copy in copies.items():
                 copy.write_bytes(texts[path].encode())
             files = [copies[path] for path in self._project.files]
-            env_files = [copies[path] for path in self._env_files]
+            env_files = [copies[path] for path in self.env_files]
             return replace(self._project, files=files, env_files=env_files).read(self._environ)
 
 

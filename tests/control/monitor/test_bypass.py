@@ -46,3 +46,9 @@ def test_one_is_noticed_among_busy_clients_and_nothing_else_is_taken_for_one(sit
         ask(site.engine_url)
         until(lambda: bypassed(site), "it to be noticed")
     assert bypassed(site) == 1
+
+
+def test_doctor_sees_them_before_the_next_heartbeat(site):
+    with live_traffic(site.start(heartbeat="1h").engine_url, "agent", every=0.2, tokens=2):
+        done = site.cli("doctor", "--quick")
+    assert done.returncode == 1 and "reached the engine past the router" in done.stdout
