@@ -9,7 +9,7 @@ KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-quick lint test-scripted test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test test-quick lint test-scripted test-manual test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -28,7 +28,11 @@ lint: .venv/ready-for-tests
 
 test-scripted: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)
-	scripts/in-own-network.sh pytest tests/scripted -m scripted -s
+	scripts/in-own-network.sh pytest tests/scripted -m 'scripted and not compose' -s
+
+test-manual: .venv/ready-for-tests
+	scripts/install-vllm.sh $(VLLM_RIG)
+	scripts/in-own-network.sh pytest tests/scripted/test_manual.py -m scripted -s
 
 test-agents: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)

@@ -50,21 +50,34 @@ class ScriptedLane:
         write_model(self.site.folder / "models" / name, tokenizer, **behaviour)
         return f"/models/{name}"
 
+    @property
+    def volumes(self):
+        """The rig is writable, so that the first start leaves bytecode and caches for others."""
+        return [*host_mounts(), f"{rig()}:{rig()}", f"{self.site.folder}/models:/models:ro"]
+
+    @property
+    def variables(self):
+        variables = VARIABLES | {"VLLM_CACHE_ROOT": f"{rig()}/cache"}
+        return [f"{name}={value}" for name, value in variables.items()]
+
+    def make_image(self, name, script):
+        entrypoint = json.dumps(["bash", "-c", script, "--"])
+        path = f"ENV PATH={ROOT}/tests/scripted/model:{rig()}/venv/bin:/usr/bin"
+        self.dockerd.make_image(name, f"ENTRYPOINT {entrypoint}", path)
+
     def run_engine(self, model, flags):
         if not self.dockerd.client.images.list(IMAGE):
-            entrypoint = json.dumps(["bash", "-c", START, "--"])
-            path = f"ENV PATH={ROOT}/tests/scripted/model:{rig()}/venv/bin:/usr/bin"
-            self.dockerd.make_image(IMAGE, f"ENTRYPOINT {entrypoint}", path)
-        # The rig is writable, so that the first start leaves bytecode and caches for the others.
-        volumes = [*host_mounts(), f"{rig()}:{rig()}", f"{self.site.folder}/models:/models:ro"]
+            self.make_image(IMAGE, START)
         self.dockerd.cli(
             *("run", "-d", "--name", "vllm", "--ipc", "host", "--restart", "unless-stopped"),
             *("-p", f"127.0.0.1:{self.site.engine_port}:8000"),
-            *(f"--volume={volume}" for volume in volumes),
-            *(f"--env={name}={value}" for name, value in VARIABLES.items()),
-            f"--env=VLLM_CACHE_ROOT={rig()}/cache",
+            *(f"--volume={volume}" for volume in self.volumes),
+            *(f"--env={variable}" for variable in self.variables),
             *(IMAGE, model, *FLAGS, *flags),
         )
+        self.await_engine()
+
+    def await_engine(self):
         until(self._is_healthy, "vLLM to start", timeout=600, pause=0.5)
 
     def _is_healthy(self):
