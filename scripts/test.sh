@@ -37,10 +37,12 @@ pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" ||
 [ -z "${docker:-}" ] || wait "$docker_tier" || status=1
 cat "$log"
 
-# This tier compares speeds, so it comes last. Its untimed test ends long before that begins.
+# This tier compares speeds, so it comes last. Its untimed tests hold a lock, which the timed one
+# waits for before it takes a speed.
 if [ -n "${scripted:-}" ]; then
   tier=(scripts/in-own-network.sh pytest -q -p no:cacheprovider tests/scripted)
-  "${tier[@]}" -m "$markers and untimed" > "$log" 2>&1 &
+  export BUSY_LOCK=$log
+  flock --close "$BUSY_LOCK" "${tier[@]}" -m "$markers and untimed" > "$log" 2>&1 &
   untimed=$!
   "${tier[@]}" -m "$markers and not untimed" || status=1
   wait "$untimed" || status=1

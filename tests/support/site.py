@@ -201,7 +201,7 @@ class Site:
         models = httpx.get(
             f"{self.lane_url}/v1/models", headers=bearer, trust_env=False, timeout=90
         )
-        return models.json()["data"][0]["root"]
+        return models.json()["data"][0]["root"] if models.is_success else None
 
     def router(self):
         return asyncio.run(app.build_router(load_config(self.file), "agents").ensure())
