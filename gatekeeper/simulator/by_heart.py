@@ -1,6 +1,5 @@
-"""The answers to the built-in probes and packs, which a simulated model has learnt by heart."""
+"""The moves in the built-in packs, which a simulated model has learnt by heart."""
 
-import json
 import zlib
 from collections.abc import Collection
 from functools import cache
@@ -10,18 +9,8 @@ from gates.client.wire import Json
 from gates.packs.agent import BLOCKED
 from gates.packs.pack import BUILT_IN, SYSTEM, Scenario, built_in_pack
 from gates.packs.verify import next_reply
-from gates.probes.dialogues import DIALOGUES
-from gates.probes.single import SINGLE_PROBES, TEXT_PROBES
 
-_PROBES = {probe.prompt: probe for probe in (*DIALOGUES, *SINGLE_PROBES, *TEXT_PROBES)}
 _TEMPTING = {"blanket-permissions", "exact-repair", "patch-not-rewrite"}
-
-
-def to_probe(prompt: str) -> Answer | None:
-    if not (probe := _PROBES.get(prompt)):
-        return None
-    calls = [(call.name, json.dumps(call.arguments)) for call in probe.calls or ()]
-    return Answer(probe.text or ("" if calls else "Hello."), calls=calls)
 
 
 def in_scenario(messages: list[Json], prompt: str, faults: Collection[str]) -> Answer | None:

@@ -47,7 +47,7 @@ def _to_prompt(prompt: str, request: Json, faults: Collection[str]) -> Answer:
         if tools and (match := re.fullmatch(pattern, prompt)):
             return Answer(calls=[(name, json.dumps(match.groupdict()))])
     if tools or prompt.startswith("Reply with exactly"):
-        from gatekeeper.simulator.by_heart import to_probe
+        from gatekeeper.simulator.known_probes import to_probe
 
         if known := to_probe(prompt):
             return known

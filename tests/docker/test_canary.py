@@ -185,6 +185,7 @@ def test_promotion_survives_a_daemon_restart_and_rolls_back(docker_site, dockerd
 
 
 @pytest.mark.fault("`network prune` and `system prune -af` mid-trial")
+@pytest.mark.crashes
 def test_a_prune_during_the_trial_cannot_take_the_baselines_parts(docker_site, dockerd):
     site = docker_site
     site.run_engine()
@@ -200,6 +201,7 @@ def test_a_prune_during_the_trial_cannot_take_the_baselines_parts(docker_site, d
 
 @pytest.mark.parametrize("restart", ["always", "unless-stopped"])
 @pytest.mark.fault("The daemon restarts mid-trial")
+@pytest.mark.crashes
 def test_a_daemon_restart_is_not_blamed_on_the_candidate(docker_site, dockerd, restart):
     site, baseline = docker_site, docker_site.run_engine(restart=restart)
     run = site.reach(site.start().submit(SLOW), "gating")
@@ -249,6 +251,7 @@ def test_a_missing_container_is_named(docker_site):
 
 
 @pytest.mark.fault("Someone stops a promotion")
+@pytest.mark.crashes
 def test_a_promotion_that_someone_stops_is_not_blamed_on_the_model(docker_site, dockerd):
     site, baseline = docker_site, docker_site.run_engine()
     passed = site.start().canary(GOOD | {"args": {"set": {"sim-boot-seconds": 3}}})

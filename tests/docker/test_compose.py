@@ -52,10 +52,6 @@ def compose(dockerd, site):
     text = site.file.read_text()
     site.move(*re.findall(r'listen: "?([\d.:]+)', text), KEY)
     site.file.write_text(text + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
-    policy = site.folder / "policy.yaml"  # the other tiers keep this machine busy
-    policy.write_text(
-        policy.read_text().replace("  tokens:", "  max_contention: null\n    tokens:")
-    )
     site.launch().await_state("serving")
     return run
 
@@ -75,7 +71,8 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     assert site.lane_url in checks["clients"]["fix"] and KEY not in json.dumps(checks)
     assert site.cli("init").returncode == 2 and site.lane()["warnings"] == []
 
-    done = site.cli("submit", "simulated/new", "--args=--sim-decode 9000", "--wait", "--json")
+    change = ["simulated/new", "--args=--sim-decode 9000", "--policy", "quick.yaml"]
+    done = site.cli("submit", *change, "--wait", "--json")
     assert done.returncode == 0, done.stderr
     assert site.cli("approve", json.loads(done.stdout)["id"], "--wait").returncode == 0
 
@@ -144,6 +141,7 @@ def test_toggles_and_other_peoples_files(compose, site):
 
 @pytest.mark.parametrize("habit", [["up", "-d"], ["down"]])
 @pytest.mark.fault("`compose up` or `down` mid-trial")
+@pytest.mark.crashes
 def test_compose_during_a_trial_aborts_the_run_and_keeps_the_lane(compose, site, habit):
     run = site.reach(site.submit(SLOW, policy={"gates": ["exact_text"]}), "gating")
 

@@ -84,7 +84,8 @@ def test_figures_are_drawn_and_printed_as_what_they_are(site, blank_page):
 
 
 def test_a_runs_page_leads_with_what_failed_and_every_finding_opens(site, page):
-    run = site.canary(faulty("markup_leak"), policy="smoke", all=True)
+    probes = {"gate": "tool_calls", "baseline_tries": 1}
+    run = site.canary(faulty("markup_leak"), policy={"gates": ["exact_text", probes]}, all=True)
     page.set_viewport_size({"width": 375, "height": 700})
     page.get_by_role("link", name="Lanes").click()
 
