@@ -53,7 +53,8 @@ async def _preflight(lane: Lane, policy: Policy, target: Target) -> list[str]:
     await baseline.recall(cache, runs, lane.config.baseline_max_age)
     wanted = [run for run in runs if run.baseline is None]
     for gate in (run.gate for run in wanted if _is_short(run.gate)):
-        expect_gate(gate, target, gate.label, 1 if isinstance(gate, SeriesGate) else SHORT_SHARE)
+        is_whole = isinstance(gate, SeriesGate) or gate.timed  # those need their fewest samples
+        expect_gate(gate, target, gate.label, 1 if is_whole else SHORT_SHARE)
     for run in wanted:
         is_in_the_way = run.gate.timed and (await target.endpoint.metrics()).busy
         if _is_short(run.gate) and not is_in_the_way:

@@ -112,6 +112,8 @@ def test_every_command_of_the_task_pages(scripted):
     for page in PAGES:
         if page == "rejection":
             reader.configure("allow_override: true")
+            with (site.folder / "policy.yaml").open("a") as policy:  # to save time from here on
+                policy.write("    packs: [minimality]\n")
         if page == "spare":
             reader.configure("spare: {}")
         reader.follow(f"{page}.md")
