@@ -56,7 +56,8 @@ class Reader:
             printed = printed.replace(str(self.site.folder), "/srv/lane")
             print(f"$ {typed}\n{printed}[exit {code}]\n", flush=True)
             self.mismatches += [(command, line) for line in missing(shown, printed, self.ids)]
-            assert code == exit_code_for(typed, shown), printed
+            if code != exit_code_for(typed, shown):
+                self.mismatches.append((command, f"exits with {code}"))
 
     def run(self, command):
         place = {"cwd": self.site.folder, "env": self.site.env, "stdin": subprocess.DEVNULL}
@@ -99,7 +100,7 @@ def test_every_command_of_the_task_pages(scripted):
     for name in ("current", "next", "third"):
         scripted.model(name)
     scripted.model("eleven-calls", faults=["eleven_calls"])
-    scripted.model("slower", step_seconds=0.0145)
+    scripted.model("slower", step_seconds=0.013)
     for image in (IMAGE, NIGHTLY):
         scripted.make_image(image, 'exec vllm serve "$@"')
     flags = " ".join([*FLAGS, *QWEN3_CODER]).replace(" --", "\n      --")
