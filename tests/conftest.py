@@ -87,12 +87,14 @@ def docker_site(dockerd, site):
     return site
 
 
-SLOW_FIXTURES = {"site", "shared_site", "_dockerd", "postgres", "namespace", "database_url"}
+SLOW_FIXTURES = {"site", "shared_site", "_dockerd", "postgres", "namespace"}
+SLOW_FOLDERS = {"router", "timing", "measuring", "runtimes"}  # they start processes, or wait
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         tiers = {mark.name for mark in item.iter_markers()} - {"parametrize", "asyncio", "timeout"}
-        if not (tiers or SLOW_FIXTURES & set(item.fixturenames)):
+        is_slow = item.path.parent.name in SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames)
+        if not (tiers or is_slow):
             item.add_marker(pytest.mark.quick)
