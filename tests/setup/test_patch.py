@@ -198,6 +198,12 @@ def test_files_keep_the_form_that_they_were_saved_in(tmp_path, form):
     assert form != "json" or json.loads(after)
 
 
+def test_mixed_line_ends_cost_no_other_line(tmp_path):
+    text = LISTS.replace("\n", "\r\n", 5)
+    patch = patch_for(tmp_path, text, **flags("enforce-eager"))
+    assert changed_lines(patch) == ["-- --enforce-eager"]
+
+
 def test_another_recipes_mounts_and_settings_are_added(tmp_path):
     recipe = {"command": ["org/new"], "mounts": [f"{tmp_path}/t:/t:ro"]}
     patch = patch_for(tmp_path, LISTS, recipe=recipe | {"settings": {"shm_size": "1g"}})

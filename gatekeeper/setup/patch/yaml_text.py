@@ -16,6 +16,7 @@ Path = tuple[str | int, ...]
 
 _PLAIN = re.compile(r"[\w./$-][\w./$=@+{}:-]*(?<!:)")
 _NOT_TEXT = r"[-+.]?\d.*|\.\w+|y|n|yes|no|on|off|true|false|null"
+_LINE_END = re.compile(r"\r\n?|\n")
 _WORD = re.compile(r"\S+")
 _CONTINUES = "\\"
 
@@ -73,8 +74,9 @@ class YamlText:
         if len(parent.value) == 1:
             return self.remove(path[:-1])
         if not _is_flow(parent):
-            start = self.text.rfind("\n", 0, entry.start) + 1
-            return self._spliced(start, self._line_end(entry.end) + len(self._newline), "")
+            start = self._line_start(entry.start)
+            end = _LINE_END.search(self.text, entry.end)
+            return self._spliced(start, end.end() if end else len(self.text), "")
         entries = self._entries(parent)
         if (position := entries.index(entry)) == 0:
             return self._spliced(entry.start, entries[1].start, "")
@@ -90,7 +92,7 @@ class YamlText:
 
     @property
     def _newline(self) -> str:
-        return "\r\n" if "\r\n" in self.text else "\n"
+        return first[0] if (first := _LINE_END.search(self.text)) else "\n"
 
     def _node(self, path: Path) -> Node:
         if not path:
@@ -141,7 +143,7 @@ class YamlText:
         elif position:
             at, new = self._line_end(beside.end), f"{self._newline}{indent}{new}"
         else:
-            at, new = self.text.rfind("\n", 0, beside.start) + 1, f"{indent}{new}{self._newline}"
+            at, new = self._line_start(beside.start), f"{indent}{new}{self._newline}"
         return self._spliced(at, at, new)
 
     def _pair(self, parent: Node, key: str, value: Any, indent: str) -> str:
@@ -194,12 +196,14 @@ class YamlText:
         return type(self)(self.text[:start] + source + self.text[end:])
 
     def _indent(self, at: int) -> str:
-        line = self.text[self.text.rfind("\n", 0, at) + 1 : at]
+        line = self.text[self._line_start(at) : at]
         return line[: len(line) - len(line.lstrip(" "))]
 
+    def _line_start(self, at: int) -> int:
+        return max(self.text.rfind("\n", 0, at), self.text.rfind("\r", 0, at)) + 1
+
     def _line_end(self, at: int) -> int:
-        end = self.text.find(self._newline, at)
-        return len(self.text) if end < 0 else end
+        return end.start() if (end := _LINE_END.search(self.text, at)) else len(self.text)
 
 
 def _is_flow(node: Node) -> bool:
