@@ -53,7 +53,7 @@ fi
   skip released "scripts/install-release.sh ${RELEASE_RIG:-FOLDER}"
 skip long "make test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
-skip wheels "make test-rehearsal (downloads about 12 GB)"
+skip wheels "make test-rehearsal (needs micromamba, and downloads about 12 GB)"
 skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"
