@@ -18,6 +18,8 @@ AUTO = ["--enable-auto-tool-choice"]
 # In 0.10.2 the qwen3 parser wants the model itself to open its reasoning.
 THINKS = [*AUTO, "--reasoning-parser", "deepseek_r1"]
 REAL_LANE = ["--tensor-parallel-size", "2", "--kv-cache-dtype", "fp8_e5m2", "--max-num-seqs", "2"]
+# Without --model-impl, 0.35.0 serves an unknown architecture through Transformers.
+NEWER = ["--hf-overrides", '{"architectures": ["Newer"]}', "--model-impl", "vllm"]
 GOOD = {
     "qwen3_coder on two cards": ("xml", [*THINKS, *QWEN3_CODER, *REAL_LANE]),
     "hermes with speculation": ("json", [*THINKS, *HERMES]),
@@ -29,7 +31,7 @@ BAD = {
     "a context": ("xml", ["--max-model-len", "99999"], "greater than the derived max_model_len"),
     "a quantization": ("xml", ["--quantization", "int3"], "int3"),
     "parallelism": ("xml", ["--tensor-parallel-size", "3"], "must be divisible"),
-    "an architecture": ("xml", ["--hf-overrides", '{"architectures": ["Newer"]}'], "not supported"),
+    "an architecture": ("xml", NEWER, "not supported"),
 }
 
 
