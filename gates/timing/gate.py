@@ -92,6 +92,8 @@ class TimedGate(Gate[Reading]):
         reading = await self.take(target, number)
         reading.boot, reading.contention = target.boot_id, meter()
         reading.throttled = any(gpu.throttled for gpu in await target.gpus())
+        if not self._comparable([reading]):  # no prompt had room, so nothing was timed
+            return reading
         counted, cause = (await target.endpoint.metrics()).since(before), None
         if (counted.generated or 0) > target.usage.tokens - tokens + STRAY_TOKENS:
             cause = "a sample overlapped someone else's request"

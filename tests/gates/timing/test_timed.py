@@ -143,6 +143,15 @@ async def test_a_disturbed_sample_is_taken_again_a_bounded_number_of_times(troub
     assert result.status == "inconclusive" and trouble in result.summary
 
 
+async def test_a_prompt_that_has_no_room_is_an_error_on_a_busy_host_too():
+    gate = Decode(depths=["900k"])
+    async with simulated(*PACED) as target:
+        samples = await measure_all(gate, replace(target, contention=lambda: lambda: 0.4))
+    result = judge(Policy(gates=[gate]), GateRun(gate, candidate=samples))
+    assert not any(each.spoiled for each in samples)
+    assert result.status == "error" and "no room" in result.summary
+
+
 def test_a_near_miss_is_not_a_failure_if_samples_were_lost_to_a_busy_host():
     lost = [Reading(findings=[disturbed("the host was busy")])] * 10
     judgement = Decode(kinds=["prose"]).judge(readings(89.2) + lost, readings(100), final=True)
