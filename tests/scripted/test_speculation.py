@@ -12,8 +12,7 @@ from tests.scripted.lane import HERMES
 from tests.support.official_clients import assert_read_alike
 from tests.support.vllm import KEY
 
-# Nothing here is timed, so it can run beside another test.
-pytestmark = [pytest.mark.scripted, pytest.mark.untimed, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.scripted, pytest.mark.long, pytest.mark.timeout(900)]
 
 POLICY = """
 gates:
