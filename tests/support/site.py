@@ -29,6 +29,8 @@ def faulty(*faults, name="candidate"):
 
 ONLY_FIT = {"gates": [{"gate": "fit", "full_context": False}]}
 GOOD = {"name": "good", "model": "simulated/new"}
+# At the engine's usual speed a short reply can arrive in one read, and then has no true rate.
+PACED = ["--sim-decode", "500"]
 # Its gates take minutes, which leaves time to do something to the run.
 SLOW = {"name": "slow", "model": "simulated/new", "args": {"set": {"sim-decode": 0.05}}}
 

@@ -56,14 +56,14 @@ def test_the_heartbeat_is_not_live_traffic(site):
 
 
 def test_a_speed_that_misses_its_own_limit_is_drawn_failed_with_its_samples(site, page):
-    policy = {"gates": [{"gate": "decode", "min_ratio": 0.01, "min_rate": 90_000, **QUICK}]}
+    policy = {"gates": [{"gate": "decode", "min_ratio": 0.001, "min_rate": 9_000_000, **QUICK}]}
     run = site.canary(GOOD, policy=policy)
 
     page.goto(f"{site.url}/runs/{run['id']}")
 
     assert page.locator("svg.ratio.passed").count() == 0
-    page.shows("#gate-decode", "90,000 tokens/s")
-    assert run["gates"][1]["measurements"][0]["absolute_limit"] == 90_000
+    page.shows("#gate-decode", "9,000,000 tokens/s")
+    assert run["gates"][1]["measurements"][0]["absolute_limit"] == 9_000_000
     assert page.locator("#gate-decode .samples tbody tr").count() >= 3
 
 

@@ -12,6 +12,7 @@ from tests.support.site import (
     BASELINE,
     GOOD,
     ONLY_FIT,
+    PACED,
     SLOW,
     ending,
     faulty,
@@ -54,6 +55,7 @@ def test_no_client_notices_a_rejection_a_pass_a_promotion_or_a_rollback(site):
 
 
 def test_speeds_are_compared_with_a_copy_that_is_measured_once(site):
+    site.settings["runtime"]["command"] += PACED
     site.start(spare={"gpus": [2]})
     first, second = (site.canary(GOOD | {"model": m}, policy=TIMED) for m in ("a/a", "a/b"))
     swapped = site.canary(GOOD, policy=TIMED, swap=True)

@@ -10,7 +10,7 @@ from gatekeeper.reports.ranking import rank
 from gatekeeper.runs import Run, Tuning
 from gates.common.errors import InputError
 from gates.results import GateResult, Measurement
-from tests.support.site import BASELINE, GOOD, SLOW, ending, faulty, verified
+from tests.support.site import BASELINE, GOOD, PACED, SLOW, ending, faulty, verified
 
 NOTHING = CandidateOptions(
     image=None, args="", remove=None, env=None, service=None, env_file=None, variables=None
@@ -19,12 +19,13 @@ TOGETHER = {"tuning": {"together": True}}
 
 
 def test_values_are_tried_in_one_outage_and_ranked(site):
-    decode = "{gate: decode, min_ratio: 0.05, tokens: 32, kinds: [prose], max_contention: 1}"
+    decode = "{gate: decode, min_ratio: 0.1, tokens: 32, kinds: [prose], max_contention: 1}"
     (site.folder / "timed.yaml").write_text(
         f"gates: [{{gate: fit, full_context: false}}, {decode}]"
     )
+    site.settings["runtime"]["command"] += PACED
     site.start(policy="timed.yaml", promotion="auto")
-    vary = ["submit", "--vary", "sim-decode=500,4000,20", "--together", "--rank-by", "decode"]
+    vary = ["submit", "--vary", "sim-decode=120,400,15", "--together", "--rank-by", "decode"]
 
     done = site.cli(*vary, "--wait", "--json")
 
@@ -38,7 +39,7 @@ def test_values_are_tried_in_one_outage_and_ranked(site):
     ]
     last_gate = next(each["at"] for each in runs[2]["phases"] if each["phase"] == "gating")
     assert min(restores) > last_gate
-    assert [each["name"][11:] for each in ranking["items"]] == ["4000", "500", "20"]
+    assert [each["name"][11:] for each in ranking["items"]] == ["400", "120", "15"]
     assert site.get(f"/runs/{runs[0]['id']}/ranking") == ranking
     assert "Ranked by prose decode" in site.cli("show", runs[0]["id"]).stdout
     assert site.serving() == BASELINE
