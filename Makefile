@@ -9,7 +9,7 @@ KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-quick lint test-scripted test-manual test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test test-quick test-long lint test-scripted test-manual test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -19,6 +19,10 @@ test: .venv/ready-for-tests
 
 test-quick: .venv/ready-for-tests
 	@pytest -q -n 2 --dist worksteal -m quick
+
+test-long: .venv/ready-for-tests
+	scripts/install-release.sh $(RELEASE_RIG)
+	scripts/in-own-network.sh pytest -m 'long and not scripted'
 
 lint: .venv/ready-for-tests
 	.venv/bin/ruff check .

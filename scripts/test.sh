@@ -51,7 +51,7 @@ fi
 
 [ -e "${RELEASE_RIG:-}/installed" ] ||
   skip released "scripts/install-release.sh ${RELEASE_RIG:-FOLDER}"
-skip long "make test-scripted (as for docker, and downloads 3 GB)"
+skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
 skip wheels "make test-rehearsal (needs micromamba, and downloads about 12 GB)"
 skip llama "make test-llama (needs micromamba, and downloads 7 GB)"

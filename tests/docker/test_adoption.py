@@ -192,6 +192,7 @@ def test_init_does_not_blame_the_flags_for_a_crash(docker_site, dockerd):
 
 
 @pytest.mark.compose
+@pytest.mark.long
 def test_a_compose_lanes_files_are_kept_up_to_date(dockerd, site):
     site.env["DOCKER_HOST"], file = dockerd.host, site.folder / "compose.yaml"
     facts = {"image": IMAGE, "port": site.engine_port, "volumes": json.dumps(host_mounts())}

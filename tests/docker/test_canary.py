@@ -104,6 +104,7 @@ def test_runs_that_end_before_arming_leave_the_container_alone(docker_site):
     assert started_at(baseline) == before and site.serving() == BASELINE
 
 
+@pytest.mark.long
 def test_a_candidate_that_dies_or_hangs_is_rejected_for_that(docker_site):
     site = docker_site
     site.run_engine("--memory", "250m", "--memory-swap", "250m")

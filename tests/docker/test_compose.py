@@ -114,6 +114,7 @@ def test_habit_cannot_undo_a_promotion_unseen(compose, site):
     assert (lane["baseline"]["model"], lane["previous"]["name"]) == (BASELINE, "new")
 
 
+@pytest.mark.long
 def test_toggles_and_other_peoples_files(compose, site):
     (site.folder / "fit.yaml").write_text("gates: [fit]")
 

@@ -46,6 +46,7 @@ def test_a_rehearsal_is_confined_and_kill_9_leaves_nothing_of_it(site, dockerd):
     assert started == baseline.attrs["State"]["StartedAt"]
 
 
+@pytest.mark.long
 def test_weights_are_fetched_into_a_named_volume_before_the_outage(site, dockerd):
     with hub() as url:
         site.env |= {"HF_ENDPOINT": url, "HF_HOME": str(site.folder / "own")}

@@ -48,6 +48,7 @@ def sandboxes(engine):
     return engine.client.api.containers(all=True, filters={"label": LABEL})
 
 
+@pytest.mark.long
 def test_every_built_in_scenario_is_proved(engine, site):
     site.env["DOCKER_HOST"] = engine.host
     done = site.cli("pack", "verify", *BUILT_IN, "--sandbox", SANDBOX_IMAGE, "--json")

@@ -14,7 +14,7 @@ from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, unhindere
 pytestmark = pytest.mark.docker
 
 
-@pytest.mark.parametrize("where", ["here", "elsewhere"])
+@pytest.mark.parametrize("where", ["here", pytest.param("elsewhere", marks=pytest.mark.long)])
 def test_a_pass_a_promotion_and_a_rollback_hinder_nobody(docker_site, dockerd, where, request):
     spare = request.getfixturevalue("other_machine") if where == "elsewhere" else None
     site, original = docker_site, docker_site.run_engine()
@@ -33,6 +33,7 @@ def test_a_pass_a_promotion_and_a_rollback_hinder_nobody(docker_site, dockerd, w
 
 
 @pytest.mark.fault("The spare's machine is away, or lacks a volume")
+@pytest.mark.long
 def test_trouble_with_another_machine_is_found_before_any_harm(docker_site, other_machine):
     site, engine = docker_site, docker_site.run_engine("-v", "weights:/weights")
     site.start(spare=other_machine.as_spare)

@@ -111,6 +111,7 @@ def test_a_kept_trial_ends_within_max_offline_or_at_a_stop_and_its_verdict_stand
 @pytest.mark.browser
 @pytest.mark.docker
 @pytest.mark.postgres
+@pytest.mark.long
 def test_each_of_them_in_a_browser_on_docker_and_postgresql(docker_site, postgres, blank_page):
     site = docker_site
     site.config["database"] = postgres.new_database()

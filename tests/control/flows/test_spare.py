@@ -125,6 +125,7 @@ def test_a_restart_clears_the_spare(site):
     assert site.engines()[0].boot == boot
 
 
+@pytest.mark.long
 def test_two_rollbacks_take_turns_on_one_spare(site):
     site.settings |= {"spare": {"gpus": [2]}, "promotion": "auto"}
     site.add_lane("other")

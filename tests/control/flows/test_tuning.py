@@ -62,6 +62,7 @@ def test_one_that_fails_early_or_late_leaves_the_others_their_verdicts(site):
     assert [each.role for each in site.engines()] == ["lane"]
 
 
+@pytest.mark.long
 def test_cancelling_one_that_waits_leaves_the_others_their_turns(site):
     slow_start = GOOD | {"args": {"set": {"sim-boot-seconds": 2}}}
     body = {"candidates": [slow_start, SLOW, GOOD]} | TOGETHER

@@ -1,6 +1,7 @@
 """Slow is not hung: not in a start, and not in a long prefill."""
 
 import httpx
+import pytest
 
 from gates.common.prose import prose
 from gates.target import user
@@ -14,6 +15,7 @@ def starting_for(seconds, fault):
     return candidate
 
 
+@pytest.mark.long
 def test_a_start_is_waited_for_while_its_log_advances(site):
     site.start(startup_timeout="8s")
 

@@ -70,6 +70,7 @@ def edit_port(site):
 
 
 @fault("The engine's port is edited while it runs")
+@pytest.mark.long
 def test_an_edited_port_waits_for_an_engine_there(site):
     site.start().promote()
     site.reach(site.submit(SLOW | {"model": "simulated/slow"}), "gating")

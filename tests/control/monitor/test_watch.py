@@ -105,6 +105,7 @@ def test_a_crash_is_rolled_back_only_within_the_period(site):
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_a_restart_by_docker_is_a_crash_and_one_by_a_person_is_not(docker_site, dockerd):
     site = docker_site
     site.run_engine()
