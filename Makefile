@@ -21,7 +21,6 @@ test-quick: .venv/ready-for-tests
 	@pytest -q -n 2 --dist worksteal -m quick
 
 test-long: .venv/ready-for-tests
-	scripts/install-release.sh $(RELEASE_RIG)
 	scripts/in-own-network.sh pytest -m 'long and not scripted'
 
 lint: .venv/ready-for-tests
