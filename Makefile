@@ -58,7 +58,8 @@ test-llama: .venv/ready-for-tests
 
 test-crashes: .venv/ready-for-tests
 	scripts/install-release.sh $(RELEASE_RIG)
-	MACHINE_EXAMPLES=100 scripts/in-own-network.sh pytest -m fault
+	MACHINE_EXAMPLES=100 pytest -m fault --dist worksteal \
+	  --tx '3*popen//python=scripts/in-own-network.sh python'
 
 test-kubernetes: .venv/ready-for-tests
 	scripts/install-kubernetes.sh $(KUBERNETES_RIG)
