@@ -109,7 +109,8 @@ class TimedGate(Gate[Reading]):
         return reading
 
     def unusable(self, baseline: list[Reading]) -> str | None:
-        return self._lack(self._comparable(baseline), baseline)
+        lack = self._lack(self._comparable(baseline), baseline)
+        return lack.summary if lack else None
 
     def judge(
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
@@ -119,8 +120,8 @@ class TimedGate(Gate[Reading]):
             return Judgement(status=_unmeasured(baseline), summary=f"on the baseline, {flaw}")
         # Earlier attempts are pooled, but this start has to be seen too.
         latest = [each for each in candidate if each.boot == candidate[-1].boot]
-        if flaw := self._lack(measures, latest):
-            return Judgement(status=_unmeasured(latest), summary=flaw) if final else None
+        if lack := self._lack(measures, latest):
+            return lack if final else None
         if not (heats := self._shared_heats(measures, latest, baseline)):
             summary = "a GPU throttled on one side only; to compare anyway, set allow_throttling"
             return Judgement(status="inconclusive", summary=summary) if final else None
@@ -160,15 +161,21 @@ class TimedGate(Gate[Reading]):
         too_long = {name for reading in readings for name in reading.too_long}
         return [each for each in self.measures() if each.name not in too_long]
 
-    def _lack(self, measures: list[Measure], readings: list[Reading]) -> str | None:
+    def _lack(self, measures: list[Measure], readings: list[Reading]) -> Judgement | None:
+        """Returns the judgement of readings that are too few to compare, if these are."""
         if not measures:
-            return "the context has no room for any of its prompts; choose shorter ones"
-        for each in [each for each in measures if each.decides] or measures[:1]:
-            if any(each.name in reading.too_long for reading in readings):
-                return f"the context has no room to measure {each.name}"
-            if not enough(each.name, readings):
+            summary = "the context has no room for any of its prompts; choose shorter ones"
+            return Judgement(status="error", summary=summary)
+        needed = [each.name for each in measures if each.decides] or [measures[0].name]
+        for name in needed:
+            if any(name in reading.too_long for reading in readings):
+                summary = f"the context has no room to measure {name}"
+                return Judgement(status="error", summary=summary)
+        for name in needed:
+            if not enough(name, readings):
                 cause = disturbance(readings) or self.missing_because(readings)
-                return f"{each.name} has under {MIN_SAMPLES} samples: {cause}"
+                summary = f"{name} has under {MIN_SAMPLES} samples: {cause}"
+                return Judgement(status=_unmeasured(readings), summary=summary)
         return None
 
 

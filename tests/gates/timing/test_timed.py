@@ -152,6 +152,14 @@ async def test_a_prompt_that_has_no_room_is_an_error_on_a_busy_host_too():
     assert result.status == "error" and "no room" in result.summary
 
 
+def test_room_for_only_some_depths_is_an_error_on_a_busy_host_too():
+    near, far = "prose decode", "prose decode at 32k"
+    baseline = [Reading(values={near: rate, far: rate}) for rate in (99, 100, 101)]
+    lost = [Reading(findings=[disturbed("the host was busy")], too_long=[far])] * 6
+    judgement = Decode(kinds=["prose"], depths=[0, "32k"]).judge(lost, baseline, final=True)
+    assert judgement.status == "error" and f"no room to measure {far}" in judgement.summary
+
+
 def test_a_near_miss_is_not_a_failure_if_samples_were_lost_to_a_busy_host():
     lost = [Reading(findings=[disturbed("the host was busy")])] * 10
     judgement = Decode(kinds=["prose"]).judge(readings(89.2) + lost, readings(100), final=True)
