@@ -94,16 +94,17 @@ def compare(
     shown.boot_noise = learn_boot_noise(history) if noise is None else noise
     level = level_of(ours, shown.boot_noise)
     shown.candidate, shown.interval = level.value, (level.low, level.high)
-    summary = f"{measure.name} is {figure(level.value)} {measure.unit}".replace(" %", "%")
-    standings = [(_stand(level, measure.limit, measure.better), measure.limit)]
+    summary = f"{measure.name} is {figure(level.value)} {measure.unit}"
+    standings = [(_stand(level, measure.limit, measure.better), measure.limit, measure.unit)]
     if enough(measure.name, baseline):
         ratio = ratio_of(ours, theirs, shown.boot_noise)
         shown.baseline, shown.ratio = level.value / ratio.value, ratio.value
         shown.interval, shown.limit = (ratio.low, ratio.high), measure.ratio_limit
         shown.absolute_limit = measure.limit
         summary += f", {ratio.value:.3f} of the baseline"
-        standings.append((_stand(ratio, measure.ratio_limit, measure.better), measure.ratio_limit))
-    standing, limit = min(standings, key=lambda each: ORDER.index(each[0]))
+        standing = _stand(ratio, measure.ratio_limit, measure.better)
+        standings.append((standing, measure.ratio_limit, ""))
+    standing, limit, unit = min(standings, key=lambda each: ORDER.index(each[0]))
     side = "under" if measure.better == "higher" else "over"
     phrases = {
         "beyond": side,
@@ -111,8 +112,8 @@ def compare(
         "probably within": "within the noise of",
     }
     if standing in phrases:
-        summary += f", {phrases[standing]} the limit of {limit:g}"
-    comparison = Comparison(shown, standing, summary)
+        summary += f", {phrases[standing]} the limit of {limit:g} {unit}".rstrip()
+    comparison = Comparison(shown, standing, summary.replace(" %", "%"))
     shown.status = comparison.status if measure.decides else None
     return comparison
 

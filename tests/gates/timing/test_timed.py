@@ -53,7 +53,7 @@ def test_sampling_goes_on_until_the_interval_clears_the_limit(rate, early, final
 
 
 def test_an_absolute_limit_holds_beside_the_ratio():
-    assert decoded(100, min_rate=120).summary.endswith("under the limit of 120")
+    assert decoded(100, min_rate=120).summary.endswith("under the limit of 120 tokens/s")
     assert decoded(100, min_rate=80).status == "passed"
 
 
