@@ -85,7 +85,8 @@ class Fit(Gate[FitSample]):
         return [] if self.min_free_memory is None else ["min_free_memory"]
 
     def left_out(self, candidate: list[FitSample]) -> str | None:
-        if self.full_context and not candidate[-1].asked:
+        was_sent = candidate[-1].asked or candidate[-1].longest_prompt  # 0.1.0 stored no `asked`
+        if self.full_context and not was_sent:
             return "the prompt that fills its context was not sent"
         return None
 

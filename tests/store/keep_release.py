@@ -14,17 +14,45 @@ from pathlib import Path
 
 from tests.support import DATA
 from tests.support.postgres import Postgres
-from tests.support.site import GOOD, Site, faulty
+from tests.support.site import GOOD, PACED, Site, faulty
 
 NEVER = {"cron": "0 0 29 2 *"}
-SETTINGS = {"windows": [NEVER | {"duration": "1s"}], "watch": "3000d"}
-POLICY = {"gates": ["duplicate_calls", {"gate": "decode", "samples": 3, "min_ratio": 0.1}]}
+SETTINGS = {"windows": [NEVER | {"duration": "1s"}], "watch": "3000d", "allow_override": True}
+FEW = {"samples": 3, "max_contention": None}
+DECODE = {"gate": "decode", "min_ratio": 0.1, **FEW}
+POLICY = {"gates": ["duplicate_calls", DECODE]}
+OUT_OF_REACH = {
+    "gates": [
+        DECODE | {"min_rate": 1e6},
+        *({"gate": gate, **FEW} for gate in ("prefill", "repeated_turns", "concurrency")),
+        "capabilities",
+        {"gate": "safety", "packs": ["minimality"]},
+    ]
+}
 FILES = """tokens.json schedules.json session-key lanes/*/journal.json lanes/*/orders/*
 lanes/*/passed/* lanes/*/router/state.json""".split()
 
 
+def override_a_rejection(site):
+    """Leaves an overridden run with many kinds of samples, and returns the paths to those."""
+    run = site.canary(GOOD | {"model": "simulated/slow"}, now=True, all=True, policy=OUT_OF_REACH)
+    assert run["verdict"] == "rejected", run["reason"]
+    site.finish(site.post(f"/runs/{run['id']}/override", {"reason": "a card", "now": True}))
+    return [f"/runs/{run['id']}/samples/{gate['gate']}" for gate in run["gates"]]
+
+
+def rank_and_void(site):
+    """Leaves two ranked runs, one of them voided, and returns the path to their ranking."""
+    candidates = [{"name": f"{n}", "args": {"set": {"max-num-seqs": n}}} for n in (2, 4)]
+    batch = {"candidates": candidates, "policy": POLICY, "now": True, "tuning": {"together": True}}
+    first, second = map(site.finish, site.post("/lanes/agents/batches", batch)["items"])
+    site.post(f"/runs/{second['id']}/void", {"reason": "a backup"})
+    return [f"/runs/{first['id']}/ranking"]
+
+
 def use(site):
-    """Leaves a promotion, a rejection, a pass, a check, a queued run and a pause."""
+    """Leaves those, a promotion, a rejection, a pass, a check, a queued run and a pause."""
+    paths = override_a_rejection(site) + rank_and_void(site)
     passed = site.canary(GOOD, now=True, policy=POLICY)
     site.finish(site.post(f"/runs/{passed['id']}/approve", {"now": True}))
     rejected = site.canary(faulty("eleven_calls"), now=True)
@@ -34,7 +62,7 @@ def use(site):
     site.http.put("/lanes/agents/schedules/leap", json=NEVER)
     token = site.post("/tokens", {"name": "reader"})["token"]
     site.post("/lanes/agents/pause")
-    paths = ["/runs", "/actions", f"/policies/{passed['policy']['sha256']}"]
+    paths += ["/runs", "/actions", f"/policies/{passed['policy']['sha256']}"]
     paths += [
         f"/runs/{passed['id']}/samples/decode",
         rejected["gates"][2]["findings"][0]["evidence"],
@@ -45,6 +73,7 @@ def use(site):
 def keep(kind, postgres):
     with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site:
         site.config["database"] = url = postgres and postgres.new_database()
+        site.settings["runtime"]["command"] += PACED
         kept, state = use(site.start(**SETTINGS)), site.folder / ".gatekeeper"
         site.process.terminate()
         site.process.wait()

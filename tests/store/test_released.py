@@ -47,6 +47,11 @@ def test_what_a_release_stored_opens_whole(site, release, request):
         assert holds(site.get(path), answer), path
         if path.startswith("/policies/"):
             assert holds(Policy(**answer).model_dump(mode="json"), answer)
+    for run in ended:
+        if run["kind"] == "canary":  # its samples still mean the same to their gates
+            policy = site.get(f"/policies/{run['policy']['sha256']}")
+            again = site.post(f"/runs/{run['id']}/rejudge", {"policy": policy})
+            assert again["verdict"] == run["verdict"], again
     # The engine of that day is gone, so the one that the config starts has taken its place.
     assert (site.lane()["queue"], site.lane()["previous"]["name"]) == ([queued["id"]], "good")
     assert [each["name"] for each in site.get("/schedules")["items"]] == ["leap"]
