@@ -1,4 +1,4 @@
-"""Ends `pytest -m fault` with the table of faults that docs/faults.md shows."""
+"""Ends `pytest -m fault` with the figures that docs/faults.md shows."""
 
 from collections import defaultdict
 
