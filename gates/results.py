@@ -78,6 +78,7 @@ class Evidence(BaseModel):
     response: str
     version: str | None = None  # the engine's
     recipe: str | None = None
+    port: int | None = None  # where that recipe was reached
 
 
 class Measurement(BaseModel):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
@@ -194,6 +195,7 @@ class Target:
 
     def link(self, evidence: Evidence) -> str | None:
         evidence.version, evidence.recipe = self.version, self.recipe
+        evidence.port = urlsplit(self.endpoint.url).port if self.recipe else None
         return self.keep(evidence) if self.keep else None
 
     async def characters(self, tokens: int) -> int:

@@ -19,7 +19,8 @@ def curl(url: str, request: dict[str, Any]) -> str:
     return f"curl -sN {shlex.quote(url)} {headers} -d {data}"
 
 
-def reproducer(evidence: Evidence, url: str = "http://localhost:8000") -> str:
+def reproducer(evidence: Evidence, url: str | None = None) -> str:
+    url = url or f"http://localhost:{evidence.port or 8000}"
     command = curl(url + evidence.path, evidence.request)
     parts = [
         f"Engine version: {evidence.version or 'not reported'}",

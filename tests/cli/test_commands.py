@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import psutil
@@ -27,7 +28,9 @@ def test_submit_shows_progress_then_the_verdict_and_exits_with_it(shared_site):
     link = next(
         line for line in bad.stdout.splitlines() if line.startswith("duplicate_call ")
     ).split()[-1]
-    assert site.cli("evidence", link).stdout.count('"name":"get_weather"') == 10
+    report = site.cli("evidence", link).stdout
+    assert report.count('"name":"get_weather"') == 10
+    assert re.findall(r"--port (\d+)", report) == re.findall(r"//localhost:(\d+)/", report) != []
 
 
 @pytest.mark.parametrize(
