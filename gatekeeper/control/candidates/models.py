@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from gatekeeper.control.candidates.feasibility import hopeless_weights, reject
 from gatekeeper.control.candidates.model_cache import Contents, ModelCache
@@ -158,15 +159,24 @@ def _is_from_hub(lane: Lane, recipe: Recipe, name: str) -> bool:
     return not is_local and name.count("/") <= 1 and ":" not in name
 
 
-def _list_local(lane: Lane, recipe: Recipe, name: str) -> Listing:
+def missing_folder(lane: Lane, recipe: Recipe, name: str) -> str | None:
+    """Says so if a model that is given as a path is not there."""
+    folder = _folder_in_sight(lane, recipe, name)
+    if folder and name.startswith(("/", ".", "~")) and not folder.exists():
+        return f"{folder} does not exist"
+    return None
+
+
+def _folder_in_sight(lane: Lane, recipe: Recipe, name: str) -> Path | None:
     files = lane.files_of(recipe)
     folder = files.on_host(name) if files else None
-    if not (folder and os.access(folder.parent, os.R_OK)):
-        return Listing()
-    if not folder.exists():
-        reject(f"{folder} does not exist" if name.startswith(("/", ".", "~")) else None)
-        return Listing()
-    return weights.list_folder(folder)
+    return folder if folder and os.access(folder.parent, os.R_OK) else None
+
+
+def _list_local(lane: Lane, recipe: Recipe, name: str) -> Listing:
+    reject(missing_folder(lane, recipe, name))
+    folder = _folder_in_sight(lane, recipe, name)
+    return weights.list_folder(folder) if folder and folder.exists() else Listing()
 
 
 async def _list_repository(request: Request, contents: Contents, keep: bool) -> Listing:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments
+from gatekeeper.control.candidates.models import missing_folder
 from gatekeeper.control.candidates.rehearsal import overridden
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring import baseline
@@ -39,6 +40,8 @@ async def dry_run(
             context = (await engine.models())[0].context
     if problem := await overridden(lane, candidate, recipe):
         notes.append(problem)
+    hopeless = hopeless_arguments(recipe, serving, gpus, policy.min_context or context)
+    hopeless = hopeless or missing_folder(lane, recipe, recipe.args.model or "")
     outage = await _outage(lane, policy, trials, may_ask=True)
     if keep:
         kept = max(min(trials * keep, outage.allowed - outage.most), 0)
@@ -52,7 +55,7 @@ async def dry_run(
         policy=FrozenPolicy(name=policy_name, sha256=policy.sha256),
         changes=differences(lane.redactor.recipe(serving), lane.redactor.recipe(recipe)),
         notes=notes,
-        hopeless=hopeless_arguments(recipe, serving, gpus, policy.min_context or context),
+        hopeless=hopeless,
         outage=outage,
         spare=spare,
         trials=trials,
