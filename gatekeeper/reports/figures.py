@@ -104,6 +104,11 @@ def span(least: float, most: float) -> str:
     return " to ".join(dict.fromkeys(map(duration, (least, most))))
 
 
+def verdict_so_far(run: Run) -> str:
+    """Returns its verdict, or that it has none yet. A phase such as `baseline` reads like one."""
+    return run.verdict or ("queued" if run.phase == "queued" else "running")
+
+
 def outcome(run: Run) -> str:
     offline = f"{duration(run.offline_seconds)} offline" if run.offline_seconds else "never offline"
     if run.offline_seconds and run.tuning and run.tuning.together:

@@ -21,7 +21,7 @@ def markdown(run: Run) -> str:
         (g.gate, f.code, figures.excused(f.sentence, f)) for g in run.gates for f in g.findings
     ]
     sections = [
-        f"# {_text(run.title)}: {run.verdict or run.phase}",
+        f"# {_text(run.title)}: {figures.verdict_so_far(run)}",
         _text(" ".join(filter(None, [run.reason, figures.outcome(run), *figures.acts(run)]))),
         "\n".join(f"- {_text(fact)}" for fact in facts),
         _table(

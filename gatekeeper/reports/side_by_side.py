@@ -72,7 +72,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     for run in runs:
         statuses = {result.gate: figures.standing_of(result) for result in run.gates}
         marks = Text(" ").join(mark(statuses.get(name, "skipped")) for name in names)
-        verdict, offline = coloured(run.verdict or run.phase), duration(run.offline_seconds)
+        verdict, offline = coloured(figures.verdict_so_far(run)), duration(run.offline_seconds)
         rows.append([verdict, marks, text(offline), text(run.title), text(run.reason or "")])
     grid = table("verdict", "gates", "offline", "candidate", "reason", rows=rows, whole=3)
     grid.caption, grid.caption_justify = f"gates, in order: {', '.join(names)}", "left"

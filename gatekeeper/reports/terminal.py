@@ -205,7 +205,7 @@ def run_report(run: Run) -> Group:
         facts.append(f"policy {run.policy.name} ({run.policy.sha256[:12]})")
     parts = [Text.assemble(text(run.title, "bold"), "  ", text(", ".join(facts), "dim"))]
     steps = [[mark(step.status) + f" {step.step}", text(step.detail)] for step in run.verification]
-    verdict = run.verdict or run.phase
+    verdict = figures.verdict_so_far(run)
     return Group(
         *parts,
         *changes_report(run),
@@ -227,7 +227,7 @@ def runs_table(runs: Sequence[Run]) -> Table:
             run.id,
             figures.ago(run.created_at),
             run.kind,
-            coloured(run.verdict or run.phase),
+            coloured(figures.verdict_so_far(run)),
             run.title,
             " ".join([run.reason or "", *figures.acts(run)]),
         ]
