@@ -67,16 +67,22 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
     yield diagnose(
         "state folder", not exposed, "private", "others can enter it, and it holds keys", fix
     )
-    units = ["systemctl", "is-enabled", "--quiet", "gatekeeper"]
-    enabled = shutil.which(units[0]) and not subprocess.run(units, capture_output=True).returncode
-    yield diagnose(
-        "start at boot",
-        enabled or os.path.exists("/.dockerenv") or "KUBERNETES_SERVICE_HOST" in os.environ,
-        "the controller is a service, or runs in a container",
-        "no gatekeeper.service is enabled, so after a reboot there is no router",
-        "Copy the units from `gatekeeper init` to /etc/systemd/system, and enable both.",
-        warn=True,
-    )
+    yield _start_at_boot()
+
+
+def _start_at_boot() -> Diagnosis:
+    check, units = "start at boot", ["systemctl", "is-enabled", "--quiet", "gatekeeper"]
+    if shutil.which(units[0]) and not subprocess.run(units, capture_output=True).returncode:
+        return Diagnosis(check, "passed", "gatekeeper.service is enabled")
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return Diagnosis(check, "passed", "the controller runs in a pod")
+    if os.path.exists("/.dockerenv"):
+        unknown = "this is a container, and whether it starts at boot cannot be seen from inside"
+        fix = "Give it and the router's a restart policy, as deploy/compose.yaml does."
+        return Diagnosis(check, "warning", unknown, fix)
+    bad = "no gatekeeper.service is enabled, so after a reboot there is no router"
+    fix = "Copy the units from `gatekeeper init` to /etc/systemd/system, and enable both."
+    return Diagnosis(check, "warning", bad, fix)
 
 
 def _gpus() -> Diagnosis:
