@@ -21,7 +21,10 @@ def sole_controller(config: Config) -> Iterator[None]:
             cause = f"state_dir: {config.state}: {error.strerror}"
             raise InputError(f"{config.path}: {cause}.") from None
         if not lock:
-            raise InputError(f"A controller is already running on {config.state}. Stop it first.")
+            raise InputError(
+                f"A controller is already running on {config.state}. Stop it first, with Ctrl-C "
+                "in its terminal or `systemctl stop gatekeeper`. Traffic goes on without it."
+            )
         held.enter_context(lock)
         with suppress(OSError):  # for `controlled_lanes`
             lock.truncate(0)

@@ -46,7 +46,8 @@ class Failure(Exception):
 def read_config(path: Path, secrets: bool = False) -> Config:
     if path == DEFAULT_CONFIG and not path.exists():
         raise InputError(
-            f"There is no {path} here. Write one with `gatekeeper init`, or pass -c FILE."
+            f"There is no {path} here. Go to its folder or pass -c FILE. "
+            "If you have none yet, `gatekeeper init` writes one."
         )
     return load_config(path, secrets)
 

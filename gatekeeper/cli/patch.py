@@ -62,7 +62,8 @@ def _show(found: "Patch", config: Config, name: str, apply: bool) -> None:
     if found.files and apply:
         found.apply()
         changed = " and ".join(path.name for path in found.files)
-        err.print(text(f"Changed {changed}. The next `compose up` may restart the engine once."))
+        restart = "The next `compose up` may restart the engine once, so run it at a quiet time."
+        err.print(text(f"Changed {changed}. {restart}"))
     elif found.files:
         words = ["gatekeeper patch --apply"]
         if len(config.lanes) > 1:

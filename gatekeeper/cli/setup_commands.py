@@ -116,12 +116,7 @@ def leave(
 
     settings = read_config(config, secrets=True)
     name = choose_lane(lane, list(settings.lanes))
-    restart = (
-        f"This restarts the engine of {name} on {settings.lanes[name].router.listen}. "
-        "Its clients are refused until it has started. Its old container is then removed, as are "
-        "those of earlier baselines."
-    )
-    _move(moving.leave(settings, name, _say, lambda: _announce(restart, yes)))
+    _move(moving.leave(settings, name, _say, lambda restart: _announce(restart, yes)))
     offer_patch(settings, name, apply)
     rows = [[str(place), holds] for place, holds in moving.left_on_disk(settings)]
     out.print(*terminal.section("left on disk", "holds", rows=rows))

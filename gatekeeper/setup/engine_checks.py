@@ -107,7 +107,7 @@ async def _ask(
         return
     if not lane.spare:
         progress.begin("outage")
-        yield await outage_checks.patience(config, lane.name, engine, recipe)
+        yield await outage_checks.patience(config, lane.name, engine, lane.journal.baseline)
     if in_depth:
         capture = PinnedCapture(config.lane_folder(lane.name), settings.baseline_max_age)
         occupant = await lane.occupant()

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from gatekeeper.locks import sole_controller
 from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.setup.lanes import Tell, Teller, lane_without_history
 from gates.common.errors import InputError
+from gates.common.units import duration
 
 
 def require_adoptable(config: Config, name: str) -> None:
@@ -45,12 +46,12 @@ async def keep_port(config: Config, name: str, found_on: str, tell: Tell) -> Non
         )
 
 
-async def leave(config: Config, name: str, tell: Tell, announce: Callable[[], None]) -> None:
+async def leave(config: Config, name: str, tell: Tell, announce: Tell) -> None:
     if fact := has_left(config.lane_folder(name)):
         raise InputError(fact)
     async with _taken(config, name) as lane:
         await _require_own_router(lane)
-        announce()
+        announce(_cost_of_leaving(lane))
         await _undone_at_a_signal(lane, moving.leave(lane, record := Teller(lane, tell)))
         baseline = lane.journal.baseline
         record.note(f"{baseline.name} is verified, and serves at {lane.router.url} by itself.")
@@ -73,6 +74,17 @@ def left_on_disk(config: Config) -> list[tuple[Path | str, str]]:
     if config.database:
         kept.append(("the database that the config names", "history"))
     return [*kept, ("Docker's images and the model cache", "what candidates have fetched")]
+
+
+def _cost_of_leaving(lane: Lane) -> str:
+    sentences = [
+        f"This restarts the engine of {lane.name} on {lane.config.router.listen}.",
+        "Its clients are refused until it has started.",
+    ]
+    if seconds := lane.journal.baseline.boot_seconds:
+        sentences.append(f"Its last start took {duration(seconds)}.")
+    sentences.append("Its old container is then removed, as are those of earlier baselines.")
+    return " ".join(sentences)
 
 
 async def _require_own_router(lane: Lane) -> None:

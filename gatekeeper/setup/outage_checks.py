@@ -7,6 +7,7 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.measuring.outage import add_up, ask_pace, require_fits
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.targets import capacity_of
@@ -55,7 +56,7 @@ async def spare(runtime: Runtime, lane: LaneConfig) -> Diagnosis:
     return Diagnosis("spare", "passed", "it answers, so trials leave the lane open")
 
 
-async def patience(config: Config, name: str, engine: Endpoint, recipe: Recipe) -> Diagnosis:
+async def patience(config: Config, name: str, engine: Endpoint, baseline: Served) -> Diagnosis:
     """Estimates a canary's outage, and says which clients would not outlast it."""
     lane, runtime, log = config.lanes[name], app.build_runtime(config, name), ""
     runs = [GateRun(gate) for gate in load_policy(lane.policy, config.folder).gates]
@@ -64,9 +65,9 @@ async def patience(config: Config, name: str, engine: Endpoint, recipe: Recipe) 
             if instance.role == "lane":
                 log = await runtime.logs(instance.id, start=True)
     if pace := await ask_pace(engine, lane):
-        pace.capacity = capacity_of(recipe, log)
+        pace.capacity = capacity_of(baseline.recipe, log)
         pace.longest_served = int((await engine.metrics()).longest_prompt or 0)
-    outage = add_up(lane, runs, pace, start_seconds(log), trials=1)
+    outage = add_up(lane, runs, pace, baseline.boot_seconds or start_seconds(log), trials=1)
     try:
         require_fits(outage)
     except Stop as stop:

@@ -67,9 +67,8 @@ class TimedGate(Gate[Reading]):
             return MIN_SAMPLES * a_round, self.samples * a_round
         if not pace:
             return None
-        # The baseline has to be measured too, unless an idle moment is found for that beforehand.
         a_round = self.tokens_a_round / pace.decode + self.read_a_round / pace.prefill
-        return MIN_SAMPLES * a_round, 2 * self.samples * a_round
+        return MIN_SAMPLES * a_round, self.samples * a_round
 
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
         warm_up = await generate(target, [task("prose", 0)], 16)

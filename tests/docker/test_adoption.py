@@ -69,16 +69,19 @@ def test_clients_keep_their_port_from_init_to_leave(docker_site, dockerd):
 
     assert done.returncode == 0 and "restarts" in done.stdout, done.stderr
     assert answering(site.engine_url) == (BASELINE, True) and dockerd.names() == ["vllm"]
+    journal = json.loads((site.folder / ".gatekeeper/lanes/agents/journal.json").read_text())
+    assert journal["baseline"]["boot_seconds"] > 0  # the first plan goes by it
     serve(site)
     with live_traffic(site.engine_url, "agent", every=0.05) as tally:
         assert ending(site.promote(GOOD | {"policy": ONLY_FIT})) == ("passed", "promoted")
     assert tally.keys() <= {BASELINE, "simulated/new"} and not site.lane()["warnings"]
     assert "already has the port" in site.cli("init", "--force").stderr
-    assert "Stop it first" in site.cli("leave").stderr
+    assert "systemctl stop gatekeeper" in site.cli("leave").stderr
 
     done = stop_and_leave(site)
 
     assert done.returncode == 0 and str(site.folder / ".gatekeeper") in done.stdout
+    assert re.search(r"Its last start took [\d.]+ s", done.stdout)
     assert answering(site.engine_url) == ("simulated/new", False) and dockerd.names() == ["vllm"]
     left = dockerd.client.containers.get("vllm").attrs
     for setting in ("PortBindings", "RestartPolicy", "NetworkMode"):

@@ -66,7 +66,8 @@ async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> No
         lane.point_at_engine()
         await _stop(lane, record, old, lambda: close_router(lane, None))
         record.note("The router has the port, and holds requests until the engine is back.")
-        new = await _start(lane, record, lane.journal.baseline.recipe, MOVE, lane.engine_url)
+        recipe = lane.journal.baseline.recipe
+        new, seconds = await _start(lane, record, recipe, MOVE, lane.engine_url)
         record.verified(steps := await verify(lane, new, record))
         if failure := first_failure(steps):
             raise Stop("error", f"On its new port the engine fails verification ({failure}).")
@@ -74,7 +75,9 @@ async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> No
     except _TROUBLE as trouble:
         record.note("Undoing the move.")
         raise await _undo_move(lane, record, old, before, trouble) from None
-    lane.journal.update_baseline(lane.journal.baseline.running_as(new))
+    served = lane.journal.baseline.running_as(new)
+    served.boot_seconds = seconds
+    lane.journal.update_baseline(served)
     lane.journal.end(None)
     await _remove_retired(lane)
 
@@ -97,7 +100,8 @@ async def leave(lane: Lane, record: Narrator) -> None:
         lane.journal.arm()
         lane.journal.begin_stop()
         await _stop(lane, record, old, lane.router.stop)
-        new = await _start(lane, record, move(lane.journal.baseline.recipe), LEAVE, lane.router.url)
+        recipe = move(lane.journal.baseline.recipe)
+        new, _ = await _start(lane, record, recipe, LEAVE, lane.router.url)
         if failure := first_failure(await verify_directly(lane, new, record, "direct")):
             raise Stop("error", f"On the clients' port the engine fails verification ({failure}).")
         lane.journal.commit_leaving(move, new.id)
@@ -155,7 +159,10 @@ async def _stop(
     await wait_until_freed(lane.claimed_gpus, gpus, FREE_SECONDS)
 
 
-async def _start(lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url: str) -> Instance:
+async def _start(
+    lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url: str
+) -> tuple[Instance, float | None]:
+    """Starts it at that address, and returns it with the seconds that it took."""
     record.note(f"Starting the engine at {url}.")
     lane.runtime.engine_url = url
     try:
@@ -165,7 +172,7 @@ async def _start(lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url:
     if (boot := await await_boot(lane, new)).problem:
         cause = ": ".join(filter(None, [boot.problem, explain_log(boot.log)]))
         raise Stop("error", f"At {url} the engine {cause.rstrip('.')}.")
-    return new
+    return new, boot.seconds
 
 
 async def _undo_move(

@@ -27,6 +27,11 @@ class Swap(Venue):
         context, lane = self.setup.context, self.setup.context.lane
         await self._measure([each for each in self.gates if not each.gate.needs_idle_baseline])
         await self._time_while_idle()
+        if any(run.baseline is None and not run.obstacle for run in self.gates):
+            context.company.plan(
+                "The baseline is timed with the lane closed, since clients or other work left it "
+                "no quiet moment. Later runs reuse those samples."
+            )
         outage = await estimate_outage(lane, self.setup.cache, self.gates, len(entries))
         seconds = time_to_spend(lane, outage)
         await preload_weights(lane, entries[0].candidate.recipe)

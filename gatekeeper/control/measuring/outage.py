@@ -42,6 +42,10 @@ def add_up(
     parts |= {run.gate.label: run.gate.estimate_seconds(run.baseline or [], pace) for run in runs}
     parts = {name: part and (trials * part[0], trials * part[1]) for name, part in parts.items()}
     parts["the baseline's start"] = start
+    unmeasured = [run.gate for run in runs if run.gate.needs_idle_baseline and not run.baseline]
+    if spans := [span for gate in unmeasured if (span := gate.estimate_seconds([], pace))]:
+        # It costs nothing if the lane happens to be idle for long enough beforehand.
+        parts = {"timing the baseline": (0, sum(most for _, most in spans)), **parts}
     known = [part for part in parts.values() if part]
     return Outage(
         parts=parts,

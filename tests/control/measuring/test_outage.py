@@ -7,7 +7,8 @@ from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Outage
 from gatekeeper.setup.outage_checks import compile_cache
-from tests.support.site import GOOD
+from gatekeeper.simulator.traffic import live_traffic
+from tests.support.site import GOOD, PACED
 
 
 def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
@@ -19,8 +20,23 @@ def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
 
     parts = plan["outage"]["parts"]
     assert all(parts.values()) and parts["fit"][0] >= 0.9 * 9_000_000 / 20_000
+    assert parts["timing the baseline"] == [0, parts["decode"][1]]
     assert "would outlast some clients" in plan["warnings"][0]
     assert "hold: run" in plan["warnings"][0]
+
+
+def test_a_run_says_why_it_times_the_baseline_in_the_outage(site):
+    site.settings["runtime"]["command"] += PACED
+    site.start()
+    policy = {"gates": [{"gate": "decode", "samples": 3, "tokens": 64, "max_contention": None}]}
+
+    with live_traffic(site.lane_url, "agent", every=0.02):
+        first, second = (site.canary(GOOD, policy=policy) for _ in range(2))
+
+    said = "The baseline is timed with the lane closed"
+    assert [any(said in note for note in run["plan"]) for run in (first, second)] == [True, False]
+    (plan,) = site.post("/lanes/agents/plans", {"candidates": [GOOD], "policy": policy})["items"]
+    assert "timing the baseline" not in plan["outage"]["parts"]
 
 
 @pytest.mark.parametrize(
