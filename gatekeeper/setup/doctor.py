@@ -78,7 +78,7 @@ def _start_at_boot() -> Diagnosis:
         return Diagnosis(check, "passed", "the controller runs in a pod")
     if os.path.exists("/.dockerenv"):
         unknown = "this is a container, and whether it starts at boot cannot be seen from inside"
-        fix = "Give it and the router's a restart policy, as deploy/compose.yaml does."
+        fix = "It and the router's container need a restart policy. deploy/compose.yaml has one."
         return Diagnosis(check, "warning", unknown, fix)
     bad = "no gatekeeper.service is enabled, so after a reboot there is no router"
     fix = "Copy the units from `gatekeeper init` to /etc/systemd/system, and enable both."

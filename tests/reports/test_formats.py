@@ -6,7 +6,7 @@ from rich.console import Console
 
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
-from gatekeeper.reports.terminal import run_report
+from gatekeeper.reports.terminal import run_report, runs_table
 from gatekeeper.runs import Contender, Run
 from gates.results import Finding, GateResult
 
@@ -24,6 +24,12 @@ def test_model_text_stays_text_in_markdown():
     html = MarkdownIt().enable("table").render(markdown(run()))
     assert html.count("&lt;script&gt;a|b # c ![x](y) `d`") == 3 and html.count("<h1>") == 1
     assert not [tag for tag in ("<script", "<img", "<b>", "<em>", "\x1b") if tag in html]
+
+
+def test_a_phase_is_not_listed_as_a_verdict():
+    with (console := Console(width=200)).capture() as shown:
+        console.print(runs_table([Run(lane="a", kind="check", actor="x", phase="baseline")]))
+    assert "check   running" in shown.get()
 
 
 def test_model_text_cannot_move_a_terminals_cursor():

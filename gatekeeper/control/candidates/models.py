@@ -65,6 +65,7 @@ async def pin_models(
             downloads.append(await _plan_download(cache, request, listing))
         return listing
 
+    reject(missing_folder(lane, recipe))
     listing = await look_up(model, args.get("--revision"), model == serving.model)
     if args.get("--trust-remote-code") is not None:
         code = ", ".join(name for name in listing.files if name.endswith(".py"))
@@ -159,11 +160,15 @@ def _is_from_hub(lane: Lane, recipe: Recipe, name: str) -> bool:
     return not is_local and name.count("/") <= 1 and ":" not in name
 
 
-def missing_folder(lane: Lane, recipe: Recipe, name: str) -> str | None:
-    """Says so if a model that is given as a path is not there."""
-    folder = _folder_in_sight(lane, recipe, name)
-    if folder and name.startswith(("/", ".", "~")) and not folder.exists():
-        return f"{folder} does not exist"
+def missing_folder(lane: Lane, recipe: Recipe) -> str | None:
+    """Says so if vLLM's model or draft model is given as a path, and is not there."""
+    args = recipe.args
+    if not args.is_vllm:
+        return None
+    for name in filter(None, [args.model, _draft_model(args)]):
+        folder = _folder_in_sight(lane, recipe, name)
+        if folder and name.startswith(("/", ".", "~")) and not os.path.exists(folder):
+            return f"{folder} does not exist"
     return None
 
 
@@ -174,9 +179,8 @@ def _folder_in_sight(lane: Lane, recipe: Recipe, name: str) -> Path | None:
 
 
 def _list_local(lane: Lane, recipe: Recipe, name: str) -> Listing:
-    reject(missing_folder(lane, recipe, name))
     folder = _folder_in_sight(lane, recipe, name)
-    return weights.list_folder(folder) if folder and folder.exists() else Listing()
+    return weights.list_folder(folder) if folder and os.path.exists(folder) else Listing()
 
 
 async def _list_repository(request: Request, contents: Contents, keep: bool) -> Listing:

@@ -41,7 +41,7 @@ async def dry_run(
     if problem := await overridden(lane, candidate, recipe):
         notes.append(problem)
     hopeless = hopeless_arguments(recipe, serving, gpus, policy.min_context or context)
-    hopeless = hopeless or missing_folder(lane, recipe, recipe.args.model or "")
+    hopeless = hopeless or missing_folder(lane, recipe)
     outage = await _outage(lane, policy, trials, may_ask=True)
     if keep:
         kept = max(min(trials * keep, outage.allowed - outage.most), 0)

@@ -27,13 +27,12 @@ class Swap(Venue):
         context, lane = self.setup.context, self.setup.context.lane
         await self._measure([each for each in self.gates if not each.gate.needs_idle_baseline])
         await self._time_while_idle()
-        if any(run.baseline is None and not run.obstacle for run in self.gates):
-            context.company.plan(
-                "The baseline is timed with the lane closed, since clients or other work left it "
-                "no quiet moment. Later runs reuse those samples."
-            )
         outage = await estimate_outage(lane, self.setup.cache, self.gates, len(entries))
         seconds = time_to_spend(lane, outage)
+        if any(run.baseline is None and not run.obstacle for run in self.gates):
+            context.company.plan(
+                "The baseline could not be timed with the lane open, so this outage begins with it."
+            )
         await preload_weights(lane, entries[0].candidate.recipe)
         async with within_max_offline(lane, seconds):
             self.deadline = time.monotonic() + seconds

@@ -42,7 +42,8 @@ def add_up(
     parts |= {run.gate.label: run.gate.estimate_seconds(run.baseline or [], pace) for run in runs}
     parts = {name: part and (trials * part[0], trials * part[1]) for name, part in parts.items()}
     parts["the baseline's start"] = start
-    unmeasured = [run.gate for run in runs if run.gate.needs_idle_baseline and not run.baseline]
+    timed = [run for run in runs if run.gate.needs_idle_baseline]
+    unmeasured = [run.gate for run in timed if not (run.baseline or run.obstacle)]
     if spans := [span for gate in unmeasured if (span := gate.estimate_seconds([], pace))]:
         # It costs nothing if the lane happens to be idle for long enough beforehand.
         parts = {"timing the baseline": (0, sum(most for _, most in spans)), **parts}

@@ -94,9 +94,19 @@ def test_a_plan_shows_its_outage_and_one_that_cannot_fit_is_refused(shared_site)
     assert ending(run) == ("error", "untouched") and "needs at least 3 h" in run["reason"]
 
 
-def test_a_plan_names_a_model_folder_that_does_not_exist(shared_site):
-    done = shared_site.cli("submit", "./fintune", "--dry-run")
+def test_a_plan_names_a_model_folder_that_does_not_exist(site):
+    site.settings["runtime"]["command"][:3] = [site.write_vllm()]
+    site.start()
+
+    done = site.cli("submit", "./fintune", "--dry-run")
+
     assert done.returncode == 1 and "fintune does not exist" in done.stdout
+    for changes in (
+        {"model": f"./{'x' * 300}"},
+        {"args": {"set": {"speculative-config": {"model": "./draft"}}}},
+    ):
+        body = {"candidates": [{"name": "typo", **changes}]}
+        assert "does not exist" in site.post("/lanes/agents/plans", body)["items"][0]["hopeless"]
 
 
 def test_a_gateway_that_fails_after_the_restore_degrades_the_lane(site, tmp_path_factory):

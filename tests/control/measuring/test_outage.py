@@ -24,8 +24,12 @@ def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
     assert "would outlast some clients" in plan["warnings"][0]
     assert "hold: run" in plan["warnings"][0]
 
+    shared = {"candidates": [GOOD, GOOD], "policy": policy, "tuning": {"together": True}}
+    for_two = site.post("/lanes/agents/plans", shared)["items"][0]["outage"]["parts"]
+    assert for_two["decode"][1] == 2 * for_two["timing the baseline"][1]
 
-def test_a_run_says_why_it_times_the_baseline_in_the_outage(site):
+
+def test_a_run_says_when_it_times_the_baseline_in_the_outage(site):
     site.settings["runtime"]["command"] += PACED
     site.start()
     policy = {"gates": [{"gate": "decode", "samples": 3, "tokens": 64, "max_contention": None}]}
@@ -33,7 +37,7 @@ def test_a_run_says_why_it_times_the_baseline_in_the_outage(site):
     with live_traffic(site.lane_url, "agent", every=0.02):
         first, second = (site.canary(GOOD, policy=policy) for _ in range(2))
 
-    said = "The baseline is timed with the lane closed"
+    said = "could not be timed with the lane open"
     assert [any(said in note for note in run["plan"]) for run in (first, second)] == [True, False]
     (plan,) = site.post("/lanes/agents/plans", {"candidates": [GOOD], "policy": policy})["items"]
     assert "timing the baseline" not in plan["outage"]["parts"]
