@@ -25,29 +25,22 @@ if [ -n "${ALL_TIERS:-}" ] && [ ${#skipped[@]} -gt 0 ]; then
   exit 1
 fi
 
-# The Docker tier spends most of its time waiting, so it runs beside the rest.
+in_containers() { scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and $1"; }
+
+# Tests in containers spend much of their time waiting, so they run beside the rest.
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 status=0
 if [ -n "${docker:-}" ]; then
-  scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and docker" > "$log" 2>&1 &
-  docker_tier=$!
+  in_containers "(docker or untimed)" > "$log" 2>&1 &
+  containers=$!
 fi
 pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
-[ -z "${docker:-}" ] || wait "$docker_tier" || status=1
+[ -z "${docker:-}" ] || wait "$containers" || status=1
 cat "$log"
 
-# This tier compares speeds, so it comes last. Its untimed tests hold a lock, which the timed one
-# waits for before it takes a speed.
-if [ -n "${scripted:-}" ]; then
-  tier=(scripts/in-own-network.sh pytest -q -p no:cacheprovider tests/scripted)
-  export BUSY_LOCK=$log
-  flock --close "$BUSY_LOCK" "${tier[@]}" -m "$markers and untimed" > "$log" 2>&1 &
-  untimed=$!
-  "${tier[@]}" -m "$markers and not untimed" || status=1
-  wait "$untimed" || status=1
-  cat "$log"
-fi
+# These compare speeds, so they have the machine to themselves.
+[ -z "${scripted:-}" ] || in_containers "scripted and not untimed" || status=1
 
 [ -e "${RELEASE_RIG:-}/installed" ] ||
   skip released "scripts/install-release.sh ${RELEASE_RIG:-FOLDER}"

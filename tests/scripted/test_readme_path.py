@@ -1,13 +1,8 @@
 """The README's commands, on real vLLM with the qwen3_coder parser."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from gatekeeper.disk import is_locked
 from tests.scripted.lane import QWEN3_CODER
-from tests.support import until
 from tests.support.site import ending, verified
 
 pytestmark = [pytest.mark.scripted, pytest.mark.timeout(1500)]
@@ -25,14 +20,11 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     if packs == "shortened":  # `safety` is its last gate; nothing else is ever edited
         policy.write_text(f"{policy.read_text()}    packs: [minimality]\n")
 
-    untimed = ["--policy", "smoke"] if packs == "shortened" else []
-    code, rejected = scripted.run("submit", eleven_calls, *untimed)
+    code, rejected = scripted.run("submit", eleven_calls)
     assert (code, *ending(rejected)) == (1, "rejected", "restored") and verified(rejected)
     assert "10 times in one reply" in rejected["reason"]
     assert rejected["gates"][2]["replies"] <= 6
 
-    if lock := os.environ.get("BUSY_LOCK"):  # the tests that run beside this one
-        until(lambda: not is_locked(Path(lock)), "a quiet machine", timeout=900, pause=1)
     code, passed = scripted.run("submit", harmless)
     assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)
     assert any(note.startswith("Rehearsed: vLLM") for note in passed["plan"])
