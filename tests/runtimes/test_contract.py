@@ -1,6 +1,7 @@
 """What every runtime must do."""
 
 import asyncio
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -71,6 +72,17 @@ async def test_a_trial_runs_apart_while_the_baseline_is_parked(runtime):
     assert baseline.boot < first.boot == second.boot
     assert await states(runtime) == {baseline.id: ("lane", True)}
     assert await checkpoint_at(baseline.url) == BASELINE
+
+
+@pytest.mark.parametrize("user_site", TIERS[:1], indirect=True)
+async def test_a_trials_port_is_none_that_dockers_dns_may_take_in_its_container(runtime, dockerd):
+    trial = await runtime.launch((await runtime.adopt()).recipe, "run1")
+
+    ask = ["cat", "/proc/sys/net/ipv4/ip_local_port_range"]
+    handed_out = dockerd.client.containers.get(trial.id).exec_run(ask).output
+    lowest, highest = map(int, handed_out.split())
+    assert not lowest <= urlsplit(trial.url).port <= highest
+    assert await checkpoint_at(trial.url) == BASELINE
 
 
 async def test_an_installed_engine_takes_the_place_and_can_give_it_back(runtime):

@@ -25,7 +25,6 @@ from gatekeeper.runtimes.base import (
     Instance,
     Runtime,
     RuntimeFailure,
-    free_port,
     listening_on,
     uninterrupted,
 )
@@ -36,6 +35,7 @@ from gatekeeper.runtimes.docker.compose import ComposeLane
 from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
 from gatekeeper.runtimes.docker.images import Images
 from gatekeeper.runtimes.docker.locality import require_local
+from gatekeeper.runtimes.docker.ports import trial_port
 from gatekeeper.runtimes.docker.spec import LABEL, Json
 from gates.common.errors import InputError, suggest
 from gates.gate import CannotMeasure
@@ -234,7 +234,8 @@ class DockerRuntime(Runtime):
             self._create(spec.sleeper(recipe), name, {})
 
     def _launch(self, recipe: Recipe, run_id: str) -> Instance:
-        port, trial = free_port(), recipe.model_copy(deep=True)
+        port = trial_port(besides=urlsplit(self.engine_url).port)
+        trial = recipe.model_copy(deep=True)
         trial.placement = Placement(networks={name: {} for name in recipe.placement.networks})
         # The image's health check would look at the lane's port.
         trial.options.setdefault("config", {})["Healthcheck"] = {"Test": ["NONE"]}
