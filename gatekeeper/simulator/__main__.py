@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import socket
 import sys
 import time
 from dataclasses import fields, replace
@@ -83,6 +84,9 @@ def main() -> None:
     _load(86400 if "boot_hang" in at_boot else left, at_boot)
     if "boot_exit" in at_boot:
         sys.exit("ValueError: (simulated) the estimated maximum model length is 40960.")
+    if "boot_port_taken" in at_boot:
+        with socket.create_server((options.host, options.port)), socket.socket() as own:
+            own.bind((options.host, options.port))  # raises, as in vLLM
     print(f"GPU KV cache size: {2 * engine.profile.context:,} tokens (simulated)", flush=True)
     app = create_app(engine, options.api_key)
     _log("Starting the simulated server. Application startup complete.")

@@ -38,7 +38,7 @@ ON_CALLS: dict[str, Callable[[Answer], Answer]] = {
 OTHERS = {"wrong_text", "bad_delta", "server_error", "reckless", "idle", "tool_choice"}
 OTHERS |= {"crosstalk", "hidden_cut", "no_json_schema", "forgetful", "long_prompt", "tiring"}
 OTHERS |= {"clumsy", "timid", "hang", "exit", "oom", "boot_hang", "boot_exit"}
-OTHERS |= {"metrics_error", "boot_progress", "boot_repeats", "boot_verbose"}
+OTHERS |= {"metrics_error", "boot_progress", "boot_repeats", "boot_verbose", "boot_port_taken"}
 # Of a template, and of one API.
 OTHERS |= {"no_late_system", "no_developer", "drops_tool_parts", "drops_reasoning", "no_thinking"}
 OTHERS |= {"reasoning_renamed", "strict_loop", "end_turn", "no_second_turn", "messages_error"}

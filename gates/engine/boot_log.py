@@ -50,7 +50,7 @@ _WRAPPER = re.compile(r"initialization failed|EngineDeadError|[Ss]ee stack trace
 
 
 def explain_log(log: str) -> str | None:
-    log = "\n".join(line for line in log.splitlines() if not _HARMLESS.search(line[:200]))
+    log = _without_harmless_lines(log)
     for pattern, cause in _CAUSES:
         if match := re.search(pattern, log):
             return cause.format(*(clip(group) for group in match.groups()))
@@ -61,11 +61,22 @@ def explain_log(log: str) -> str | None:
     return f"its log says {error!r}" if error else None
 
 
+def found_port_taken(log: str, port: str) -> bool:
+    """Tells whether an engine died because `port` was taken, and not some other port of its own."""
+    error = _root_error(_without_harmless_lines(log)) or ""
+    named = set(re.findall(r"\b\d{4,5}\b", error))  # vLLM's error for its API's port names none
+    return "[Errno 98] Address already in use" in error and named <= {port}
+
+
 def start_seconds(log: str) -> float | None:
     """Reads how long a start took from its log's clock. The imports before that are left out."""
     start, ready, _ = log.partition("Application startup complete")
     times = [3600 * int(h) + 60 * int(m) + float(s) for h, m, s in _CLOCK.findall(start)]
     return (times[-1] - times[0]) % 86400 if ready and len(times) > 1 else None
+
+
+def _without_harmless_lines(log: str) -> str:
+    return "\n".join(line for line in log.splitlines() if not _HARMLESS.search(line[:200]))
 
 
 def _root_error(log: str) -> str | None:

@@ -16,6 +16,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.common.supervisor import KEPT_START_BYTES
+from gates.engine.boot_log import found_port_taken
 from gates.engine.settings import logged_arguments
 from gates.judging import GateRun
 from gates.runner import run_gates
@@ -45,6 +46,8 @@ class Trial:
         context, lane, instance = self.setup.context, self._lane, self.instance
         meter = start_meter(instance.pid, instance.boot)
         boot = await await_boot(lane, instance)
+        if boot.problem and found_port_taken(boot.log, instance.recipe.args.port):
+            raise Stop("error", "The trial could not start, as its port is taken. Submit it again.")
         boot.contention, boot.elsewhere = meter(), self.elsewhere
         boot.offloads = instance.recipe.args.offloads_weights
         context.record.phase("gating")

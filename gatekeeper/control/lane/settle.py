@@ -28,7 +28,7 @@ from gatekeeper.control.lane.verify import (
 from gatekeeper.runs import Outcome, VerificationStep, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError
-from gates.engine.boot_log import explain_log
+from gates.engine.boot_log import explain_log, found_port_taken
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,8 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
             raise Stop(
                 "aborted", f"Someone else stopped {incoming.name} while it was being promoted."
             )
+        if found_port_taken(await lane.runtime.logs(engine.id), engine.recipe.args.port):
+            raise Stop("error", f"{incoming.name} could not start, as the lane's port is taken.")
         if all(step.status == "passed" or step.step in ROUTED_STEPS for step in steps):
             raise Stop("error", f"{incoming.name} works, but not through the router ({failure}).")
         reason = f"{incoming.name} failed verification in the lane's place ({failure})."

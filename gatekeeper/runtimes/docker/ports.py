@@ -2,6 +2,7 @@
 
 import random
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 
 from gatekeeper.runtimes.base import RuntimeFailure
@@ -10,12 +11,12 @@ from gatekeeper.runtimes.base import RuntimeFailure
 PORTS = range(61000, 65536)
 
 
-def trial_port(besides: int | None) -> int:
+def trial_port(besides: int | None, ports: Sequence[int] = PORTS) -> int:
     """Returns a free port. `besides` is the baseline's, which only looks free while it is down."""
-    for port in random.sample(PORTS, len(PORTS)):
+    for port in random.sample(ports, len(ports)):
         if port == besides:
             continue
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
-    raise RuntimeFailure(f"No port from {PORTS[0]} to {PORTS[-1]} is free for the trial.")
+    raise RuntimeFailure(f"No port from {ports[0]} to {ports[-1]} is free for the trial.")

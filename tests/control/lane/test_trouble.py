@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import until
 from tests.support.ports import spare_port
-from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, scrape, verified
+from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending, faulty, scrape, verified
 
 fault = pytest.mark.fault
 
@@ -27,6 +27,18 @@ def test_an_engine_behind_timeout_is_stopped_and_restored(site):
     run = site.start().canary(GOOD, policy=ONLY_FIT)
     assert ending(run) == ("passed", "restored") and verified(run)
     assert site.serving() == BASELINE and len(site.engines()) == 1
+
+
+def test_a_taken_port_is_blamed_on_no_candidate(site):
+    trial = site.start().canary(faulty("boot_port_taken"), policy=ONLY_FIT)
+    assert ending(trial) == ("error", "restored") and verified(trial)
+    assert "port is taken" in trial["reason"]
+    assert "already in use" in site.get(trial["engine_log"])["log"]
+
+    passed = site.canary(GOOD, policy=ONLY_FIT)
+    site.fault_file.write_text("boot_port_taken")
+    promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+    assert ending(promotion) == ("error", "degraded") and "port is taken" in promotion["reason"]
 
 
 @fault("A thousand idle connections to the API, at `ulimit -n 1024`")
