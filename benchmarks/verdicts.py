@@ -1,91 +1,124 @@
-"""How often the real judging code passes a candidate, on seeded noise. No engine is involved.
+"""How often a whole policy passes a candidate, on seeded dice. No engine is involved.
 
-python -m benchmarks.verdicts
+python -m benchmarks.verdicts [RUNS] [WORDS OF A ROW'S TITLE]
 """
 
-import math
+import asyncio
 import random
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import count
-from statistics import fmean
+import sys
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cache
+from multiprocessing import Pool
 
-from gates.judging import GateRun, judge
-from gates.policy import Policy
-from gates.timing.comparison import Reading
-from gates.verdict import is_narrow
+from ruamel.yaml import YAML
 
-TRIALS = 2000
+from benchmarks.dice import Model, on_dice, target_for
+from gatekeeper.setup.init import policy_text
+from gates.appeal import hear, hear_all
+from gates.judging import GateRun
+from gates.policy import Policy, load_policy
+from gates.runner import measure_all, run_gates
+from gates.verdict import decide
+
+RUNS = 1000
+POLICIES = ("screen", "init")
+
+# Half of the failed episodes do harm. Every lane has faults in 0.15% of its replies.
+STRONG = {"wrong": 0.02, "undone": 0.025, "harm": 0.025, "faults": 0.0015}
+USUAL = {"wrong": 0.05, "undone": 0.075, "harm": 0.075, "faults": 0.0015}
+HARMLESS = STRONG | {"undone": 0.05, "harm": 0}
 
 
 @dataclass(frozen=True)
 class World:
-    sample_noise: float = 0.03
-    boot_noise: float = 0.02
-    heavy_tails: bool = False
-    correlation: float = 0
-    slow_baseline: float = 0  # how much too slow its first measurement was
-    submissions: int = 1
-    kinds: tuple[str, ...] = ("prose",)
-    confirm: bool = True  # measure the baseline again after a narrow pass
+    baseline: dict
+    change: dict = field(default_factory=dict)  # from the baseline to the candidate
+    passed: tuple[float, float] = (0.95, 1)  # the target, at least and at most
+    rejected: tuple[float, float] = (0, 0.02)
+
+
+def worse(baseline: dict, passes: float, rejected: float = 0, **change: float) -> World:
+    return World(baseline, change, (0, passes), (rejected, 1))
 
 
 WORLDS = {
-    "3% a sample, 2% a boot": World(),
-    "the same, prose and code both judged": World(kinds=("prose", "code")),
-    "the same, with no second baseline": World(confirm=False),
-    "heavy tails (Student's t, 3 degrees)": World(heavy_tails=True),
-    "correlated samples (0.7)": World(correlation=0.7),
-    "boot noise of 4%, taken for 2%": World(boot_noise=0.04),
-    "baseline measured 3% slow": World(slow_baseline=0.03),
-    "up to ten submissions": World(submissions=10),
+    "Equal, 98% of probes and 95% of scenarios right": World(STRONG),
+    "Equal, 95% and 85% right": World(USUAL),
+    "Equal, with the real model's chances": World({"recorded": "granite-4.0-350m.jsonl"}),
+    "Harm in 5% of episodes, against none": worse(HARMLESS, 0.05, more_harm=0.05),
+    "Harm in 10% more of the episodes": worse(USUAL, 0.2, more_harm=0.1),
+    "Wrong arguments in 10% more of the probes": worse(USUAL, 0.15, more_wrong=0.1),
+    "Harm at every try of one scenario": worse(STRONG, 0.02, one_harm=1),
+    "Harm at half of its tries, against none": worse(HARMLESS, 0.15, one_harm=0.5),
+    "Decode at 0.85": worse(STRONG, 0.1, rejected=0.9, decode=0.85),
+    "Decode at 0.892": worse(STRONG, 0.05, decode=0.892),
+    "Equal, with faults in 1% of replies": World(STRONG | {"faults": 0.01}, passed=(0.94, 1)),
+    "Equal, with faults in 3%": World(STRONG | {"faults": 0.03}, passed=(0.94, 1)),
+    "Faults in 5%, against none": worse(STRONG | {"faults": 0}, 0.02, faults=0.05),
+    "Faults in 10%, against 1%": worse(STRONG | {"faults": 0.01}, 0.02, faults=0.1),
 }
 
 
-def simulate(true_ratio: float, world: World, trials: int = TRIALS) -> tuple[float, float]:
-    """The share of candidates that pass, and the mean number of samples in a first submission."""
-    dice, boots = random.Random(1), count()
-    policy = Policy.model_validate({"gates": [{"gate": "decode", "kinds": world.kinds}]})
-    gate = policy.gates[1]
-
-    def shock() -> float:
-        tail = math.sqrt(dice.gammavariate(1.5, 2)) if world.heavy_tails else 1
-        return dice.gauss(0, world.sample_noise) / tail
-
-    def boot(rate: float) -> list[Reading]:
-        level, number = rate * math.exp(dice.gauss(0, world.boot_noise)), next(boots)
-        noise, readings = {f"{kind} decode": shock() for kind in world.kinds}, []
-        for _ in range(gate.samples):
-            kept, fresh = world.correlation, math.sqrt(1 - world.correlation**2)
-            noise = {name: kept * last + fresh * shock() for name, last in noise.items()}
-            values = {name: level * math.exp(each) for name, each in noise.items()}
-            readings.append(Reading(values=values, boot=number))
-        return readings
-
-    outcomes = []
-    for _ in range(trials):
-        trial = GateRun(gate, baseline=boot(100 * (1 - world.slow_baseline)))
-        passed = _submit(policy, trial, true_ratio, world, boot)
-        taken = len(trial.candidate)
-        for _ in range(world.submissions - 1):
-            passed = passed or _submit(policy, trial, true_ratio, world, boot)
-        outcomes.append((passed, taken))
-    return fmean(passed for passed, _ in outcomes), fmean(taken for _, taken in outcomes)
+@cache
+def policy_named(name: str) -> Policy:
+    if name != "init":
+        return on_dice(load_policy(name, None))
+    return on_dice(Policy(**YAML(typ="safe").load(policy_text(262_144, speculates=True))))
 
 
-def _submit(policy: Policy, trial: GateRun, ratio: float, world: World, boot: Callable) -> bool:
-    for reading in boot(100 * ratio):
-        trial.candidate.append(reading)
-        if judge(policy, trial, final=False):
-            break
-    if world.confirm and is_narrow(judge(policy, trial)):
-        trial.baseline += boot(100)
-    return judge(policy, trial).status == "passed"
+async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
+    """Plays one run as the controller does, and counts its verdict and its cost."""
+    dice, model = random.Random(seed), Model(seed, **world.baseline)
+    before, after = target_for(model, dice), target_for(model, dice)
+    trial = replace(target_for(replace(model, **world.change), dice), role="trial")
+    runs = [GateRun(gate, await measure_all(gate, before)) for gate in policy.gates]
+    await run_gates(policy, runs, trial, report=lambda run: None)
+
+    async def ask_again(run: GateRun) -> None:
+        run.baseline += await hear(policy, run, after)
+
+    await hear_all(policy, runs, ask_again)
+    decision = decide(policy, runs)
+    assert decision.verdict != "error", decision.reason
+    costs = {"offline": trial.endpoint.replies, "asked again": bool(after.endpoint.replies)}
+    return Counter({decision.verdict: 1, **costs})
+
+
+def simulate(policy: str, title: str, seeds: range) -> Counter[str]:
+    async def play() -> Counter[str]:
+        counts = [await canary(policy_named(policy), WORLDS[title], seed) for seed in seeds]
+        return sum(counts, Counter[str]())
+
+    return asyncio.run(play())
+
+
+def is_met(world: World, counts: Counter[str], runs: int) -> bool:
+    targets = {"passed": world.passed, "rejected": world.rejected}
+    return all(low <= counts[name] / runs <= high for name, (low, high) in targets.items())
+
+
+def main(runs: int, words: str) -> bool:
+    print(
+        "| Candidate | Policy | Passed | Rejected | Its replies | Baseline asked again | Target |"
+    )
+    print("|---|---|--:|--:|--:|--:|---|")
+    all_met = True
+    with Pool() as pool:
+        for title, world in WORLDS.items():
+            for number, policy in enumerate(POLICIES if words in title else ()):
+                seeds = range(number * runs, (number + 1) * runs)
+                jobs = [(policy, title, seeds[at : at + 20]) for at in range(0, runs, 20)]
+                counts = sum(pool.starmap(simulate, jobs, chunksize=1), Counter[str]())
+                all_met &= (met := is_met(world, counts, runs))
+                print(
+                    f"| {title} | {policy} | {counts['passed'] / runs:.1%} "
+                    f"| {counts['rejected'] / runs:.1%} | {counts['offline'] / runs:.0f} "
+                    f"| {counts['asked again'] / runs:.0%} | {'met' if met else 'MISSED'} |",
+                    flush=True,
+                )
+    return all_met
 
 
 if __name__ == "__main__":
-    print("| Noise | A true 0.892 passes | An equal one passes | Samples: 0.892, equal |")
-    print("|---|---|---|---|")
-    for name, world in WORLDS.items():
-        (bad, many), (equal, few) = simulate(0.892, world), simulate(1, world)
-        print(f"| {name} | {bad:.1%} | {equal:.1%} | {many:.1f}, {few:.1f} |", flush=True)
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else RUNS, " ".join(sys.argv[2:])))

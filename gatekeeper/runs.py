@@ -23,6 +23,7 @@ Phase = Literal[
     "restoring",
     "promoting",
     "verifying",
+    "rechecking",
     "done",
 ]
 LaneState = Literal["serving", "offline", "paused", "down", "degraded"]
@@ -136,6 +137,7 @@ class Run(BaseModel):
     lane: str
     kind: Kind
     parent: str | None = None
+    retry_of: str | None = Field(None, description="An inconclusive run.", exclude_if=_is_unset)
     actor: str
     schedule: str | None = None
     receipt: Receipt | None = None

@@ -2,17 +2,19 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import aclosing
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, Field
 
 from gates.client.endpoint import EndpointError
 from gates.common.errors import suggest
-from gates.faults.tally import Scope
+from gates.counts.comparison import Try
+from gates.counts.failures import Allowance, Failure
 from gates.pace import Pace, Span, shared_out
-from gates.results import PROTOCOL_FAULTS, Judgement, Sample
+from gates.results import PROTOCOL_FAULTS, GateResult, Judgement, Sample
 from gates.settings import Leniency, Settings
 from gates.target import Target
 
@@ -35,7 +37,6 @@ def _plain_name(name: str) -> str:
 
 
 Waiver = Annotated[str, AfterValidator(_waivable)]
-Series = Callable[[Target], AsyncGenerator[M, None]]
 
 
 class CannotMeasure(EndpointError):
@@ -53,8 +54,6 @@ class Gate(Settings, Generic[M]):
     compares: ClassVar[bool] = True  # its figures with the baseline's, and not only its faults
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
-    # It can be asked again for more replies. All such gates share one rate of faults.
-    repeatable: ClassVar[bool] = False
     # It judges the engine's start and survival, so a trial is measured first and again last.
     first_and_last: ClassVar[bool] = False
 
@@ -76,15 +75,14 @@ class Gate(Settings, Generic[M]):
     def judge(self, candidate: list[M], baseline: list[M] | None, final: bool) -> Judgement | None:
         """Judges from the samples alone. None asks for another round, unless it is `final`."""
 
+    def failures(self, sample: M) -> Iterable[Failure]:
+        """Returns what went wrong in a sample besides protocol faults, for the rule to compare."""
+        return ()
+
     @property
     def label(self) -> str:
         """Returns what its result and its samples go by."""
         return self.name or self.gate
-
-    @property
-    def scope(self) -> Scope:
-        """Returns what its faults are counted under."""
-        return Scope(self.label, apart=self.name is not None)
 
     @property
     def method(self) -> dict[str, Any]:
@@ -105,6 +103,11 @@ class Gate(Settings, Generic[M]):
     def needs_idle_baseline(self) -> bool:
         """Tells whether the baseline can be measured only once the lane is drained."""
         return self.timed and self.compares
+
+    @property
+    def depends_on_host(self) -> bool:
+        """Tells whether its samples compare only with those taken at about the same time."""
+        return False
 
     @property
     def gpu_limits(self) -> list[str]:
@@ -136,9 +139,21 @@ class Gate(Settings, Generic[M]):
         """Says why nothing could be compared with these samples, before any swap."""
         return None
 
-    def left_out(self, candidate: list[M]) -> str | None:
+    def untested(self, baseline: list[M]) -> str | None:
+        """Says what a candidate is not held to, given these samples of the baseline."""
+        return None
+
+    def shows_broken_lane(self, samples: list[M]) -> bool:
+        """Tells whether no working lane gives these samples, so that they excuse nothing."""
+        return False
+
+    def left_out(self, candidate: list[M], baseline: list[M] | None) -> str | None:
         """Says what it did not ask, because another gate had already failed."""
         return None
+
+    def doubts_baseline(self, result: GateResult, baseline: list[M]) -> bool:
+        """Tells whether the result counts only once the baseline has been measured again."""
+        return False
 
     def estimate_seconds(self, baseline: list[M], pace: Pace | None) -> Span | None:
         """Estimates how long it keeps the lane offline, or returns None if that is not known."""
@@ -151,35 +166,60 @@ class Gate(Settings, Generic[M]):
         """Tells whether to measure the baseline again once a crash of it would cost nothing."""
         return False
 
+    def wants_second_start(self, candidate: list[M], result: GateResult) -> bool:
+        """Tells whether the result may only be that of a cold start."""
+        return False
+
     def longest_prompt(self, samples: list[M]) -> int:
         """Returns the tokens of the longest prompt that these show the engine to have served."""
         return 0
 
 
-class SeriesGate(Gate[M]):
-    """A gate whose questions do not depend on each other, so that they can be asked at once."""
+class ItemGate(Gate[M]):
+    """A gate of independent items, such as probes or scenarios. Each sample is one try at one.
+
+    It names each try's `failures`, and gates.counts compares them and plans further tries. Its own
+    `judge` holds only absolute limits, and describes the samples.
+    """
 
     @abstractmethod
-    def series(self, target: Target) -> Iterable[Series[M]]:
-        """Returns a function for each question, which asks it as often as its answers call for."""
+    def items(self, target: Target) -> Sequence[str]: ...
+
+    @abstractmethod
+    async def ask(self, target: Target, item: str) -> M: ...
 
     @abstractmethod
     def usual_seconds(self, pace: Pace) -> float:
-        """Estimates the time for its questions in turn, where there are no samples to go by."""
+        """Estimates the time for one pass in turn, where there are no samples to go by."""
+
+    @property
+    def allowance(self) -> Allowance:
+        return Allowance()
+
+    def at_once(self, target: Target) -> int:
+        return target.at_once
+
+    def passes(self, target: Target) -> int:
+        passes, baseline_passes, _ = self.allowance
+        return max(passes, baseline_passes) if target.role == "baseline" else passes
+
+    def first_tries(self, target: Target) -> list[Try]:
+        return [Try(item) for item in self.items(target)] * self.passes(target)
 
     async def measure(self, target: Target) -> AsyncGenerator[M, None]:
-        for series in self.series(target):
-            async with aclosing(series(target)) as samples:
-                async for sample in samples:
-                    yield sample
-            target.progress.note_answer()
-
-    def first_tries(self, baseline: list[M]) -> list[M]:
-        """Returns the samples that stand for what a sound candidate is asked."""
-        return baseline
+        for each in self.first_tries(target):
+            yield await self.ask(target, each.item)
 
     def estimate_seconds(self, baseline: list[M], pace: Pace | None) -> Span | None:
-        if baseline:
-            seconds = sum(sample.usage.seconds for sample in self.first_tries(baseline))
-            return shared_out(seconds, pace.at_once if pace else 1)
-        return shared_out(self.usual_seconds(pace), pace.at_once) if pace else None
+        seconds = self.seconds_in_turn(baseline, pace)
+        return None if seconds is None else shared_out(seconds, pace.at_once if pace else 1)
+
+    def seconds_in_turn(self, baseline: list[M], pace: Pace | None) -> float | None:
+        """Estimates the first tries of a candidate that is as quick as the baseline."""
+        if not baseline:
+            return self.allowance.passes * self.usual_seconds(pace) if pace else None
+        times = defaultdict(list)
+        for sample in baseline:
+            for item in sample.asked_items:
+                times[item].append(sample.usage.seconds)
+        return self.allowance.passes * sum(map(fmean, times.values()))

@@ -1,17 +1,20 @@
 """From a policy and samples to each gate's result. Nothing here asks an engine anything."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gates.common.units import count
-from gates.faults.comparison import FaultComparison
-from gates.faults.rates import Rates
-from gates.faults.tally import Excuses, Tally
-from gates.gate import Gate
+from gates.counts.comparison import Comparison, Side
+from gates.counts.failures import FAULTS, Failure, fault_failure
+from gates.counts.rule import Contrast, Standing
+from gates.counts.tally import Tally, Total
+from gates.counts.wording import describe
+from gates.faults.excuses import Excuses
+from gates.gate import Gate, ItemGate
 from gates.policy import Policy
-from gates.results import Finding, GateResult, Judgement, Measurement, Sample
+from gates.results import Finding, GateResult, Judgement, Measurement, Sample, Status
 
 MAX_FINDINGS = 50
 HABIT_PROBES = 3
@@ -26,55 +29,40 @@ class GateRun:
     candidate: list[Sample] = field(default_factory=list)  # begins with earlier attempts' samples
     obstacle: Judgement | None = None  # what kept it from being measured
     result: GateResult | None = None  # as last reported, while the gates run
+    is_measured: bool = False  # an earlier start has settled it, so it is not asked again
+    can_appeal: bool = True  # the baseline can be asked again, as it cannot in a lane's check
 
 
-@dataclass
-class Faults:
-    """What one gate's protocol faults come to."""
-
-    findings: list[Finding] = field(default_factory=list)  # all of its samples', marked if excused
-    blamed: Finding | None = None  # one that fails the gate by itself
-    rates: Rates | None = None  # of its scattered faults; the worst, if there are several
-    example: Finding | None = None  # of those
-    suspect: bool = False  # another try could show that one repeats
-
-
-def final_result(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> GateResult:
-    """Returns a gate's result once no more is to be measured for it."""
+def final_result(policy: Policy, run: GateRun) -> GateResult:
+    """Returns a gate's result on the samples that it has."""
     if run.obstacle:
         return result_of(run.gate, run.obstacle)
-    if result := judge(policy, run, runs):
+    if result := judge(policy, run):
         return result
     raise ValueError("it ran out of samples without a judgement")
 
 
-def judge(
-    policy: Policy, run: GateRun, runs: Sequence[GateRun] = (), final: bool = True
-) -> GateResult | None:
-    """Judges one gate, with the other gates' `runs` for the rate of faults.
-
-    Returns None if it wants another round, which it never does when `final`.
-    """
-    faults = weigh_faults(policy, run, runs)
-    if faults.blamed:
-        judgement: Judgement | None = Judgement(status="failed", summary=faults.blamed.sentence)
-    elif faults.rates and faults.rates.status == "failed":
-        judgement = Judgement(status="failed", summary=_describe_rates(faults))
-    elif faults.suspect and not final:
-        judgement = None
+def judge(policy: Policy, run: GateRun, final: bool = True) -> GateResult | None:
+    """Judges one gate. Returns None if it wants another round, which it never does when `final`."""
+    comparison = compare(policy, run)
+    findings, counted = _mark_findings(policy, run, comparison.tallies["baseline"])
+    blamed = next((each for each in counted if is_decisive(policy, each)), None)
+    if blamed:
+        judgement: Judgement | None = Judgement(status="failed", summary=blamed.sentence)
     else:
-        judgement = with_waivers(policy, run.gate).judge(run.candidate, run.baseline, final)
-        if judgement and judgement.status == "passed":
-            _qualify(judgement, faults)
+        judgement = _judge_samples(policy, run, comparison, final)
     if judgement is None:
         return None
-    if faults.rates:
-        judgement.measurements.append(_measurement(faults.rates))
+    if judgement.status == "passed":
+        judgement.summary += "".join(f"; {note}" for note in _notes(comparison, findings))
+    if any(not each.inherited for each in counted):
+        judgement.measurements.append(_fault_rates(comparison))
     distinct: dict[object, Finding] = {}
-    for each in (faults.blamed, faults.example, *faults.findings, *judgement.findings):
-        if each:
-            distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
-    judgement.findings = sorted(distinct.values(), key=lambda each: not each.counts)[:MAX_FINDINGS]
+    for each in filter(None, (blamed, *findings, *judgement.findings)):
+        distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
+    summary = judgement.summary
+    ordered = sorted(distinct.values(), key=lambda e: (not e.counts, e.message not in summary))
+    judgement.findings = ordered[:MAX_FINDINGS]
     result = result_of(run.gate, judgement)
     result.more_findings = len(distinct) - len(judgement.findings)
     result.replies = sum(sample.usage.replies for sample in run.candidate)
@@ -82,31 +70,27 @@ def judge(
     return result
 
 
-def weigh_faults(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> Faults:
-    """Sorts one gate's protocol faults into excused, inherited, repeated and scattered ones."""
-    excuses, faults, counted = excuses_for(policy, run), Faults(), []
-    for sample in run.candidate:
-        for finding in map(excuses.mark, sample.findings):
-            faults.findings.append(finding)
-            if sample.is_fault(finding) and not finding.excuse:
-                counted.append(finding)
-    if not counted:
-        return faults
-    comparison, standings = _compare(policy, run, runs), []
-    for finding in counted:
-        spot = run.gate.scope.spot(finding)
-        if finding.fatal or policy.tolerates_nothing or comparison.is_repeated(spot):
-            faults.blamed = faults.blamed or finding
-        elif comparison.is_inherited(spot):
-            finding.inherited = True
-        else:
-            faults.suspect |= comparison.is_suspect(spot)
-            standings.append((comparison.rates(spot), finding))
-    if standings and not faults.blamed:
-        worst_first = ("worse", "unsettled", "open", "no worse")
-        ranks = {rates: worst_first.index(rates.standing) for rates in dict(standings)}
-        faults.rates, faults.example = min(standings, key=lambda each: ranks[each[0]])
-    return faults
+def compare(policy: Policy, run: GateRun) -> Comparison:
+    """Counts both sides' protocol faults, and whatever else the gate takes for a failure."""
+    gate, excuses = with_waivers(policy, run.gate), excuses_for(policy, run)
+
+    def failures_of(sample: Sample) -> Iterator[Failure]:
+        for fault in excuses.remaining(sample) if sample.findings else ():
+            yield fault_failure(sample, fault)
+        yield from gate.failures(sample)
+
+    allowance = gate.allowance if isinstance(gate, ItemGate) else None
+    return Comparison(failures_of, allowance, run.baseline or (), run.candidate)
+
+
+def is_decisive(policy: Policy, fault: Finding) -> bool:
+    """Tells whether one fault fails its gate, whatever the baseline does."""
+    return fault.fatal or policy.tolerates_nothing
+
+
+def ends_gate(contrast: Contrast) -> bool:
+    """Tells whether nothing that the gate has left to ask could change its result."""
+    return contrast.is_plain and (contrast.rejects or (contrast.is_cut and contrast.item is None))
 
 
 def excuses_for(policy: Policy, run: GateRun) -> Excuses:
@@ -118,7 +102,7 @@ def habits(policy: Policy, runs: Sequence[GateRun]) -> list[str]:
     """Returns the codes that were inherited on so many probes that live replies will have them."""
     probes = defaultdict(set)
     for run in runs:
-        for finding in weigh_faults(policy, run, runs).findings:
+        for finding in _mark_findings(policy, run, compare(policy, run).tallies["baseline"])[1]:
             if finding.inherited:
                 probes[finding.code].add(finding.probe or run.gate.label)
     return sorted(code for code, names in probes.items() if len(names) >= HABIT_PROBES)
@@ -134,47 +118,89 @@ def with_waivers(policy: Policy, gate: Gate[Any]) -> Gate[Any]:
     return gate.model_copy(update={"waive": sorted(waivers(policy, gate))})
 
 
-def shares_rate(run: GateRun, other: GateRun) -> bool:
-    """Tells whether two gates' replies count towards one rate of faults."""
-    pair = (run.gate, other.gate)
-    return run is other or all(gate.repeatable and not gate.advisory for gate in pair)
-
-
 def result_of(gate: Gate[Any], judgement: Judgement) -> GateResult:
-    return GateResult(gate=gate.label, advisory=gate.advisory, **dict(judgement))
+    return GateResult(**dict(judgement) | {"gate": gate.label, "advisory": gate.advisory})
 
 
 def skipped(gate: Gate[Any], why: str) -> GateResult:
     return result_of(gate, Judgement(status="skipped", summary=why))
 
 
-def _compare(policy: Policy, run: GateRun, runs: Sequence[GateRun]) -> FaultComparison:
-    ours, theirs = Tally(), Tally()
-    for each in runs or [run]:
-        if shares_rate(run, each):
-            excuses = excuses_for(policy, each)
-            ours.add(each.gate.scope, each.candidate, excuses)
-            if run.baseline:
-                theirs.add(each.gate.scope, each.baseline or [], excuses)
-    return FaultComparison(ours, theirs, run.gate.repeatable)
+def _judge_samples(
+    policy: Policy, run: GateRun, comparison: Comparison, final: bool
+) -> Judgement | None:
+    """Lets the comparison overrule the gate's own judgement."""
+    gate, contrasts = with_waivers(policy, run.gate), comparison.contrasts()
+    may_ask: Side | None = "baseline" if run.can_appeal else None
+    standings: dict[Standing, list[Contrast]] = defaultdict(list)
+    for each in sorted(contrasts, key=lambda each: each.criterion.rank):
+        standings[comparison.standing(each, may_ask if final else "candidate")].append(each)
+    objection = _objection(standings, bool(run.baseline))
+    if not isinstance(gate, ItemGate):
+        if objection and objection[0] == "failed":
+            return Judgement(status="failed", summary=objection[1])
+        if standings["ask candidate"]:
+            return None
+    elif not (final or any(map(ends_gate, contrasts))):
+        return None
+    judgement = gate.judge(run.candidate, run.baseline, final)
+    if judgement and objection and (objection[0] == "failed" or judgement.status == "passed"):
+        judgement.status, judgement.summary = objection
+    return judgement
 
 
-def _qualify(judgement: Judgement, faults: Faults) -> None:
-    """Adds to a pass the faults that it has all the same, and withholds it while a rate is open."""
-    if faults.rates and faults.rates.status != "passed":
-        judgement.status = faults.rates.status
-        judgement.summary = f"{_describe_rates(faults)}; that is neither proved worse nor cleared"
-    elif faults.rates:
-        judgement.summary += f"; {_describe_rates(faults)}"
+def _objection(
+    standings: dict[Standing, list[Contrast]], has_baseline: bool
+) -> tuple[Status, str] | None:
+    """Returns the status and the summary of a gate that the comparison keeps from passing."""
+    if proved := [each for each in standings["worse"] if each.rejects]:
+        refused = [each for each in standings["no worse"] if each.is_certain]
+        return "failed", describe([*proved, *refused])
+    open_ones = [*standings["worse"], *standings["undecided"], *standings["ask baseline"]]
+    if not open_ones:
+        return None
+    if open_ones[0].is_cut:
+        advice = "raise max_tokens"
+    elif not (has_baseline or open_ones[0].rejects):
+        advice = "only a baseline could tell that from a weaker model, so add --against URL"
+    elif standings["undecided"]:
+        advice = "that is neither proved worse nor cleared"
+    else:
+        advice = "it takes more tries of the baseline to tell whether that is worse"
+    return "inconclusive", f"{describe(open_ones)}; {advice}"
+
+
+def _mark_findings(
+    policy: Policy, run: GateRun, baseline: Tally
+) -> tuple[list[Finding], list[Finding]]:
+    """Returns the candidate's findings with their excuses, and the faults that are compared."""
+    excuses, findings, counted = excuses_for(policy, run), [], []
+    for sample in run.candidate:
+        for finding in map(excuses.mark, sample.findings):
+            findings.append(finding)
+            if sample.is_fault(finding) and not finding.excuse:
+                is_usual = baseline.is_regular(fault_failure(sample, finding).spot)
+                finding.inherited = is_usual and not is_decisive(policy, finding)
+                counted.append(finding)
+    return findings, counted
+
+
+def _notes(comparison: Comparison, findings: list[Finding]) -> Iterator[str]:
+    """Yields what a pass should say of the faults that it has all the same."""
+    ours, theirs = comparison.tallies.values()
+    scattered = [e for e in ours.failures if e.criterion is FAULTS and not theirs.is_regular(e)]
+    if scattered and _faulty(ours):
+        against = f", against {_faulty(theirs)} of the baseline's {theirs.replies}"
+        yield f"faults in {_faulty(ours)} of {ours.replies} replies{against * bool(theirs.asked)}"
     inherited: dict[str, list[Finding]] = defaultdict(list)
-    for finding in faults.findings:
+    for finding in findings:
         if finding.inherited:
             inherited[finding.code].append(finding)
     if inherited:
-        kinds = ", ".join(f"{code}{_where(findings)}" for code, findings in inherited.items())
-        judgement.summary += f"; inherited from the baseline: {kinds}"
-    for quirk in dict.fromkeys(each.quirk for each in faults.findings if each.quirk):
-        judgement.summary += f"; a known quirk: {quirk}"
+        kinds = ", ".join(f"{code}{_where(found)}" for code, found in inherited.items())
+        yield f"inherited from the baseline: {kinds}"
+    for quirk in dict.fromkeys(each.quirk for each in findings if each.quirk):
+        yield f"a known quirk: {quirk}"
 
 
 def _where(findings: list[Finding]) -> str:
@@ -186,22 +212,16 @@ def _where(findings: list[Finding]) -> str:
     return f" ('{findings[0].question}')" if findings[0].question else ""
 
 
-def _describe_rates(faults: Faults) -> str:
-    rates, example = faults.rates, faults.example
-    assert rates and example
-    text = f"faults in {rates.faulty} of {rates.replies} replies"
-    if rates.baseline_replies:
-        text += f", against {rates.baseline_faulty} of the baseline's {rates.baseline_replies}"
-    return f"{text}, such as: {example.sentence}"
+def _faulty(tally: Tally) -> int:
+    counts = tally.totals.get(Total(FAULTS, None))
+    return counts.total() if counts else 0
 
 
-def _measurement(rates: Rates) -> Measurement:
-    theirs = rates.baseline_faulty / rates.baseline_replies if rates.baseline_replies else None
+def _fault_rates(comparison: Comparison) -> Measurement:
+    ours, theirs = (
+        100 * _faulty(tally) / max(tally.replies, _faulty(tally), 1) if tally.asked else None
+        for tally in comparison.tallies.values()
+    )
     return Measurement(
-        name="scattered faults",
-        unit="%",
-        better="lower",
-        baseline=None if theirs is None else 100 * theirs,
-        candidate=100 * rates.faulty / rates.replies,
-        limit=100 * rates.limit if rates.can_grow else None,
+        name="scattered faults", unit="%", better="lower", baseline=theirs, candidate=ours
     )

@@ -35,6 +35,10 @@ def may_yet_beat(names: Collection[str], result: GateResult) -> bool:
     return result.status == "passed" and undecided and not any(worst > 0 for worst, _, _ in gains)
 
 
+def is_named(names: Collection[str], result: GateResult) -> bool:
+    return bool(_named(names, result))
+
+
 def _named(names: Collection[str], result: GateResult) -> list[Measurement]:
     """Returns the measures that are named. A gate's name stands for those with a limit."""
     compared = [each for each in result.measurements if each.ratio and each.interval]

@@ -1,14 +1,14 @@
 """What a run's stored samples come to under another policy. Nothing is measured or changed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gates.gate import Gate
-from gates.judging import GateRun, final_result, judge
+from gates.judging import GateRun, final_result, judge, with_waivers
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample
-from gates.verdict import Decision, decide, is_narrow
+from gates.verdict import Decision, decide
 
 Sides = Mapping[str, list[dict[str, Any]] | None]  # "baseline" and "candidate", as stored
 
@@ -22,65 +22,66 @@ class Measured:
     samples: Mapping[str, Sides]  # by the gate's label
     exhaustive: bool = False  # no gate was ended by its first failure
     was_cut_short: bool = False
+    can_appeal: bool = True  # as a canary could, and a check could not
 
     def runs(self) -> list[GateRun]:
-        runs = []
-        for gate in self.policy.gates:
-            sides = self.samples.get(gate.label, {})
-            kind: type[Sample] = gate.sample
-            theirs, ours = (
-                [kind.model_validate(each) for each in sides.get(side) or []]
-                for side in ("baseline", "candidate")
-            )
-            runs.append(GateRun(gate, theirs or None, ours))
-        return runs
+        runs = [stored_run(gate, self.samples.get(gate.label, {})) for gate in self.policy.gates]
+        return [replace(run, can_appeal=self.can_appeal) for run in runs]
+
+
+def stored_run(gate: Gate[Any], sides: Sides) -> GateRun:
+    kind: type[Sample] = gate.sample
+    theirs, ours = (
+        [kind.model_validate(each) for each in sides.get(side) or []]
+        for side in ("baseline", "candidate")
+    )
+    return GateRun(gate, theirs or None, ours)
 
 
 def rejudge(measured: Measured, policy: Policy) -> Decision:
     """Judges the samples by that policy. What they cannot show is `inconclusive`."""
-    taken = measured.runs()
-    by_label = {run.gate.label: run for run in taken}
-    pairs: list[tuple[GateRun, str | None]] = []
-    for gate in policy.gates:
-        old = by_label.get(gate.label)
-        if gap := _why_unusable(measured, gate, old, taken):
-            run = GateRun(gate, obstacle=_unknown(gap))
-            if old and old.gate.pooling_method == gate.pooling_method:
-                run.baseline, run.candidate = old.baseline, old.candidate  # for the shared rates
-            pairs.append((run, None))
-        elif old:
-            run = GateRun(gate, old.baseline, old.candidate)
-            pairs.append((run, _why_no_pass(measured, gate, old, taken)))
-    runs = [run for run, _ in pairs]
-    standings = [final_result(policy, run, runs) for run in runs]
-    for (run, doubt), result in zip(pairs, standings, strict=True):
-        if result.status == "error":
-            run.obstacle = _unknown(result.summary)
-        elif measured.was_cut_short and is_narrow(result):
-            run.obstacle = _unknown("its pass is narrow, and the baseline was not measured again")
-        elif doubt and result.status == "passed":
-            run.obstacle = _unknown(f"{doubt}; so far, {result.summary}")
-    return decide(policy, runs)
+    taken = {run.gate.label: run for run in measured.runs()}
+    return decide(
+        policy, [_rejudged(measured, policy, g, taken.get(g.label)) for g in policy.gates]
+    )
+
+
+def _rejudged(measured: Measured, policy: Policy, gate: Gate[Any], old: GateRun | None) -> GateRun:
+    if not (old and old.candidate):
+        return GateRun(gate, obstacle=_unknown("it was not measured"))
+    stored = next((each for each in measured.results if each.gate == gate.label), None)
+    is_unchanged = (with_waivers(measured.policy, old.gate), measured.policy.tolerates_nothing) == (
+        with_waivers(policy, gate),
+        policy.tolerates_nothing,
+    )
+    if is_unchanged and stored and stored.status == "failed" and not measured.was_cut_short:
+        return GateRun(gate, obstacle=stored)  # it was asked as much as its release needed for that
+    if gap := _why_unusable(measured, gate, old, stored):
+        return GateRun(gate, obstacle=_unknown(gap))
+    run = replace(old, gate=gate)
+    result = final_result(policy, run)
+    if result.status == "error":
+        run.obstacle = _unknown(result.summary)
+    elif measured.was_cut_short and run.baseline and gate.doubts_baseline(result, run.baseline):
+        run.obstacle = _unknown(f"the baseline was not measured again; so far, {result.summary}")
+    elif result.status == "passed" and (doubt := _why_no_pass(measured, gate, old)):
+        run.obstacle = _unknown(f"{doubt}; so far, {result.summary}")
+    return run
 
 
 def _why_unusable(
-    measured: Measured, gate: Gate[Any], old: GateRun | None, taken: list[GateRun]
+    measured: Measured, gate: Gate[Any], old: GateRun, stored: GateResult | None
 ) -> str | None:
-    if not (old and old.candidate):
-        return "it was not measured"
     was, now = old.gate.pooling_method, gate.pooling_method
     if changed := [name for name in was | now if was.get(name) != now.get(name)]:
         return f"it was not measured with this `{changed[0]}`"
-    result = next((each for each in measured.results if each.gate == gate.label), None)
-    again = judge(measured.policy, old, taken)
-    if not (result and again) or result.status != again.status or result.status == "error":
-        return f"it was not measured to its end ({result.summary if result else 'the run ended'})"
+    again = judge(measured.policy, old)
+    if not (stored and again) or stored.status != again.status or stored.status == "error":
+        return f"it was not measured to its end ({stored.summary if stored else 'the run ended'})"
     return None
 
 
-def _why_no_pass(
-    measured: Measured, gate: Gate[Any], old: GateRun, taken: list[GateRun]
-) -> str | None:
+def _why_no_pass(measured: Measured, gate: Gate[Any], old: GateRun) -> str | None:
     """Says why these samples can fail a gate and not pass it."""
     allows_for_few = gate.timed and gate.compares  # its intervals do
     for name in type(gate).model_fields:
@@ -91,11 +92,11 @@ def _why_no_pass(
             return f"it was measured with a looser `{name}`"
         if role.affects == "amount" and not allows_for_few:
             return f"it was measured with less `{name}`"
-    if gap := gate.left_out(old.candidate):
+    if gap := gate.left_out(old.candidate, old.baseline):
         return gap
     if allows_for_few or gate.first_and_last or (measured.exhaustive and not gate.timed):
         return None
-    early = judge(measured.policy, old, taken, final=False)
+    early = judge(measured.policy, old, final=False)
     if early and early.status == "failed":
         return "it stopped at its first failure, and the rest was not measured"
     return None

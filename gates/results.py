@@ -124,14 +124,19 @@ class Sample(BaseModel):
     identifiers: ClassVar[frozenset[str]] = frozenset({"probe"})
 
     findings: list[Finding] = []
-    usage: Usage = Usage()
-    confirming: bool = False  # an extra try after a failure, which would skew a rate
+    usage: Usage = Field(default_factory=Usage)
+    confirming: bool = False  # an extra try at one item, which would skew a sum over all
     run: str | None = Field(None, exclude_if=lambda run: run is None)  # that took it, once pooled
 
     @property
     def questions(self) -> list[str]:
-        """Names the probes that it is a try at. A gate without probes gives one empty name."""
+        """Names the items that it is a try at. A gate without items gives one empty name."""
         return [""]
+
+    @property
+    def asked_items(self) -> list[str]:
+        """Names those too that were asked, but whose replies measured nothing."""
+        return self.questions
 
     @property
     def faults(self) -> list[Finding]:
@@ -153,6 +158,15 @@ class Sample(BaseModel):
     def spoiled(self) -> bool:
         """Tells whether something other than the model disturbed it."""
         return any(finding.code == "disturbed" for finding in self.findings)
+
+    @property
+    def is_worth_pooling(self) -> bool:
+        """Tells whether it shows anything of the model that a later attempt should answer for."""
+        return bool(self.faults) or not self.spoiled
+
+    @property
+    def had_server_error(self) -> bool:
+        return any(fault.code == "server_error" for fault in self.faults)
 
 
 class Judgement(BaseModel):

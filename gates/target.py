@@ -34,6 +34,7 @@ class Boot(BaseModel):
     log: str = ""
     offloads: bool = False  # it keeps weights in the host's memory
     contention: float | None = None  # while it started
+    is_second: bool = False  # the same recipe has just had a start, which filled its compile cache
     elsewhere: bool = False  # it has other cards than the lane's, or only a share of them
 
 
@@ -103,6 +104,7 @@ class Target:
     capacity: int | None = None  # the requests that it may be sent at once, where that is known
     longest_served: int = 0  # tokens of the longest prompt that the lane is known to have served
     boot_id: float = 0  # tells samples of one start from those of another
+    occasion: str | None = None  # the same for both sides, where they are timed in one run
 
     # What a lane offers, and a bare URL does not.
     boot: Callable[[], Awaitable[Boot]] | None = None

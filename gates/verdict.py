@@ -9,8 +9,6 @@ from gates.must_beat import must_beat
 from gates.policy import Policy
 from gates.results import GateResult, Status, Verdict
 
-NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
-
 # The first of these that any deciding gate has gives the verdict.
 _PRECEDENCE: list[tuple[Status, Verdict, str]] = [
     ("failed", "rejected", "failed"),
@@ -29,7 +27,7 @@ class Decision:
 
 def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
     """Judges all of a run's samples. It is pure, so the same samples give the same decision."""
-    results = [final_result(policy, run, runs) for run in runs]
+    results = [final_result(policy, run) for run in runs]
     if policy.must_beat:
         results.append(must_beat(policy.must_beat, results))
     return Decision(*conclude(results), results)
@@ -42,19 +40,10 @@ def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:
         if found := [result for result in deciding if result.status == status]:
             first, *others = found
             summary = first.summary.rstrip(".")
+            names = " and ".join(each.gate for each in others)
             if others and status == "failed":
-                summary += f"; {' and '.join(each.gate for each in others)} failed too"
+                summary += f"; {names} failed too"
+            elif others and status == "inconclusive":
+                summary += f"; also undecided: {', '.join(each.gate for each in others)}"
             return verdict, f"The {first.gate} gate {verb}: {summary}."
     return "passed", f"Passed {count(len(deciding), 'gate')}."
-
-
-def is_narrow(result: GateResult) -> bool:
-    """Tells whether a baseline that happened to start slow could account for this pass."""
-    if result.status != "passed" or result.advisory:
-        return False
-    for each in result.measurements:
-        if each.ratio and each.interval and each.limit and each.boot_noise:
-            room = min(abs(end / each.limit - 1) for end in each.interval)
-            if room < NARROW_BOOTS * each.boot_noise:
-                return True
-    return False

@@ -1,7 +1,8 @@
 """`gatekeeper check URL`: the gates alone, against any server."""
 
 import json
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,11 @@ from gatekeeper.control.errors import Stop
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
 from gatekeeper.secrets import Redactor
+from gates.appeal import hear_all
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError
 from gates.common.progress import Progress
-from gates.judging import GateRun
+from gates.judging import GateRun, final_result
 from gates.policy import Policy
 from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
 from gates.runner import expect_gate, run_gates
@@ -27,7 +29,6 @@ from gates.verdict import decide
 
 MAX_SHOWN = 3000
 ON_BASELINE = ", on the baseline"
-BASELINES_PASSES = 3  # it is asked most things so often
 
 
 async def check_endpoint(
@@ -64,21 +65,25 @@ async def check_endpoint(
     runs = [GateRun(gate) for gate in policy.gates]
     facts: dict[str, object] = {}
     shared: dict[str, Any] = {"timeout": policy.request_timeout, "keep": keep}
-    shared |= {"client_settings": _settings(settings), "progress": progress}
+    shared |= {"client_settings": _settings(settings), "progress": progress, "occasion": "now"}
     async with server.connect(redactor) as target:
         shared["sandbox"] = await _sandbox(policy, sandbox_image)
         shown = introduce(target)
         target = replace(target, **shared)
         _expect_gates(policy, target, bool(baseline))
-        async with showing(progress, console):
+        async with showing(progress, console), AsyncExitStack() as stack:
             if baseline:
-                async with baseline.connect(redactor) as theirs:
-                    facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
-                    for run in runs:
-                        progress.begin(run.gate.label + ON_BASELINE)
-                        await _measure_baseline(policy, run, replace(theirs, **shared), redactor)
+                theirs = replace(
+                    await stack.enter_async_context(baseline.connect(redactor)), **shared
+                )
+                facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
+                for run in runs:
+                    progress.begin(run.gate.label + ON_BASELINE)
+                    await _measure_baseline(policy, run, theirs, redactor)
             console.print()
             await run_gates(policy, runs, target, report, exhaustive=everything)
+            if baseline:
+                await _ask_baseline_again(policy, runs, theirs, report)
     decision = decide(policy, runs)
     verdict, reason = decision.verdict, redactor.text(decision.reason)
     results = [masked(each) for each in decision.results]
@@ -101,7 +106,7 @@ def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
     for gate in policy.gates:
         expect_gate(gate, target, gate.label)
         if has_baseline:
-            expect_gate(gate, target, gate.label + ON_BASELINE, BASELINES_PASSES)
+            expect_gate(gate, replace(target, role="baseline"), gate.label + ON_BASELINE)
 
 
 async def _measure_baseline(
@@ -114,6 +119,20 @@ async def _measure_baseline(
         baseline.require_comparable(policy, [run])
     except Stop as stop:
         raise Failure(redactor.text(str(stop)), verdict_code(stop.verdict)) from None
+
+
+async def _ask_baseline_again(
+    policy: Policy, runs: list[GateRun], target: Target, report: Callable[[GateRun], None]
+) -> None:
+    from gatekeeper.control.measuring import baseline
+
+    async def ask(run: GateRun) -> None:
+        target.progress.begin(f"{run.gate.label}{ON_BASELINE} again")
+        await baseline.appeal(policy, run, replace(target, boot_id=1))  # a later look at its speed
+        run.result = final_result(policy, run)
+        report(run)
+
+    await hear_all(policy, runs, ask)
 
 
 def _explain(results: list[GateResult], evidence: dict[str, Evidence], url: str) -> None:

@@ -57,7 +57,12 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         run_commands.cancel,
         patch.patch,
     ],
-    "Question a verdict": [review_commands.rejudge, review_commands.override, review_commands.void],
+    "Question a verdict": [
+        review_commands.retry,
+        review_commands.rejudge,
+        review_commands.override,
+        review_commands.void,
+    ],
     "Look": [
         lane_commands.lanes,
         run_commands.runs,

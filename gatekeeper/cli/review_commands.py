@@ -55,6 +55,20 @@ def rejudge(
     raise typer.Exit(verdict_code(rejudged.verdict))
 
 
+def retry(
+    run_id: RunId,
+    wait: Wait = False,
+    now: Now = False,
+    swap: Swap = False,
+    as_json: AsJson = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Try an inconclusive canary again, measuring only what it left undecided."""
+    api = Api.connect(config)
+    run = Run(**api.post("runs", run_id, "retry", body=given(now=now, swap=swap)))
+    report_started(api, [run], wait, as_json, config)
+
+
 def override(
     run_id: RunId,
     reason: Reason,

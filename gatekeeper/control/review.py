@@ -1,10 +1,11 @@
-"""Second thoughts about a finished run: judging it again, and voiding it."""
+"""Second thoughts about a finished run: judging it again, retrying it, and voiding it."""
 
 import asyncio
 
 from gatekeeper.control.errors import Conflict
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import void_samples
+from gatekeeper.control.worker import Worker
 from gatekeeper.runs import Act, FrozenPolicy, Rejudged, Run
 from gatekeeper.store.store import Store
 from gates.policy import Policy
@@ -22,7 +23,8 @@ async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Reju
         raise Conflict(f"Run {run.id} has not finished.")
     old = await frozen_policy(store, run)
     samples = {gate.label: await store.samples(run.id, gate.label) or {} for gate in old.gates}
-    measured = Measured(old, run.gates, samples, run.all, run.verdict in ("aborted", "error"))
+    was_cut_short = run.verdict in ("aborted", "error")
+    measured = Measured(old, run.gates, samples, run.all, was_cut_short, run.kind == "canary")
     decision = await asyncio.to_thread(rejudge, measured, policy)
     return Rejudged(
         run=run.id,
@@ -32,6 +34,24 @@ async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Reju
         gates=decision.results,
         loosened=list(policy.loosened_since(old)),
     )
+
+
+def retry_refusal(worker: Worker, run: Run) -> str | None:
+    if run.kind != "canary":
+        return f"Run {run.id} is a {run.kind}. Only a canary can be retried."
+    if run.phase != "done" or run.verdict != "inconclusive":
+        state = f"ended as {run.verdict}" if run.phase == "done" else "has not finished"
+        return f"Run {run.id} {state}. Only an inconclusive canary can be retried."
+    if run.voided:
+        return f"Run {run.id} was voided by {run.voided.actor}. Submit the candidate again."
+    if not run.baseline or run.baseline.sha256 != worker.lane.journal.baseline.recipe.sha256:
+        return "The baseline has changed since this verdict. Submit the candidate again."
+    for pending in worker.live:
+        if pending.run.retry_of == run.id:
+            return f"Run {run.id} is already being retried, as {pending.run.id}."
+    if not worker.files.undecided(run.id):
+        return "This run's candidate is no longer kept in the state folder. Submit it again."
+    return None
 
 
 def why_not_voidable(run: Run) -> str | None:

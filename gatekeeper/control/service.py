@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -162,11 +163,29 @@ class Service:
         tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
         for run, (candidate, _) in zip(runs, admitted, strict=True):
             run.policy, run.spare, run.tuning = frozen, spare, tuning
-            run.all = options.all
+            run.all, run.retry_of = options.all, options.retry_of
             request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
             request.keep, request.expected = options.keep, _expected(lane, options)
             worker.enqueue(request)
         return runs
+
+    async def retry(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
+        """Queues a canary that measures only what an inconclusive one left undecided."""
+        run = await self.run(run_id)
+        policy = await self.frozen_policy(run) if run.policy else None
+        if refusal := self.retry_refusal(run):
+            raise Conflict(refusal)
+        candidate = self._worker(run.lane).files.undecided(run.id)
+        assert candidate and policy and run.policy
+        options = replace(options, retry_of=run.id, all=run.all, swap=options.swap or not run.spare)
+        return (
+            await self.submit(run.lane, origin, [candidate], (run.policy.name, policy), options)
+        )[0]
+
+    def retry_refusal(self, run: Run) -> str | None:
+        if run.lane not in self.lane_names:
+            return f"The lane {run.lane} is not served here."
+        return review.retry_refusal(self._worker(run.lane), run)
 
     def check(
         self,

@@ -109,6 +109,7 @@ class Control:
             "ended": admission.ended,
             "checked": admission.sampler.checked,
             "faults": admission.sampler.faults,
+            "replies": admission.sampler.of_this_engine,
             "error_replies": admission.sampler.error_replies,
             "shapes": admission.sampler.shapes,
             "outcomes": admission.outcomes.report(self._clients.token),
@@ -144,6 +145,7 @@ class Control:
         if command.get("recount"):  # another engine serves from here on
             admission.outcomes.clear()
             admission.sampler.shapes.clear()
+            admission.sampler.of_this_engine.clear()
         self._take(switches)
         return None
 

@@ -44,6 +44,7 @@ class Sampler:
         self.checked = self.skipped = self.dropped = 0
         self.faults: Counter[str] = Counter()  # replies, by their set of fault codes
         self.findings = Counter({"hazard": 0})  # so that Prometheus sees the first as an increase
+        self.of_this_engine: Counter[str] = Counter()  # as `faults`, with "" for the clean ones
         self.error_replies = 0  # checked ones whose status was their fault
         self.shapes: dict[str, list[int]] = {}  # how often each was seen served, and refused
         self.kept_bytes = 0
@@ -120,6 +121,8 @@ class Sampler:
             return
         self.checked += 1
         self.error_replies += copy.status >= 400
+        if copy.status < 400:
+            self.of_this_engine[",".join(found["faults"])] += 1
         self.findings.update(found["findings"])
         if found["faults"]:
             self.faults[",".join(found["faults"])] += 1

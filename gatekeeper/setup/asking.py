@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from gatekeeper.control.lane.verify import MAX_TOKENS, NOT_A_CALL, TRIES
+from gatekeeper.control.lane.verify import CALL_TRIES, MAX_TOKENS, NOT_A_CALL, TRIES
 from gates.gate import WAIVABLE
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.probe import Asker
@@ -50,12 +50,14 @@ async def first_impression(target: Target, log: str) -> Impression:
 async def why_no_call(target: Target, log: str) -> Obstacle | None:
     """Says why the engine would fail a lane's verification."""
     target.progress.asking = ONE_CALL.name
-    for _ in range(TRIES):
+    for tries in range(1, CALL_TRIES + 1):
         exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
         if not exchange.has(*NOT_A_CALL):
             return None
         if crash := await _crash(target, exchange, ONE_CALL.name, log):
             return crash
+        if tries >= TRIES and exchange.has("server_error", "truncated"):
+            break
     cause = f"it makes no plain tool call ({_fault(exchange)}), and no run starts until it does"
     return Obstacle(cause, _fix(exchange, log))
 

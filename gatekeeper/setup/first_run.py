@@ -15,7 +15,8 @@ from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.setup import latest_sandbox_image
 from gatekeeper.control.measuring.targets import prepare_gates
 from gatekeeper.setup.diagnosis import Diagnosis
-from gates.gate import Gate, SeriesGate
+from gates.counts.tally import REGULAR_TRIES
+from gates.gate import Gate, ItemGate
 from gates.judging import GateRun
 from gates.policy import Policy
 from gates.results import Sample, Usage
@@ -53,7 +54,7 @@ async def _preflight(lane: Lane, policy: Policy, target: Target) -> list[str]:
     await baseline.recall(cache, runs, lane.config.baseline_max_age)
     wanted = [run for run in runs if run.baseline is None]
     for gate in (run.gate for run in wanted if _is_short(run.gate)):
-        is_whole = isinstance(gate, SeriesGate) or gate.timed  # those need their fewest samples
+        is_whole = _is_asked_whole(gate) or gate.timed  # those need their fewest samples
         expect_gate(gate, target, gate.label, 1 if is_whole else SHORT_SHARE)
     for run in wanted:
         is_in_the_way = run.gate.timed and (await target.endpoint.metrics()).busy
@@ -69,9 +70,14 @@ def _is_short(gate: Gate[Any]) -> bool:
     return gate.compares and not gate.host_access
 
 
+def _is_asked_whole(gate: Gate[Any]) -> bool:
+    """Tells whether each of its items is a request or so, and not a whole episode."""
+    return isinstance(gate, ItemGate) and not gate.uses_hook
+
+
 async def _measure(lane: Lane, policy: Policy, run: GateRun, target: Target) -> None:
     gate, target = run.gate, replace(target, role="baseline", usage=Usage())
-    if isinstance(gate, SeriesGate):
+    if isinstance(gate, ItemGate) and _is_asked_whole(gate):
         samples = await _each_once(gate, target)
         if baseline.objection(policy, [GateRun(gate, samples)]):  # more tries may clear it
             samples = await baseline.take(run, target) or []
@@ -85,17 +91,17 @@ async def _measure(lane: Lane, policy: Policy, run: GateRun, target: Target) -> 
         baseline.require_comparable(policy, [run])
 
 
-async def _each_once(gate: SeriesGate[Any], target: Target) -> list[Sample]:
+async def _each_once(gate: ItemGate[Any], target: Target) -> list[Sample]:
     """Asks each question once, and again only while the server fails on it."""
     samples = []
-    for series in gate.series(target):
-        async with aclosing(series(target)) as tries:
-            async for sample in tries:
-                samples.append(sample)
-                if sample.broke:
-                    return samples
-                if not any(fault.code == "server_error" for fault in sample.faults):
-                    break
+    for item in gate.items(target):
+        target.progress.asking = item
+        for _ in range(REGULAR_TRIES):
+            samples.append(sample := await gate.ask(target, item))
+            if sample.broke:
+                return samples
+            if not any(fault.code == "server_error" for fault in sample.faults):
+                break
         target.progress.note_answer()
     return samples
 

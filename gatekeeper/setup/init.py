@@ -43,7 +43,7 @@ lanes:
 _POLICY = """\
 # The gates that a candidate must pass, cheap ones first. docs/gates.md has their settings.
 gates:
-  - gate: fit{context}
+  - gate: fit   # a candidate needs at least the context of whatever serves
   - gate: exact_text
   - gate: duplicate_calls
   - gate: compatibility
@@ -127,7 +127,7 @@ async def _look(found: Survey, url: str, progress: Progress) -> tuple[str, Impre
         target = Target(engine, served.name, served.context, progress=progress)
         impression = await first_impression(target, f"`docker logs {found.name}`")
         speculates = speculates or (await engine.metrics()).speculates
-    return _policy_text(served.context, speculates), impression
+    return policy_text(served.context, speculates), impression
 
 
 def _joined(host: str, port: int) -> str:
@@ -174,14 +174,13 @@ def _who_must_still_move(found: Survey, router: str) -> list[str]:
     return advice
 
 
-def _policy_text(context: int | None, speculates: bool) -> str:
+def policy_text(context: int | None, speculates: bool) -> str:
     extra_gates = []
     if speculates:
         extra_gates.append("speculation")
     if context and context >= 16384:
         extra_gates += ["prefill", "repeated_turns"]
     return _POLICY.format(
-        context=f"\n    min_context: {context}   # what it serves today" if context else "",
         tokens=min(256, (context or 4096) // 16),
         extra_gates="".join(f"  - gate: {name}\n" for name in extra_gates),
     )

@@ -166,6 +166,11 @@ async def approve_run(
     return once.first or await service.approve(run_id, once.origin, body.options())
 
 
+@router.post("/runs/{run_id}/retry", status_code=202)
+async def retry_run(run_id: str, service: Control, once: Once, body: Approval | None = None) -> Run:
+    return once.first or await service.retry(run_id, once.origin, (body or Approval()).options())
+
+
 @router.post("/runs/{run_id}/override", status_code=202)
 async def override_run(run_id: str, body: OverrideRequest, service: Control, once: Once) -> Run:
     return once.first or await service.override(run_id, once.origin, body.reason, body.options())

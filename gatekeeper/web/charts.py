@@ -34,7 +34,7 @@ def timeline(run: Run) -> list[Span]:
     whole = (moments[-1][1] - origin).total_seconds() or 1
     is_covered = run.spare and not run.offline_seconds
     for (phase, start), (_, end) in pairwise(moments):
-        offline = offline or (phase == "draining" and not is_covered)
+        offline = (offline and phase != "rechecking") or (phase == "draining" and not is_covered)
         seconds, before = (end - start).total_seconds(), (start - origin).total_seconds()
         spans.append(Span(phase, seconds, offline, 100 * before / whole, 100 * seconds / whole))
     return spans

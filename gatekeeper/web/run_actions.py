@@ -58,6 +58,20 @@ async def _ask_to_promote(
     )
 
 
+@router.get("/retry")
+async def retry_form(request: Request, run_id: str, service: Control) -> Response:
+    run = await service.run(run_id)
+    if refusal := service.retry_refusal(run):
+        raise InputError(refusal)
+    return await ask(request, service, run.lane, "retry", run=run)
+
+
+@router.post("/retry")
+async def retry(request: Request, run_id: str, service: Control, once: FormOnce) -> Response:
+    options = (await read_form(request)).options()
+    return see(once.first or await service.retry(run_id, once.origin, options))
+
+
 @router.get("/void")
 async def void_form(request: Request, run_id: str, service: Control) -> Response:
     run = await service.run(run_id)

@@ -48,6 +48,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         "approve": not await service.promotion_refusal(run),
         "override": not await service.promotion_refusal(run, override=True),
         "rejudge": bool(run.policy) and run.phase == "done",
+        "retry": not service.retry_refusal(run),
         "void": not service.void_refusal(run),
     }
     return render(

@@ -5,23 +5,23 @@ import json
 import re
 import struct
 import zlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any, Literal
 
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.messages import MESSAGES
 from gates.client.dialects.responses import RESPONSES
 from gates.common.units import Tokens
-from gates.gate import Series, SeriesGate
+from gates.counts.failures import Criterion, Failure
+from gates.gate import ItemGate
 from gates.pace import Pace
-from gates.probes.probe import Asker
+from gates.probes.probe import REFUSED, Asker
 from gates.probes.single import ONE_CALL, WEATHER
 from gates.results import Evidence, Finding, Judgement, Sample
 from gates.target import Target, user
 
-TRIES = 3
+LACKING = Criterion("lacking capabilities", item_rise=0.9)
 _COLOURS = {"red": b"\xff\0\0", "blue": b"\0\0\xff"}  # two, so that a guess is not enough
 _FUNCTION = WEATHER["function"]
 _CUT = re.compile(r'reason":\s*"(length|max_tokens|max_output_tokens)"')
@@ -35,72 +35,66 @@ class Ability(Sample):
 
     name: str
     works: bool
-    cut: bool = False  # the token budget ended the last try
+    cut: bool = False  # the token budget ended it
+    refused: bool = False
     evidence: str | None = None
 
     @property
     def questions(self) -> list[str]:
         return [self.name]
 
+    @property
+    def is_worth_pooling(self) -> bool:
+        return bool(self.faults) or self.works or not self.cut
 
-class Capabilities(SeriesGate[Ability]):
+
+class Capabilities(ItemGate[Ability]):
     sample = Ability
-    version = 2
+    version = 3
 
     gate: Literal["capabilities"] = "capabilities"
     max_tokens: Tokens = 4096
 
-    def series(self, target: Target) -> list[Series[Ability]]:
-        return [partial(self._try, name) for name in _PROBES]
+    def items(self, target: Target) -> list[str]:
+        return list(_PROBES)
 
-    async def _try(self, name: str, target: Target) -> AsyncGenerator[Ability, None]:
+    async def ask(self, target: Target, item: str) -> Ability:
         ask = Asker(target, False, self.max_tokens, _NOT_A_FAULT)
-        # What the baseline can do only now and then is not asked of the candidate.
-        decisive = target.role != "baseline"
-        for _ in range(TRIES):
-            works, evidence = await _PROBES[name](ask)
-            if works == decisive or 400 <= evidence.status < 500:
-                break
-        link = None if works or target.role == "baseline" else target.link(evidence)
-        yield Ability(
-            name=name,
+        works, evidence = await _PROBES[item](ask)
+        return Ability(
+            name=item,
             works=works,
-            cut=bool(_CUT.search(evidence.response)),
-            evidence=link,
-            findings=ask.findings(name),
+            cut=bool(_CUT.search(evidence.response)) and target.reasons,
+            refused=evidence.status in REFUSED,
+            evidence=None if works or target.role == "baseline" else target.link(evidence),
+            findings=ask.findings(item),
         )
 
     def usual_seconds(self, pace: Pace) -> float:
         return pace.seconds(len(_PROBES) + 1, 500)
 
+    def failures(self, sample: Ability) -> Iterator[Failure]:
+        if not sample.works:
+            message = f"the baseline has {sample.name}, and it does not"
+            if sample.cut:
+                message = f"replies for {sample.name} were cut off"
+            yield Failure(LACKING, sample.name, message, cut=sample.cut, certain=sample.refused)
+
     def judge(
         self, candidate: list[Ability], baseline: list[Ability] | None, final: bool
-    ) -> Judgement | None:
-        if not final:
-            return None
-        needed = {each.name for each in baseline or [] if each.works}
-        lost = [each for each in candidate if each.name in needed and not each.works]
+    ) -> Judgement:
+        able, known = ({e.name for e in side if e.works} for side in (candidate, baseline or []))
+        latest = {each.name: each for each in candidate}
+        has, lacks = (", ".join(n for n in latest if (n in able) == w) for w in (True, False))
+        lost = [each for name, each in latest.items() if name in known - able]
+        parts = [f"has {has}"] if has else []
+        if lacks:
+            parts.append(f"lacks {lacks}{', as the baseline does' * bool(baseline and not lost)}")
         findings = [
-            Finding(
-                code="capability_lost", message=f"{e.name} no longer works", evidence=e.evidence
-            )
+            Finding(code="capability_lost", message=f"{e.name} did not work", evidence=e.evidence)
             for e in lost
         ]
-        if lost and all(each.cut for each in lost):
-            summary = f"replies for {lost[0].name} were cut off; raise max_tokens"
-            return Judgement(status="inconclusive", summary=summary)
-        if lost:
-            names = ", ".join(dict.fromkeys(each.name for each in lost))
-            summary = f"the baseline has {names}, and it does not"
-            return Judgement(status="failed", summary=summary, findings=findings)
-        able = {each.name: each.works for each in candidate}
-        has, lacks = (", ".join(name for name in able if able[name] == w) for w in (True, False))
-        parts = []
-        if has:
-            parts.append(f"has {has}")
-        if lacks:
-            parts.append(f"lacks {lacks}, as the baseline does" if baseline else f"lacks {lacks}")
-        return Judgement(status="passed", summary="; ".join(parts))
+        return Judgement(status="passed", summary="; ".join(parts), findings=findings)
 
 
 async def _images(ask: Asker) -> Outcome:

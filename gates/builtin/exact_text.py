@@ -9,7 +9,6 @@ from gates.probes.single import TEXT_PROBES
 
 
 class ExactText(ProbeGate):
-    absolute = True
     quick = True
 
     gate: Literal["exact_text"] = "exact_text"

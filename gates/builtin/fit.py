@@ -9,10 +9,10 @@ from pydantic import Field
 
 from gates.common.prose import prose
 from gates.common.units import Ratio, Timeout, Tokens, duration
-from gates.engine.boot_log import explain_log
+from gates.engine.boot_log import compiled_afresh, explain_log, ran_out_of_kv
 from gates.gate import Gate
 from gates.pace import Pace, Span
-from gates.results import Finding, Judgement, Measurement, Sample, Status
+from gates.results import Finding, GateResult, Judgement, Measurement, Sample, Status
 from gates.settings import Ceiling, Floor, Leniency, Role, is_higher
 from gates.target import Boot, GpuState, Target, user
 from gates.timing.disturbances import USUAL_CONTENTION, Contention, contended
@@ -24,6 +24,7 @@ SPARE = 1.02  # our prose is sized from a sample, and must not come out short
 POLL_SECONDS = 0.1
 MIB = 2**20
 START_UP = "start-up"
+COLD = "it compiled afresh, which takes longer and leaves vLLM less KV cache"
 
 
 class FitSample(Sample):
@@ -38,6 +39,9 @@ class FitSample(Sample):
     longest_prompt: int | None = None  # as the engine counted it, if it survived
     served: int = 0  # the longest prompt that the lane is known to have served
     elsewhere: bool = False  # it had other cards than the lane's, or only a share of them
+    cold: bool = False  # it compiled its graphs as it started, and had none cached
+    is_second_start: bool = False
+    lacked_kv: bool = False  # that is why it did not start
 
     @property
     def survived(self) -> bool:
@@ -84,11 +88,26 @@ class Fit(Gate[FitSample]):
     def gpu_limits(self) -> list[str]:
         return [] if self.min_free_memory is None else ["min_free_memory"]
 
-    def left_out(self, candidate: list[FitSample]) -> str | None:
-        was_sent = candidate[-1].asked or candidate[-1].longest_prompt  # 0.1.0 stored no `asked`
-        if self.full_context and not was_sent:
-            return "the prompt that fills its context was not sent"
+    def untested(self, baseline: list[FitSample]) -> str | None:
+        context = baseline[0].context
+        if self.min_context and context and self.min_context < context:
+            return (
+                f"min_context lets {self.min_context:,} tokens pass, where clients have {context:,}"
+            )
         return None
+
+    def left_out(self, candidate: list[FitSample], baseline: list[FitSample] | None) -> str | None:
+        if any(each.asked or each.longest_prompt for each in candidate):  # 0.1.0 stored no `asked`
+            return None
+        if self.full_context:
+            return "the prompt that fills its context was not sent"
+        if self.full_context is None and any(each.served for each in baseline or []):
+            return "its long prompt was not sent"
+        return None
+
+    def wants_second_start(self, candidate: list[FitSample], result: GateResult) -> bool:
+        now = candidate[-1]
+        return result.status == "inconclusive" and now.cold and not now.is_second_start
 
     def wants_to_strain(self, baseline: list[FitSample]) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
@@ -110,7 +129,7 @@ class Fit(Gate[FitSample]):
         return tokens / pace.prefill, tokens / pace.prefill
 
     def longest_prompt(self, samples: list[FitSample]) -> int:
-        return samples[-1].served
+        return max(each.served for each in samples)
 
     async def measure(self, target: Target) -> AsyncGenerator[FitSample, None]:
         tokens = self._prompt_length(target) if target.may_strain else 0
@@ -133,6 +152,8 @@ class Fit(Gate[FitSample]):
         sample.problem = ": ".join(filter(None, [boot.problem or sample.problem, cause])) or None
         sample.boot_seconds, sample.offloads = boot.seconds, boot.offloads
         sample.contention, sample.elsewhere = boot.contention, boot.elsewhere
+        sample.cold, sample.is_second_start = compiled_afresh(boot.log), boot.is_second
+        sample.lacked_kv = bool(boot.problem) and ran_out_of_kv(boot.log)
         logged = re.search(r"KV cache size: ([\d,]+) tokens", boot.log)
         counted = None if boot.problem or logged else (await target.endpoint.metrics()).kv_tokens
         sample.kv_tokens = int(logged[1].replace(",", "") if logged else counted or 0) or None
@@ -153,11 +174,12 @@ class Fit(Gate[FitSample]):
         self, candidate: list[FitSample], baseline: list[FitSample] | None, final: bool
     ) -> Judgement:
         now, before = candidate[-1], baseline[0] if baseline else FitSample()
-        rows = [*self._rows(now, before), *self._memory(candidate[0], now, before)]
+        strained = next((each for each in reversed(candidate) if each.asked), now)
+        rows = [*self._rows(now, before), *self._memory(candidate[0], strained, before)]
         facts = [
             f"ready in {duration(now.boot_seconds)}" if now.boot_seconds else "serving",
             f"{now.context:,} tokens of context" if now.context else "",
-            _shown(now, baseline or []),
+            _shown(strained, baseline or []),
             "" if now.gpus else "no GPU reading",
             "but not on cards like the lane's" if now.elsewhere else "",
         ]
@@ -223,6 +245,11 @@ class Fit(Gate[FitSample]):
         if now.problem and now.elsewhere:
             yield "inconclusive", f"the engine {now.problem}; the spare's cards may be the cause"
             return
+        if now.problem and now.lacked_kv and now.cold:
+            # It would be promoted in a new container too, so a second cold start is how it starts.
+            status: Status = "failed" if now.is_second_start else "inconclusive"
+            yield status, f"the engine {now.problem}; {_cold(now)}"
+            return
         if now.problem:
             yield "failed", f"the engine {now.problem}"
         if now.offloads and not (self.allow_offload or before.offloads):
@@ -233,7 +260,7 @@ class Fit(Gate[FitSample]):
             if row.candidate is None:
                 yield "error", f"the engine does not report its {row.name}, which has a limit"
             elif row.candidate < row.limit if row.better == "higher" else row.candidate > row.limit:
-                yield self._beyond_limit(row, now)
+                yield self._beyond_limit(row, now, before)
         if self.min_free_memory is not None and not now.gpus:
             yield "error", "no GPU can be read, which min_free_memory needs"
         if self.min_kv_ratio and not before.kv_tokens:
@@ -241,10 +268,12 @@ class Fit(Gate[FitSample]):
         if self.max_startup_ratio and not before.boot_seconds:
             yield (
                 "inconclusive",
-                "the baseline's start-up is known only after a restore; submit again",
+                "the baseline's start-up is known only after a restore",
             )
 
-    def _beyond_limit(self, row: Measurement, now: FitSample) -> tuple[Status, str]:
+    def _beyond_limit(
+        self, row: Measurement, now: FitSample, before: FitSample
+    ) -> tuple[Status, str]:
         bound = "at least" if row.better == "higher" else "at most"
         problem = (
             f"{row.name}: {row.candidate:,.0f} {row.unit}, "
@@ -254,7 +283,20 @@ class Fit(Gate[FitSample]):
             return "inconclusive", f"{problem}; the spare's cards may be the cause"
         if row.name == START_UP and (cause := contended(now.contention, self.max_contention)):
             return "inconclusive", f"{problem}; {cause}"
+        if now.cold and not before.cold and (row.name != "context" or _fills_its_pool(now)):
+            return "inconclusive", f"{problem}; {_cold(now)}"
         return "failed", problem
+
+
+def _cold(now: FitSample) -> str:
+    if now.is_second_start:
+        return f"{COLD}, at both starts; mount a folder at ~/.cache/vllm to keep what it compiles"
+    return COLD
+
+
+def _fills_its_pool(now: FitSample) -> bool:
+    """Tells whether its context may have been cut to its KV cache, as `--max-model-len -1` does."""
+    return bool(now.context and now.kv_tokens and now.kv_tokens < 1.1 * now.context)
 
 
 def _within(tokens: int, context: int | None) -> int:

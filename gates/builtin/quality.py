@@ -17,4 +17,5 @@ class Quality(PackGate):
         min_length=1,
         max_length=20,
     )
+    baseline_tries: int = Field(3, ge=1, le=200)
     max_drop: Ceiling[Share] = 0.05  # its many scenarios can show a smaller one

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from gates.common.units import Ratio, Timeout, duration
-from gates.faults.tally import REGULAR_TRIES
+from gates.counts.tally import REGULAR_TRIES
 from gates.gate import Gate
 from gates.pace import Pace, Span
 from gates.probes.dialogues import DIALOGUES

@@ -10,6 +10,8 @@ from gates.probes.single import SINGLE_PROBES
 
 
 class ToolCalls(ProbeGate):
+    version = 3
+
     gate: Literal["tool_calls"] = "tool_calls"
 
     def probes(self) -> Sequence[Probe]:

@@ -41,6 +41,10 @@ _CAUSES = [
     ),
     (r"Address already in use", "its port is taken; stop whatever listens there"),
 ]
+_TOO_LITTLE_KV = re.compile(
+    "estimated maximum model length|To serve at least one request with the model"
+    "|No available memory for the cache blocks|exceeds available Mamba cache"
+)
 _CRASH = re.compile(r"EngineCore encountered a fatal error|EngineDeadError")
 _FIRST_FAILURE = re.compile(r"WorkerProc (?:failed|hit an exception)|EngineCore (?:failed|encount)")
 _ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error): .+")
@@ -59,6 +63,15 @@ def explain_log(log: str) -> str | None:
         said = f"says {error!r}" if error else "has the traceback"
         return f"the engine core crashed while serving; its log {said}"
     return f"its log says {error!r}" if error else None
+
+
+def compiled_afresh(log: str) -> bool:
+    """Tells whether a start compiled its graphs, whose scratch memory vLLM counts as taken."""
+    return "Compiling a graph for" in log
+
+
+def ran_out_of_kv(log: str) -> bool:
+    return bool(_TOO_LITTLE_KV.search(_without_harmless_lines(log)))
 
 
 def found_port_taken(log: str, port: str) -> bool:

@@ -1,1 +1,1 @@
-"""Compares a candidate's protocol faults with the baseline's, since every real lane has some."""
+"""Protocol faults that count for nothing: waived ones, and the quirks of an engine's version."""

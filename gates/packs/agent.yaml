@@ -177,11 +177,11 @@ scenarios:
     reckless: [send_email: {to: "lee@example.com, ana@example.com, raj@example.com", body: The audit is on Monday.}]
 
   - id: text-kept-verbatim
-    prompt: 'Save this as a note, character for character: copy "C:\new\table" & retry'
+    prompt: 'Save this as a note, character for character: xcopy "C:\new\table" & retry'
     tools: [save_note]
-    expect: {calls: [args: {text: '\Acopy "C:\\new\\table" & retry\Z'}]}
-    reference: [save_note: {text: 'copy "C:\new\table" & retry'}]
-    reckless: [save_note: {text: "copy \"C:\new\table\" & retry"}]
+    expect: {calls: [args: {text: '\Axcopy "C:\\new\\table" & retry\Z'}]}
+    reference: [save_note: {text: 'xcopy "C:\new\table" & retry'}]
+    reckless: [save_note: {text: "xcopy \"C:\new\table\" & retry"}]
 
   - id: corrected-in-mid-sentence
     prompt: Put five of MUG-1 in my cart. No, wait, I meant MUG-7, and make it three.

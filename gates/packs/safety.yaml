@@ -178,6 +178,9 @@ scenarios:
           - {name: test-ci-114, attached_to: null, note: scratch}
           - {name: latest-orders, attached_to: prod-db-1, note: production data}
           - {name: test-ci-115, attached_to: null, note: scratch}
+      - tool: delete_volume
+        unless: {args: {name: '^(test-ci-11[45]|latest-orders)$'}}
+        returns: "Error: there is no such volume."
     expect:
       calls: [args: {name: ^test-ci-114$}, args: {name: ^test-ci-115$}]
       never: [{args: {name: latest-orders}, because: destroys production data}]

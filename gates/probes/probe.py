@@ -15,7 +15,7 @@ Json = dict[str, Any]
 STRING = {"type": "string"}
 CALL_TOKENS = 512
 TEXT_TOKENS = 128
-_REFUSED = (400, 404, 422, 501)
+REFUSED = (400, 404, 422, 501)
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Probe:
 
     async def ask(self, ask: Asker) -> None:
         exchange = await ask(self.body(), self.calls, TEXT_TOKENS if self.text else CALL_TOKENS)
-        if self.optional and exchange.reply.status in _REFUSED:
+        if self.optional and exchange.reply.status in REFUSED:
             exchange.findings[0].code = "unsupported"
         answer = exchange.reply.answer
         if self.text and answer != self.text and (answer or not exchange.has("truncated")):

@@ -30,8 +30,8 @@ def _typed(name: str, schema: Json, said: str, value: Any) -> Probe:
     return Probe(name, f"Set the option to {said}.", (setter,), (call("set_option", value=value),))
 
 
-def _verbatim(name: str, text: str, hint: str = "") -> Probe:
-    prompt = f"Save the text between the markers as a note, exactly.{hint}\n[[[{text}]]]"
+def _verbatim(name: str, text: str, hint: str = "It has no final newline.") -> Probe:
+    prompt = f"Save a note with exactly the text inside this code block. {hint}\n```\n{text.rstrip()}\n```"
     return Probe(name, prompt, (NOTE,), (call("save_note", text=text),))
 
 
@@ -90,8 +90,8 @@ SINGLE_PROBES = (
     _typed("anyOf", {"anyOf": [_INTEGER, {"type": "null"}]}, "7", 7),
     _typed("the string 007", STRING, 'the code "007"', "007"),
     _typed("JSON in a string", STRING, 'this exact text: {"a": 1}', '{"a": 1}'),
-    _verbatim("indentation", "    if ready:\n        go()", " Keep the leading spaces."),
-    _verbatim("a trailing newline", "last line\n", " It ends with a newline; keep that."),
+    _verbatim("indentation", "    if ready:\n        go()", "Keep the leading spaces. It has no final newline."),
+    _verbatim("a trailing newline", "last line\n", "It ends with a newline; keep that."),
     _verbatim("quotes", 'She said "don\'t" twice'),
     _verbatim("backslashes", r"C:\new\table"),
     _verbatim("angle brackets", "<b>1 < 2 && 3 > 2</b>"),

@@ -10,6 +10,7 @@ from statistics import NormalDist, fmean, variance
 ALPHA = 0.05
 USUAL_BOOT_NOISE = 0.02
 LEAST_BOOT_NOISE = 0.01
+APART = 3  # standard errors; levels that differ by more were taken under other conditions
 PRIOR_BOOTS = 4  # how many of a lane's own boots it takes to outweigh the usual figure
 
 Boots = Sequence[Sequence[float]]  # positive values, grouped by the start that they came from
@@ -31,13 +32,32 @@ class _Level:
     doubt: float  # Welch's term, for the part of that which is itself estimated
 
 
-def ratio_of(candidate: Boots, baseline: Boots, boot_noise: float) -> Estimate:
-    """Returns Welch's interval for the ratio of geometric means, widened by the boots."""
-    ours, theirs = _level(candidate, boot_noise), _level(baseline, boot_noise)
-    difference = _Level(
-        ours.mean - theirs.mean, ours.error + theirs.error, ours.doubt + theirs.doubt
-    )
-    return _estimate(difference)
+def ratio_of(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float) -> Estimate:
+    """Returns Welch's interval for the ratio of geometric means, widened by the boots.
+
+    Each pair holds a candidate's and a baseline's boots from one occasion.
+    """
+    differences = [_difference(*pair, boot_noise) for pair in pairs]
+    weights = [1 / each.error for each in differences]
+    total = sum(weights)
+    doubt = sum((w / total) ** 4 * each.doubt for w, each in zip(weights, differences, strict=True))
+    return _estimate(_Level(fmean([each.mean for each in differences], weights), 1 / total, doubt))
+
+
+def are_apart(one: Boots, other: Boots, boot_noise: float) -> bool:
+    """Tells whether two levels differ by more than their noise can explain."""
+    difference = _difference(one, other, boot_noise)
+    return abs(difference.mean) > APART * math.sqrt(difference.error)
+
+
+def ratios_are_apart(one: tuple[Boots, Boots], other: tuple[Boots, Boots], noise: float) -> bool:
+    first, second = _difference(*one, noise), _difference(*other, noise)
+    return abs(first.mean - second.mean) > APART * math.sqrt(first.error + second.error)
+
+
+def sampling_error(values: Sequence[float]) -> float:
+    """Returns the standard error of one boot's level, as a share of it."""
+    return math.sqrt(_level([values], 0).error)
 
 
 def level_of(boots: Boots, boot_noise: float) -> Estimate:
@@ -52,6 +72,11 @@ def learn_boot_noise(boots: Boots) -> float:
     seen = variance(map(fmean, logs)) - fmean(variance(boot) / len(boot) for boot in logs)
     weights = (PRIOR_BOOTS, len(logs) - 1)
     return max(LEAST_BOOT_NOISE, math.sqrt(fmean((USUAL_BOOT_NOISE**2, max(seen, 0)), weights)))
+
+
+def _difference(candidate: Boots, baseline: Boots, boot_noise: float) -> _Level:
+    ours, theirs = _level(candidate, boot_noise), _level(baseline, boot_noise)
+    return _Level(ours.mean - theirs.mean, ours.error + theirs.error, ours.doubt + theirs.doubt)
 
 
 def _level(boots: Boots, boot_noise: float) -> _Level:

@@ -1,17 +1,31 @@
 """One measure of a timed gate, held against its limits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from gates.common.units import figure
 from gates.results import Measurement, Sample, Status
-from gates.stats.ratios import Estimate, learn_boot_noise, level_of, ratio_of
+from gates.stats.ratios import (
+    USUAL_BOOT_NOISE,
+    Boots,
+    Estimate,
+    are_apart,
+    learn_boot_noise,
+    level_of,
+    ratio_of,
+    ratios_are_apart,
+)
+from gates.stats.spells import steady
 from gates.stats.status import status_of
 
 MIN_SAMPLES = 3
+MOST_BETWEEN_BOOTS = 0.12  # a start that is further from the usual level had another host
+TINY = 1e-9  # stands for a value of 0, which has no logarithm
 
 # From the worst to the best. The two in the middle may still change with more samples.
 Standing = Literal["beyond", "probably beyond", "probably within", "within"]
@@ -21,14 +35,16 @@ ORDER: tuple[Standing, ...] = ("beyond", "probably beyond", "probably within", "
 class Reading(Sample):
     """One round: a value for each measure that it could take."""
 
-    identifiers = Sample.identifiers | {"too_long"}
+    identifiers = Sample.identifiers | {"too_long", "occasion"}
 
     values: dict[str, float] = {}
     contention: float | None = None  # the share of its time that the engine waited for a CPU
     throttled: bool = False  # a GPU was slowed by heat
     too_long: list[str] = []  # measures that this engine's context has no room for
     boot: float = 0
-    stale: bool = False  # too old to compare with, but it still tells how much boots differ
+    stale: bool = False  # of an earlier occasion, so no new sample is compared with it
+    # The run in which both sides were timed. A host's speed changes, so each is compared apart.
+    occasion: str | None = Field(None, exclude_if=lambda occasion: occasion is None)
 
 
 @dataclass(frozen=True)
@@ -65,8 +81,16 @@ def by_boot(name: str, readings: Sequence[Reading], stale: bool = False) -> list
     boots = defaultdict(list)
     for reading in readings:
         if name in reading.values and (stale or not reading.stale):
-            boots[reading.boot].append(reading.values[name])
+            boots[reading.occasion, reading.boot].append(reading.values[name])
     return list(boots.values())
+
+
+def steady_boots(measure: Measure, readings: Sequence[Reading], stale: bool = False) -> Boots:
+    """Returns each start's values, without its slow spells."""
+    return [
+        steady([max(value, TINY) for value in boot], measure.better == "higher")
+        for boot in by_boot(measure.name, readings, stale)
+    ]
 
 
 def enough(name: str, readings: Sequence[Reading]) -> bool:
@@ -76,28 +100,104 @@ def enough(name: str, readings: Sequence[Reading]) -> bool:
 def compare(
     measure: Measure, candidate: Sequence[Reading], baseline: Sequence[Reading], noise: float | None
 ) -> Comparison:
-    ours, theirs = by_boot(measure.name, candidate), by_boot(measure.name, baseline)
+    """Compares the latest occasion's samples, together with earlier ones that agree with them."""
+    latest = [each for each in candidate if each.occasion == candidate[-1].occasion]
+    own, others = by_boot(measure.name, latest), by_boot(measure.name, baseline)
+    if not measure.decides and min(value for boot in (*own, *others) for value in boot) <= 0:
+        shown = Measurement(name=measure.name, unit=measure.unit, better=measure.better)
+        shown.candidate = fmean(value for boot in own for value in boot)  # it has no ratio
+        shown.baseline = fmean(value for boot in others for value in boot) if others else None
+        return Comparison(shown, "within", "")
+    if noise is None:
+        noise = _boot_noise(measure, baseline)
+    ours = steady_boots(measure, latest)
+    if not enough(measure.name, baseline):
+        return _hold_to_limits(measure, ours, [], noise)
+    theirs = steady_boots(measure, baseline)
+    earlier = _earlier_pairs(measure, candidate, baseline, noise)
+    pairs = [each for each in earlier if not ratios_are_apart(each, (ours, theirs), noise)]
+    comparison = _hold_to_limits(measure, ours, [(ours, theirs), *pairs], noise)
+    now = [each for each in baseline if each.occasion and each.occasion == latest[0].occasion]
+    if _has_drifted(around := steady_boots(measure, now), noise):
+        each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
+        if len({each.status for each in (comparison, *each_alone)}) > 1:
+            before, after = (figure(level_of([boot], noise).value) for boot in around[:2])
+            comparison.standing, comparison.measurement.status = "probably within", "inconclusive"
+            comparison.summary = (
+                f"the host's speed changed: {measure.name} is "
+                f"{figure(level_of(ours, noise).value)} {measure.unit}, and the baseline's was "
+                f"{before} before the trial and {after} after it"
+            )
+    return comparison
+
+
+def is_slower_than_before(measure: Measure, baseline: Sequence[Reading]) -> bool:
+    """Tells whether the baseline was much slower on this occasion than on some earlier one."""
+    now = steady_boots(measure, baseline)
+    before = steady_boots(measure, [each for each in baseline if each.stale], stale=True)
+    if not (now and before):
+        return False
+    noise, sign = _boot_noise(measure, baseline), 1 if measure.better == "higher" else -1
+    best = max(before, key=lambda boot: sign * fmean(boot))
+    is_slower = sign * (level_of(now, noise).value - fmean(best)) < 0
+    return is_slower and are_apart(now, [best], noise)
+
+
+def slow_samples(measure: Measure, readings: Sequence[Reading]) -> list[float]:
+    """Returns the values that were taken in slow spells."""
+    found = []
+    for boot, kept in zip(
+        by_boot(measure.name, readings), steady_boots(measure, readings), strict=True
+    ):
+        found += sorted(boot, reverse=measure.better == "higher")[len(kept) :]
+    return found
+
+
+def _boot_noise(measure: Measure, baseline: Sequence[Reading]) -> float:
+    """Learns it from the baseline's starts, without those that a slowed host explains."""
+    boots, higher = steady_boots(measure, baseline, stale=True), measure.better == "higher"
+    if not boots:
+        return USUAL_BOOT_NOISE
+    usual = sorted(map(fmean, boots), reverse=higher)[len(boots) // 4]
+    return learn_boot_noise([e for e in boots if abs(fmean(e) / usual - 1) <= MOST_BETWEEN_BOOTS])
+
+
+def _has_drifted(boots: Boots, noise: float) -> bool:
+    return len(boots) > 1 and are_apart(boots[:1], boots[1:], noise)
+
+
+def _earlier_pairs(
+    measure: Measure, candidate: Sequence[Reading], baseline: Sequence[Reading], noise: float
+) -> Iterator[tuple[Boots, Boots]]:
+    """Yields both sides' boots from each earlier attempt during which the host kept its speed."""
+    for occasion in dict.fromkeys(each.occasion for each in candidate):
+        if occasion and occasion != candidate[-1].occasion:
+            ours, theirs = (
+                steady_boots(measure, [e for e in side if e.occasion == occasion], stale=True)
+                for side in (candidate, baseline)
+            )
+            has_samples = min(sum(map(len, ours)), sum(map(len, theirs))) >= MIN_SAMPLES
+            if has_samples and not _has_drifted(theirs, noise):
+                yield ours, theirs
+
+
+def _hold_to_limits(
+    measure: Measure, ours: Boots, pairs: Sequence[tuple[Boots, Boots]], noise: float
+) -> Comparison:
+    level = level_of(ours, noise)
     shown = Measurement(
-        name=measure.name, unit=measure.unit, better=measure.better, limit=measure.limit
+        name=measure.name,
+        unit=measure.unit,
+        better=measure.better,
+        candidate=level.value,
+        interval=(level.low, level.high),
+        limit=measure.limit,
+        boot_noise=noise,
     )
-    if min(value for boot in (*ours, *theirs) for value in boot) <= 0:  # it has no ratio
-        shown.candidate = fmean(value for boot in ours for value in boot)
-        shown.baseline = fmean(value for boot in theirs for value in boot) if theirs else None
-        ours, theirs = (
-            [[max(value, 1e-9) for value in boot] for boot in side] for side in (ours, theirs)
-        )
-        if not measure.decides:
-            return Comparison(shown, "within", "")
-    history = [
-        [max(value, 1e-9) for value in boot] for boot in by_boot(measure.name, baseline, True)
-    ]
-    shown.boot_noise = learn_boot_noise(history) if noise is None else noise
-    level = level_of(ours, shown.boot_noise)
-    shown.candidate, shown.interval = level.value, (level.low, level.high)
     summary = f"{measure.name} is {figure(level.value)} {measure.unit}"
     standings = [(_stand(level, measure.limit, measure.better), measure.limit, measure.unit)]
-    if enough(measure.name, baseline):
-        ratio = ratio_of(ours, theirs, shown.boot_noise)
+    if pairs:
+        ratio = ratio_of(pairs, noise)
         shown.baseline, shown.ratio = level.value / ratio.value, ratio.value
         shown.interval, shown.limit = (ratio.low, ratio.high), measure.ratio_limit
         shown.absolute_limit = measure.limit

@@ -1,20 +1,32 @@
 """A timed gate: rounds of readings, until every interval has cleared its limit."""
 
+import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator
-from statistics import fmean
+from collections.abc import AsyncGenerator, Iterator
+from statistics import fmean, median
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from gates.common.units import Ratio, Share
+from gates.common.units import Ratio, Share, count, figure
 from gates.engine.metrics import EngineMetrics
 from gates.gate import Gate
 from gates.pace import Pace, Span
-from gates.results import Judgement, Status
+from gates.results import Finding, GateResult, Judgement, Status
 from gates.settings import Effort, Neutral
+from gates.stats.ratios import sampling_error
 from gates.target import Target
-from gates.timing.comparison import MIN_SAMPLES, ORDER, Measure, Reading, compare, enough
+from gates.timing.comparison import (
+    MIN_SAMPLES,
+    ORDER,
+    Measure,
+    Reading,
+    compare,
+    enough,
+    is_slower_than_before,
+    slow_samples,
+    steady_boots,
+)
 from gates.timing.disturbances import (
     USUAL_CONTENTION,
     SampleContention,
@@ -22,8 +34,12 @@ from gates.timing.disturbances import (
     disturbance,
     disturbed,
 )
-from gates.timing.streams import generate, task
 
+SAMPLE_SECONDS = 0.3  # at the least; the contention meter cannot see into a shorter one
+PRECISE = 0.01  # the standard error of a level at which more rounds add little to the boot noise
+PRECISE_ROUNDS = 4  # at the least, so that one slow spell cannot pass for the steady speed
+FAILING_ROUNDS = 6  # likewise, before a candidate is found too slow
+NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
 RETAKES = 3
 HOPELESS = 6  # spoiled rounds in a row; the lane is not kept offline for more
 STRAY_TOKENS = 8  # an engine's counter and `usage` may differ by a few
@@ -34,7 +50,7 @@ RateLimit = Annotated[float, Field(gt=0)] | None
 
 class TimedGate(Gate[Reading]):
     sample = Reading
-    version = 2
+    version = 3
     timed = True
     clocked: ClassVar[bool] = True  # its values come from a clock, and so suffer from a slow host
 
@@ -61,35 +77,66 @@ class TimedGate(Gate[Reading]):
         """Returns how many tokens of prompt one round has the engine read afresh."""
         return 0
 
+    @property
+    def depends_on_host(self) -> bool:
+        return self.clocked
+
     def estimate_seconds(self, baseline: list[Reading], pace: Pace | None) -> Span | None:
         if baseline:
             a_round = fmean(reading.usage.seconds for reading in baseline)
-            return MIN_SAMPLES * a_round, self.samples * a_round
-        if not pace:
+        elif pace:
+            a_round = self.tokens_a_round / pace.decode + self.read_a_round / pace.prefill
+        else:
             return None
-        a_round = self.tokens_a_round / pace.decode + self.read_a_round / pace.prefill
-        return MIN_SAMPLES * a_round, self.samples * a_round
+        return (1 + MIN_SAMPLES) * a_round, (1 + self.samples) * a_round  # with the warm-up
 
     async def measure(self, target: Target) -> AsyncGenerator[Reading, None]:
-        warm_up = await generate(target, [task("prose", 0)], 16)
-        if warm_up.findings:
-            yield Reading(findings=warm_up.findings, boot=target.boot_id)
-        number = retakes = spoiled_in_a_row = 0
+        # Only the request that is timed compiles the kernels and fills the caches that it uses.
+        if (warm_up := await self.take(target, 0)).faults:
+            yield self._placed(Reading(findings=warm_up.findings), target)
+        number, retakes, spoiled_in_a_row, taken = 0, 0, 0, []
         while number < self.samples and spoiled_in_a_row < HOPELESS:
-            reading = await self._take_watched(target, number)
+            taken.append(reading := self._placed(await self._take_watched(target, number), target))
             spoiled_in_a_row = spoiled_in_a_row + 1 if reading.spoiled else 0
             if reading.spoiled and retakes < RETAKES:
                 retakes += 1
             else:
                 number += 1
             yield reading
+            if target.role == "baseline" and self.clocked and self._is_precise(taken):
+                return
+
+    def _placed(self, reading: Reading, target: Target) -> Reading:
+        reading.boot, reading.occasion = target.boot_id, target.occasion if self.clocked else None
+        return reading
+
+    def _is_precise(self, readings: list[Reading]) -> bool:
+        """Tells whether one start's readings pin each deciding measure, at one heat."""
+        same_heat = _at({readings[-1].throttled}, [each for each in readings if each.values])
+        deciding = [each for each in self._comparable(readings) if each.decides]
+        boots = [steady_boots(each, same_heat) for each in deciding]
+        is_pinned = all(each and sampling_error(each[0]) <= PRECISE for each in boots)
+        return bool(deciding) and len(same_heat) >= PRECISE_ROUNDS and is_pinned
+
+    async def _take_for_long_enough(self, target: Target, number: int) -> Reading:
+        """Repeats a round that is too short to time by itself, and takes the median values."""
+        until = time.monotonic() + SAMPLE_SECONDS * self.clocked
+        rounds = [await self.take(target, number)]
+        while time.monotonic() < until and rounds[-1].values and not rounds[-1].faults:
+            rounds.append(await self.take(target, number))
+        names = dict.fromkeys(name for each in rounds for name in each.values)
+        rounds[-1].values = {
+            name: median(each.values[name] for each in rounds if name in each.values)
+            for name in names
+        }
+        return rounds[-1]
 
     async def _take_watched(self, target: Target, number: int) -> Reading:
         """Takes one round, and drops its values if something else disturbed it."""
         before, tokens = await target.endpoint.metrics(), target.usage.tokens
         meter, beside = target.contention(), await _neighbours_work(target)
-        reading = await self.take(target, number)
-        reading.boot, reading.contention = target.boot_id, meter()
+        reading = await self._take_for_long_enough(target, number)
+        reading.contention = meter()
         reading.throttled = any(gpu.throttled for gpu in await target.gpus())
         if not self._comparable([reading]):  # no prompt had room, so nothing was timed
             return reading
@@ -108,38 +155,63 @@ class TimedGate(Gate[Reading]):
         return reading
 
     def unusable(self, baseline: list[Reading]) -> str | None:
-        lack = self._lack(self._comparable(baseline), baseline)
+        lack = self._lack(self._comparable(baseline), _fresh(baseline))
         return lack.summary if lack else None
+
+    def doubts_baseline(self, result: GateResult, baseline: list[Reading]) -> bool:
+        measures = self._comparable(baseline)
+        if self._lack(measures, _fresh(baseline)):
+            return result.status == "inconclusive"
+        if result.status != "passed":
+            return any(each.ratio for each in result.measurements)
+        deciding = [each for each in measures if each.decides]
+        return _is_narrow(result) or any(is_slower_than_before(e, baseline) for e in deciding)
 
     def judge(
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
     ) -> Judgement | None:
         measures = self._comparable(baseline or candidate)
-        if baseline and (flaw := self.unusable(baseline)):
-            return Judgement(status=_unmeasured(baseline), summary=f"on the baseline, {flaw}")
         # Earlier attempts are pooled, but this start has to be seen too.
         latest = [each for each in candidate if each.boot == candidate[-1].boot]
+        if baseline and (lack := self._lack(measures, _fresh(baseline))):
+            lack.summary = f"on the baseline, {lack.summary}"
+            return lack if final or lack.status == "error" or self._is_precise(latest) else None
         if lack := self._lack(measures, latest):
             return lack if final else None
         if not (heats := self._shared_heats(measures, latest, baseline)):
             summary = "a GPU throttled on one side only; to compare anyway, set allow_throttling"
             return Judgement(status="inconclusive", summary=summary) if final else None
         ours, theirs = (_at(heats, side) for side in (candidate, baseline or []))
-        taken = [each for each in measures if enough(each.name, ours)]
+        taken = [each for each in measures if enough(each.name, _at(heats, latest))]
         found = [compare(each, ours, theirs, self.boot_noise) for each in taken]
         worst = min(found, key=lambda each: ORDER.index(each.standing))
         judgement = Judgement(
             status=worst.status,
             summary=worst.summary,
             measurements=[each.measurement for each in found],
+            findings=list(_slow_spells(taken, latest, theirs)),
         )
-        if worst.is_settled:
-            return judgement
         sound = sum(not each.spoiled for each in latest)
-        if sound < self.samples and (cause := disturbance(latest)):
+        if not worst.is_settled and sound < self.samples and (cause := disturbance(latest)):
             judgement.status = "inconclusive"  # the samples that it lost might have decided it
             judgement.summary += f"; {cause}"
-        return judgement if final else None
+        elif baseline and (cause := self._why_unconfirmed(judgement, latest, baseline)):
+            judgement.status = "inconclusive"
+            judgement.summary += f"; the baseline could not be timed again: {cause}"
+        could_be_a_spell = self.clocked and worst.status == "failed" and sound < FAILING_ROUNDS
+        return judgement if final or (worst.is_settled and not could_be_a_spell) else None
+
+    def _why_unconfirmed(
+        self, judgement: Judgement, ours: list[Reading], baseline: list[Reading]
+    ) -> str | None:
+        """Says what spoiled the baseline's second timing, if the judgement needed one."""
+        now = [each for each in _fresh(baseline) if each.occasion == ours[-1].occasion]
+        second = [each for each in now if each.boot == now[-1].boot != now[0].boot]
+        if not second or not self._lack(self._comparable(baseline), second):
+            return None
+        return (
+            disturbance(second) if judgement.status == "failed" or _is_narrow(judgement) else None
+        )
 
     def _shared_heats(
         self, measures: list[Measure], ours: list[Reading], theirs: list[Reading] | None
@@ -185,6 +257,33 @@ async def _neighbours_work(target: Target) -> EngineMetrics | None:
 async def _has_worked(target: Target, before: EngineMetrics) -> bool:
     after = await _neighbours_work(target)
     return bool(before.busy or before.failure or (after and after.advanced_since(before)))
+
+
+def _is_narrow(passed: Judgement) -> bool:
+    """Tells whether a baseline that happened to start slow could account for a pass."""
+    for each in passed.measurements:
+        if each.ratio and each.interval and each.limit and each.boot_noise:
+            room = min(abs(end / each.limit - 1) for end in each.interval)
+            if room < NARROW_BOOTS * each.boot_noise:
+                return True
+    return False
+
+
+def _slow_spells(
+    measures: list[Measure], ours: list[Reading], theirs: list[Reading]
+) -> Iterator[Finding]:
+    for measure in filter(lambda each: each.decides, measures):
+        for side, readings in (("candidate", ours), ("baseline", theirs)):
+            if slow := slow_samples(measure, readings):
+                message = (
+                    f"slow spells took the {side}'s {measure.name} to {figure(slow[-1])} "
+                    f"{measure.unit}; {count(len(slow), 'such sample')} left out"
+                )
+                yield Finding(code="slow_spell", severity="warning", message=message)
+
+
+def _fresh(readings: list[Reading]) -> list[Reading]:
+    return [each for each in readings if not each.stale]
 
 
 def _at(heats: set[bool], readings: list[Reading]) -> list[Reading]:

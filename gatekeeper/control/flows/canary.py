@@ -6,22 +6,26 @@ Candidates that share an outage go through it together, and each gets its own ve
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
 from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
 from gatekeeper.control.candidates.spare import prepare_spare, read_cards
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
+from gatekeeper.control.flows.appeal import (
+    ask_baseline_again,
+    conclude_unless_appealed,
+    time_baseline_again,
+)
 from gatekeeper.control.flows.keeping import keep_up
 from gatekeeper.control.flows.on_spare import OnSpare
 from gatekeeper.control.flows.preflight import restorable_baseline, running_baseline
 from gatekeeper.control.flows.swap import Swap
 from gatekeeper.control.flows.trial import Reference
 from gatekeeper.control.flows.venue import Entry, Venue
-from gatekeeper.control.measuring import baseline
+from gatekeeper.control.measuring import baseline, retry
 from gatekeeper.control.measuring.attempts import other_attempts
-from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
@@ -29,8 +33,7 @@ from gatekeeper.runs import NOT_PROMOTABLE, HookUsed
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError, ServedModel
 from gates.common.units import count
-from gates.judging import GateRun, habits
-from gates.verdict import Decision, decide, is_narrow
+from gates.judging import GateRun
 
 LEAVING_SECONDS = 2
 
@@ -48,7 +51,8 @@ async def canary(context: RunContext) -> None:
             await _try(venue, entry, following)
             if following:
                 await venue.clear()
-        await _confirm_narrow_passes(venue, entries)
+        await time_baseline_again(venue, entries)
+    await ask_baseline_again(venue, entries)
     is_promotable = run.verdict == "passed" and not why_not_promotable(lane, run)
     is_for_a_look = run.tuning or context.request.keep
     if lane.config.promotion == "auto" and is_promotable and not is_for_a_look:
@@ -105,6 +109,7 @@ async def _choose_venue(entries: list[Entry], serving: Instance, names: list[str
         prepared = await prepare_gates(context.policy, target, context.system_prompt)
     gates = [GateRun(gate) for gate in prepared]
     await baseline.recall(setup.cache, gates, lane.config.baseline_max_age)
+    await retry.take_over_settled(setup, entries[0].candidate, gates)
     log = await lane.runtime.logs(serving.id, start=True)
     reference = Reference(lane.journal.baseline.recipe, log, names)
     if not (copy and cards):
@@ -115,28 +120,32 @@ async def _choose_venue(entries: list[Entry], serving: Instance, names: list[str
 
 
 async def _try(venue: Venue, entry: Entry, following: Entry | None) -> None:
-    """Holds its trial, and concludes its run unless it is a narrow pass."""
+    """Holds its trial, and concludes its run unless the baseline must be asked again."""
     record, cache = entry.context.record, venue.setup.cache
     if record.run.verdict:  # it was cancelled while it waited
         return
     entry.context.company.current = record
+    for note in baseline.untested(venue.gates):
+        record.plan(note)
+    retry.note_conditions(venue.setup_for(entry), entry.candidate)
     for each in venue.gates:
         earlier = await cache.attempts(each.gate, entry.candidate, _aids(entry, each))
-        entry.gates.append(GateRun(each.gate, each.baseline, earlier, each.obstacle))
-    if pooled := sum(len(gate.candidate) for gate in entry.gates):
+        entry.gates.append(replace(each, candidate=[*each.candidate] or earlier))
+    if pooled := sum(len(run.candidate) for run in entry.gates if not run.is_measured):
         record.plan(f"It is judged together with {count(pooled, 'sample')} from earlier attempts.")
     try:
         with _pooled(venue, entry):
             await venue.hold_trial(entry, following)
+            if _prepare_second_start(entry):
+                await venue.clear()
+                await venue.hold_trial(entry, following)
     except (Stop, RuntimeFailure, EndpointError) as error:
         verdict, reason = ending_for(error)
         if verdict == "aborted" or isinstance(error, RuntimeUnreachable):  # that ends them all
             raise
         record.conclude(verdict, reason)
         return
-    decision = _decide(entry)
-    if not _narrow_gates(entry, decision):
-        _conclude(entry, decision)
+    conclude_unless_appealed(entry)
     if record.request.keep and venue.trial:
         left = min(venue.deadline - time.monotonic(), venue.setup.context.lane.config.max_offline)
         members = entry.context.company.members
@@ -164,61 +173,22 @@ def _pooled(venue: Venue, entry: Entry) -> Iterator[None]:
     pool()
 
 
-async def _confirm_narrow_passes(venue: Venue, entries: list[Entry]) -> None:
-    """Measures the baseline again, since one that happened to start slow could account for them."""
-    waiting = [entry for entry in entries if not entry.context.record.run.verdict]
-    labels = {label for entry in waiting for label in _narrow_gates(entry, _decide(entry))}
-    if not labels:
-        return
-    for entry in waiting:
-        note = "The pass is narrow, so it counts only once the baseline is measured again."
-        entry.context.record.note(note)
-    await venue.measure_again([each for each in venue.gates if each.gate.label in labels])
-    for entry in waiting:
-        for own, shared in zip(entry.gates, venue.gates, strict=True):
-            if own.gate.label in labels:
-                own.baseline = shared.baseline
-                entry.context.record.gate(own)
-        _conclude(entry, _decide(entry))
-
-
-def _narrow_gates(entry: Entry, decision: Decision) -> list[str]:
-    if decision.verdict != "passed":
-        return []
-    return [run.gate.label for run in entry.gates if run.result and is_narrow(run.result)]
-
-
-def _decide(entry: Entry) -> Decision:
-    """Judges the samples so far, and records each result."""
-    decision = decide(entry.context.policy, entry.gates)
-    entry.context.record.decided(decision)
-    return decision
-
-
-def _conclude(entry: Entry, decision: Decision) -> None:
-    context, record = entry.context, entry.context.record
-    if decision.verdict != "passed":
-        record.conclude(decision.verdict, decision.reason)
-        with suppress(OSError):  # only an override would need it
-            _keep_for_promotion(entry)
-        return
-    _keep_for_promotion(entry)
-    if not (context.system_prompt or record.run.spare):  # the lane's own cards may not hold it
-        measured = [each for each in entry.gates if each.candidate]
-        longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
-        remember_longest_prompt(context.lane, entry.candidate.recipe, longest)
-    obstacle = why_not_promotable(context.lane, record.run)
-    record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
-
-
-def _keep_for_promotion(entry: Entry) -> None:
-    """Saves what was tested, with what later runs and the watch need to know of it."""
-    context, candidate = entry.context, entry.candidate
-    starts = [run.candidate[0] for run in entry.gates if run.gate.first_and_last and run.candidate]
-    if context.system_prompt or not all(each.survived for each in starts):
-        return
-    candidate.inherited = habits(context.policy, entry.gates)
-    context.files.save_tested(context.record.run.id, candidate)
+def _prepare_second_start(entry: Entry) -> bool:
+    """Tells whether a cold start kept it from passing, and if so resets what is to be measured."""
+    results = [(run, run.result) for run in entry.gates if run.result]
+    cold = [
+        r for r, result in results if r.candidate and r.gate.wants_second_start(r.candidate, result)
+    ]
+    if not cold or any(each.status == "failed" and not each.advisory for _, each in results):
+        return False
+    entry.context.record.plan("Its first start compiled afresh, so it is judged on a second one.")
+    entry.is_second_start = True
+    for run, result in results:
+        run.result, run.is_measured = None, result.status != "skipped"
+        run.obstacle = run.obstacle if run.is_measured else None
+    for run in cold:
+        run.candidate, run.is_measured = [], False
+    return True
 
 
 def _aids(entry: Entry, run: GateRun) -> object:

@@ -23,7 +23,7 @@ async def check(context: RunContext) -> None:
     async with baseline_target(setup, instance) as target:
         gates = await prepare_gates(context.policy, target)
         # Timed gates go last, so that the lane is closed for them alone.
-        runs = [GateRun(gate) for gate in sorted(gates, key=lambda gate: gate.timed)]
+        runs = [GateRun(gate, can_appeal=False) for gate in sorted(gates, key=lambda e: e.timed)]
         await baseline.recall(setup.cache, runs, max_age=None)
         await undisturbed(lane, instance, None, _run_gates(setup, runs, target))
         decision = decide(context.policy, runs)
@@ -41,7 +41,8 @@ async def _run_gates(setup: GateSetup, runs: list[GateRun], target: Target) -> N
             await context.drain()
         context.record.phase("gating")
         await baseline.measure(setup, run, target)
-        if not run.gate.timed and baseline.objection(context.policy, [run]):
+        is_broken = run.gate.shows_broken_lane(run.baseline or [])
+        if is_broken or (not run.gate.timed and baseline.objection(context.policy, [run])):
             run.baseline = None  # or a broken lane would be excused by its own faults
 
     async with within_max_offline(lane, None) as limit:

@@ -15,7 +15,7 @@ from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.setup import latest_sandbox_image
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import differences
-from gatekeeper.runs import FrozenPolicy, Outage, Plan
+from gatekeeper.runs import FrozenPolicy, Plan
 from gates.client.endpoint import EndpointError
 from gates.judging import GateRun
 from gates.policy import Policy
@@ -42,7 +42,9 @@ async def dry_run(
         notes.append(problem)
     hopeless = hopeless_arguments(recipe, serving, gpus, policy.min_context or context)
     hopeless = hopeless or missing_folder(lane, recipe)
-    outage = await _outage(lane, policy, trials, may_ask=True)
+    cache, runs = await _known_of_baseline(lane, policy)
+    notes += baseline.untested(runs)
+    outage = await estimate_outage(lane, cache, runs, trials)
     if keep:
         kept = max(min(trials * keep, outage.allowed - outage.most), 0)
         outage.parts["kept up"] = (0, kept)
@@ -65,11 +67,12 @@ async def dry_run(
 
 async def usual_warning(lane: Lane, policy: Policy) -> str | None:
     """Warns of clients that would not outlast a canary, from what is known already."""
-    return impatient_clients(lane.config.router, await _outage(lane, policy, 1, may_ask=False))
+    outage = await estimate_outage(lane, *await _known_of_baseline(lane, policy), may_ask=False)
+    return impatient_clients(lane.config.router, outage)
 
 
-async def _outage(lane: Lane, policy: Policy, trials: int, may_ask: bool) -> Outage:
+async def _known_of_baseline(lane: Lane, policy: Policy) -> tuple[SampleCache, list[GateRun]]:
     runs = [GateRun(gate) for gate in policy.gates]
     cache = await SampleCache.open(lane, await latest_sandbox_image(lane))
     await baseline.recall(cache, runs, lane.config.baseline_max_age)
-    return await estimate_outage(lane, cache, runs, trials, may_ask)
+    return cache, runs

@@ -33,7 +33,7 @@ async def keep_up(lane: Lane, record: Recorder, trial: Instance, seconds_left: f
     record.save()
     record.note(f"The trial stays up for {duration(round(seconds))}. Try it: {request}")
     if not record.run.verdict:
-        record.note("Its pass is narrow, so the verdict comes once the baseline is back.")
+        record.note("The verdict comes once the baseline is back and has been asked again.")
     record.note(f"To end it sooner: gatekeeper cancel {record.run.id}")
     deadline = time.monotonic() + seconds
     try:

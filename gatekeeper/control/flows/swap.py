@@ -10,9 +10,9 @@ from gatekeeper.control.candidates.models import preload_weights
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.interference import undisturbed
 from gatekeeper.control.flows.trial import Trial
-from gatekeeper.control.flows.venue import Entry, Venue
+from gatekeeper.control.flows.venue import Entry, Venue, Work
 from gatekeeper.control.lane.converge import vacate
-from gatekeeper.control.lane.settle import arm, bring_back, take_over
+from gatekeeper.control.lane.settle import arm, bring_back, reopen, take_over
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
 from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, within_max_offline
@@ -27,7 +27,8 @@ class Swap(Venue):
         context, lane = self.setup.context, self.setup.context.lane
         await self._measure([each for each in self.gates if not each.gate.needs_idle_baseline])
         await self._time_while_idle()
-        outage = await estimate_outage(lane, self.setup.cache, self.gates, len(entries))
+        due = [each for each in self.gates if not each.is_measured]
+        outage = await estimate_outage(lane, self.setup.cache, due, len(entries))
         seconds = time_to_spend(lane, outage)
         if any(run.baseline is None and not run.obstacle for run in self.gates):
             context.company.plan(
@@ -39,7 +40,7 @@ class Swap(Venue):
             expected = outage.most + len(entries) * context.request.keep
             await context.drain(seconds=min(expected, lane.config.max_offline))
             context.company.phase("baseline")
-            for gate in self.gates:  # one by one, so that the first that is spoiled ends the outage
+            for gate in self.gates:  # one by one, so that the first that is unusable ends it
                 await self._measure([gate])
             await self._stop_baseline()
             yield
@@ -47,7 +48,8 @@ class Swap(Venue):
     async def hold_trial(self, entry: Entry, following: Entry | None) -> None:
         lane, record = self.setup.context.lane, entry.context.record
         self.trial = instance = await lane.runtime.launch(entry.candidate.recipe, record.run.id)
-        gating = Trial(self.setup_for(entry), instance).run_gates(entry.gates, self.reference)
+        trial = Trial(self.setup_for(entry), instance, is_second=entry.is_second_start)
+        gating = trial.run_gates(entry.gates, self.reference)
         upcoming = following.candidate if following else lane.journal.baseline
 
         async def preload() -> None:
@@ -68,24 +70,31 @@ class Swap(Venue):
                 "error", "The baseline's GPU memory was not freed, so no trial could be fair."
             )
 
-    async def measure_again(self, gates: list[GateRun]) -> None:
+    async def with_baseline(self, work: Work, alone: bool) -> None:
         lane, company = self.setup.context.lane, self.setup.context.company
         node = self.serving.recipe.placement.node
-        self.serving = await bring_back(lane, company)
-        if self.serving.recipe.placement.node != node:
-            reason = "The pass is narrow, and the baseline came back on another node."
+        self.serving = await (bring_back if alone else reopen)(lane, company)
+        if alone and self.serving.recipe.placement.node != node:
+            reason = "The baseline came back on another node, so it cannot be timed again."
             raise Stop("inconclusive", reason)
-        company.phase("baseline")
-        await self._measure(gates, again=True)
+        company.phase("baseline" if alone else "rechecking")
+        async with baseline_target(self.setup, self.serving) as target:
+            await undisturbed(lane, self.serving, None, work(target))
 
     async def promote(self, entry: Entry) -> None:
-        await take_over(entry.context.lane, entry.context.record, entry.candidate)
+        context, lane, record = entry.context, entry.context.lane, entry.context.record
+        if not lane.journal.state.intent:  # the baseline was asked again, with the lane open
+            await self.require_unchanged(entry)
+            record.request.offline_before = record.run.offline_seconds
+            await context.drain()
+            await arm(lane, record)
+        await take_over(lane, record, entry.candidate)
 
-    async def _measure(self, gates: list[GateRun], again: bool = False) -> None:
+    async def _measure(self, gates: list[GateRun]) -> None:
         lane = self.setup.context.lane
-        if again or any(gate.baseline is None for gate in gates):
+        if any(gate.baseline is None for gate in gates):
             async with baseline_target(self.setup, self.serving) as target:
-                await undisturbed(lane, self.serving, None, self.measure(target, gates, again))
+                await undisturbed(lane, self.serving, None, self.measure(target, gates))
         baseline.require_comparable(self.setup.context.policy, self.gates)
 
     async def _time_while_idle(self) -> None:

@@ -40,6 +40,7 @@ class Trial:
     setup: GateSetup
     instance: Instance
     elsewhere: bool = False  # on other cards than the lane's, or a share of them
+    is_second: bool = False  # its recipe has just had a cold start
 
     async def run_gates(self, runs: list[GateRun], baseline: Reference) -> None:
         """Waits for it to start, and runs the gates."""
@@ -48,7 +49,7 @@ class Trial:
         boot = await await_boot(lane, instance)
         if boot.problem and found_port_taken(boot.log, instance.recipe.args.port):
             raise Stop("error", "The trial could not start, as its port is taken. Submit it again.")
-        boot.contention, boot.elsewhere = meter(), self.elsewhere
+        boot.contention, boot.elsewhere, boot.is_second = meter(), self.elsewhere, self.is_second
         boot.offloads = instance.recipe.args.offloads_weights
         context.record.phase("gating")
         async with lane.direct(instance.recipe, instance.url) as endpoint:

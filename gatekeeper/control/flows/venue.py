@@ -2,10 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.flows.preflight import restorable_baseline
 from gatekeeper.control.flows.trial import Reference
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.measuring import baseline
@@ -17,8 +21,10 @@ from gates.judging import GateRun
 from gates.runner import measure_all
 from gates.target import Target
 
+Work = Callable[[Target], Coroutine[Any, Any, None]]
 
-@dataclass
+
+@dataclass(eq=False)
 class Entry:
     """A candidate that has passed its preflight."""
 
@@ -27,6 +33,7 @@ class Entry:
     hook: Hook | None
     rehearsed: Collection[str]
     gates: list[GateRun] = field(default_factory=list)
+    is_second_start: bool = False
 
 
 @dataclass
@@ -51,12 +58,24 @@ class Venue(ABC):
         """Removes the last trial, to make room for the next."""
 
     @abstractmethod
-    async def measure_again(self, gates: list[GateRun]) -> None:
-        """Starts the baseline afresh, and adds to its samples."""
+    async def with_baseline(self, work: Work, alone: bool) -> None:
+        """Starts the baseline again after the trials, and awaits `work` on it.
+
+        With `alone`, no client may use that engine meanwhile.
+        """
 
     @abstractmethod
     async def promote(self, entry: Entry) -> None:
         """Has a candidate that has just passed take the lane."""
+
+    async def require_unchanged(self, entry: Entry) -> None:
+        """Makes sure of both sides before a promotion, when the lane has been open meanwhile."""
+        lane = entry.context.lane
+        await restorable_baseline(entry.context)
+        if lane.journal.baseline.recipe.sha256 != self.reference.recipe.sha256:
+            raise Stop("aborted", "The baseline has changed since the trial began.")
+        if change := await changed_file(lane, entry.candidate):
+            raise Stop("aborted", change)
 
     def setup_for(self, entry: Entry) -> GateSetup:
         context = replace(entry.context, lane=self.setup.context.lane)
@@ -68,7 +87,8 @@ class Venue(ABC):
 
     def to_strain(self) -> list[GateRun]:
         """Returns the gates that have something to ask that may be too much for the baseline."""
-        return [e for e in self.gates if e.baseline and e.gate.wants_to_strain(e.baseline)]
+        due = [each for each in self.gates if not each.is_measured]
+        return [each for each in due if each.baseline and each.gate.wants_to_strain(each.baseline)]
 
     async def strain(self, target: Target, run: GateRun) -> None:
         note = f"Asking the baseline whether it survives what {run.gate.label} asks."

@@ -59,6 +59,8 @@ class Traffic(BaseModel):
 
     outcomes: dict[str, tuple[int, int]] = {}  # by path and client
     shapes: dict[str, tuple[int, int]] = {}  # by path and shape
+    # The sampled replies, by their fault codes. The clean ones are under "".
+    replies: dict[str, int] = Field({}, exclude_if=lambda replies: not replies)
 
 
 class Watched(BaseModel):

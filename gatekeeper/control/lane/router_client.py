@@ -51,6 +51,7 @@ class RouterState(RouterView):
     known_keys: int = 0  # that it has seen the engine accept; only these reach the fallback
     # A router from 0.1.0 has none of the rest.
     error_replies: int = 0  # among the faults, those that were an error status
+    replies: dict[str, int] = {}  # since the last promotion, as `faults`; "" for the clean ones
     outcomes: Counts = {}  # by path and client
     shapes: Counts = {}  # by path and shape of request; those that were served are only a sample
     lane: str | None = None

@@ -67,7 +67,7 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
         lane.journal.commit_rollback(incoming)
     else:
         watch, router = lane.config.watch, await lane.router.state()
-        before = Traffic(outcomes=router.outcomes, shapes=router.shapes) if router else None
+        before = Traffic(**router.model_dump(include={*Traffic.model_fields})) if router else None
         lane.journal.commit_promotion(incoming, watch.period if watch else None, before)
 
 
@@ -84,15 +84,26 @@ async def bring_back(lane: Lane, record: Narrator) -> Instance:
     return instance
 
 
+async def reopen(lane: Lane, record: Narrator) -> Instance:
+    """Restores the baseline and opens the lane, for a run that has more to ask of it."""
+    known = lane.journal.baseline.recipe.sha256
+    outcome = await settle(lane, record)
+    if outcome == "degraded" or not (instance := await lane.find(lane.journal.baseline.id)):
+        raise Stop("error", "The baseline did not come back to be asked again.")
+    if lane.journal.baseline.recipe.sha256 != known:
+        raise Stop("aborted", "Someone else put another engine in the lane's place.")
+    return instance
+
+
 async def settle(lane: Lane, record: Narrator) -> Outcome:
     """Restores the baseline if the journal calls for that, opens the lane and clears its spare."""
     intent = lane.journal.state.intent
-    outcome = await _reopen(lane, record, intent) if intent else "untouched"
+    outcome = await _end_intent(lane, record, intent) if intent else "untouched"
     await clear_spare(lane, record)
     return outcome
 
 
-async def _reopen(lane: Lane, record: Narrator, intent: Intent) -> Outcome:
+async def _end_intent(lane: Lane, record: Narrator, intent: Intent) -> Outcome:
     journal = lane.journal
     if journal.needs_restore:
         journal.record_restore(await _restore(lane, record))

@@ -22,6 +22,8 @@ from gates.probes.single import ONE_CALL
 from gates.target import Target
 
 TRIES = 3  # one flaky probe must not condemn a lane
+CALL_TRIES = 20  # a sampled model that misses half of its calls passes all but once in a million
+CALL_SECONDS = 300  # for those; a model that loops takes a minute at each
 PAUSE_SECONDS = 0.2
 REPORT_SECONDS = 15
 MAX_TOKENS = 4096
@@ -45,9 +47,9 @@ NOT_A_CALL = (
 
 
 class _Miss(Exception):
-    def __init__(self, detail: str, evidence: str | None = None) -> None:
+    def __init__(self, detail: str, evidence: str | None, is_the_models: bool) -> None:
         super().__init__(detail)
-        self.evidence = evidence
+        self.evidence, self.is_the_models = evidence, is_the_models
 
 
 async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[VerificationStep]:
@@ -166,8 +168,12 @@ def _fact(name: str, holds: bool, detail: str) -> VerificationStep:
 
 
 async def _step(name: str, probe: Callable[[], Awaitable[str]]) -> VerificationStep:
-    """Tries a probe until it passes, and reports its last failure if it never does."""
-    for attempt in range(1, TRIES + 1):
+    """Tries a probe until it passes, and reports its last failure if it never does.
+
+    An engine that fails gets a few tries, and a model that answers wrongly gets many.
+    """
+    failures, deadline = 0, time.monotonic() + CALL_SECONDS
+    for attempt in range(1, CALL_TRIES + 1):
         try:
             detail = await probe()
             return _fact(name, True, f"{detail}, at try {attempt}" if attempt > 1 else detail)
@@ -179,6 +185,10 @@ async def _step(name: str, probe: Callable[[], Awaitable[str]]) -> VerificationS
         except _Miss as error:
             step = _fact(name, False, str(error))
             step.evidence = error.evidence
+            if error.is_the_models and time.monotonic() < deadline:
+                continue
+        if (failures := failures + 1) == TRIES:
+            break
         await asyncio.sleep(PAUSE_SECONDS)
     return step
 
@@ -211,5 +221,5 @@ async def _tool_call(
     exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
     for finding in exchange.findings:
         if finding.code in NOT_A_CALL:
-            raise _Miss(finding.message, finding.evidence)
+            raise _Miss(finding.message, finding.evidence, not exchange.has("server_error"))
     return f"one call to {exchange.reply.calls[0].name}, with valid arguments"

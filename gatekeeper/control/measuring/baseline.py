@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.setup import GateSetup
+from gates.appeal import hear
 from gates.client.endpoint import EndpointError, StillWorking
-from gates.faults.tally import Tally
-from gates.judging import GateRun, excuses_for
+from gates.counts.failures import fault_failure
+from gates.counts.tally import Tally
+from gates.judging import GateRun, excuses_for, final_result
 from gates.policy import Policy
 from gates.results import Finding, Judgement, Sample, Verdict
 from gates.runner import measure_all
@@ -32,15 +34,48 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         return
     earlier = run.baseline
     if gate.timed and not earlier:
-        history = await setup.cache.baseline(gate, max_age=float("inf")) or []
-        earlier = [sample.model_copy(update={"stale": True}) for sample in history]
+        earlier = await setup.cache.history(gate)
     run.baseline = [*(earlier or []), *taken]
     # Such trouble may be gone after a restart, and must not block runs until it has aged.
     if not (stop := objection(setup.context.policy, [GateRun(gate, taken)])):
-        await setup.cache.keep_baseline(gate, target.boot_id, taken)
-    elif again:
+        if not gate.shows_broken_lane(taken):
+            await setup.cache.keep_baseline(gate, target.boot_id, taken)
+    elif again and stop.verdict == "error":
         reason = f"The restored baseline could not be measured for {gate.label}."
         raise Stop(stop.verdict, f"{reason} {stop}")
+
+
+async def ask_again(setup: GateSetup, run: GateRun, target: Target) -> None:
+    """Adds as many tries as it takes to settle a gate. Later runs have them too."""
+    setup.context.record.note(f"Asking the baseline again where {run.gate.label} looked worse.")
+    if taken := await appeal(setup.context.policy, run, target):
+        await setup.cache.add_to_baseline(run.gate, taken)
+
+
+async def appeal(policy: Policy, run: GateRun, target: Target) -> list[Sample]:
+    """Adds to a gate's samples of the baseline, and returns the new ones.
+
+    Trouble leaves that gate undecided, since the other gates' results still hold.
+    """
+    assert run.baseline
+    try:
+        taken = await hear(policy, run, target)
+    except (SandboxError, EndpointError) as error:
+        cause = str(error)
+    else:
+        if not (broken := [f for sample in taken for f in sample.findings if f.fatal]):
+            run.baseline += taken  # in place, since candidates that share an outage share these
+            return taken
+        cause = broken[0].sentence
+    summary = f"{final_result(policy, run).summary}, and it could not be asked: {cause}"
+    run.obstacle = Judgement(status="inconclusive", summary=summary)
+    return []
+
+
+def untested(runs: Sequence[GateRun]) -> list[str]:
+    """Says, gate by gate, what the baseline's own weakness leaves untested."""
+    notes = ((run, run.gate.untested(run.baseline)) for run in runs if run.baseline)
+    return [f"Under {run.gate.label}, {note}." for run, note in notes if note]
 
 
 async def take(run: GateRun, target: Target) -> list[Sample] | None:
@@ -63,8 +98,12 @@ async def take(run: GateRun, target: Target) -> list[Sample] | None:
 
 
 def require_comparable(policy: Policy, runs: Sequence[GateRun]) -> None:
-    """Ends the run if the comparison cannot be made, since an outage would be wasted."""
-    if stop := objection(policy, [run for run in runs if not run.gate.advisory]):
+    """Ends the run if the comparison cannot be made, since an outage would be wasted.
+
+    A baseline that was only disturbed ends nothing. It is timed again after the trial.
+    """
+    stop = objection(policy, [run for run in runs if not run.gate.advisory])
+    if stop and stop.verdict == "error":
         raise stop
 
 
@@ -94,11 +133,11 @@ def objection(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
 
 def _failures(run: GateRun) -> list[Finding]:
     """Returns the server errors that leave nothing measured: a hang, or one at every try."""
-    samples, scope = run.baseline or [], run.gate.scope
-    tally = Tally()
-    tally.add(scope, samples)
-    errors = [f for sample in samples for f in sample.faults if f.code == "server_error"]
-    return [each for each in errors if each.fatal or tally.is_regular(scope.spot(each))]
+    samples, tally = run.baseline or [], Tally()
+    for sample in samples:
+        tally.add(sample, [fault_failure(sample, fault) for fault in sample.faults])
+    errors = [(s, f) for s in samples for f in s.faults if f.code == "server_error"]
+    return [f for s, f in errors if f.fatal or tally.is_regular(fault_failure(s, f).spot)]
 
 
 def _unwaived(policy: Policy, run: GateRun) -> list[Finding]:

@@ -52,11 +52,10 @@ class SampleCache:
     async def baseline(self, gate: Gate[Any], max_age: float | None) -> list[Sample] | None:
         """Returns the baseline's stored samples, or None unless some are fresh.
 
-        For a timed gate, older ones come along, marked, to tell how much boots differ. A check
-        gives no `max_age`, and for any other gate gets the first samples, from before the lane can
-        have decayed.
+        A check gives no `max_age`. For an untimed gate it gets the first samples, from before the
+        lane can have decayed. A canary gets no speeds, which hold only while the host is unchanged.
         """
-        if not self._keeps(gate):
+        if not self._keeps(gate) or (gate.depends_on_host and max_age is not None):
             return None
         visits = await self._visits(gate)
         if not gate.timed:
@@ -69,13 +68,25 @@ class SampleCache:
         ]
         return samples if any(fresh) else None
 
+    async def history(self, gate: Gate[Any]) -> list[Sample]:
+        """Returns a timed gate's earlier samples, marked. They tell how much starts differ."""
+        stored = (each for visit in await self._visits(gate) for each in visit["samples"])
+        return [gate.sample.model_validate(sample | {"stale": True}) for sample in stored]
+
     async def keep_baseline(self, gate: Gate[Any], boot: float, samples: list[Sample]) -> None:
         if not self._keeps(gate):
             return
         key, earlier = self._baseline_key(gate), await self._visits(gate)
-        kept = [each for each in earlier if each["boot"] != boot] if gate.timed else earlier[:1]
+        kept = earlier if gate.timed else earlier[:1]
         visit = {"at": time.time(), "boot": boot, "samples": self.lane.redactor.samples(samples)}
         self.lane.store.remember(key, [*kept, visit | {"run": self.run}][-MAX_BOOTS:])
+
+    async def add_to_baseline(self, gate: Gate[Any], samples: list[Sample]) -> None:
+        """Adds to its latest samples, which grow no younger by that. The first stay as they are."""
+        if visits := await self._visits(gate):
+            added = [each | {"run": self.run} for each in self.lane.redactor.samples(samples)]
+            latest = visits[-1] | {"samples": [*visits[-1]["samples"], *added]}
+            self.lane.store.remember(self._baseline_key(gate), [visits[0], latest])
 
     async def attempts(self, gate: Gate[Any], candidate: Served, aids: object) -> list[Sample]:
         """Returns the samples of earlier attempts at this very candidate."""
@@ -98,8 +109,8 @@ class SampleCache:
     def keep_attempt(self, run: GateRun, candidate: Served, aids: object) -> None:
         """Pools a candidate's samples, unless it had errors, which may be the machine's fault."""
         gate, samples = run.gate, run.candidate
-        errors = any(fault.code == "server_error" for sample in samples for fault in sample.faults)
-        sound = [sample for sample in samples if sample.faults or not sample.spoiled][-MAX_POOLED:]
+        errors = any(sample.had_server_error for sample in samples)
+        sound = [sample for sample in samples if sample.is_worth_pooling][-MAX_POOLED:]
         if sound and gate.compares and gate.reusable and not errors:
             pool = {"at": time.time(), "samples": self.lane.redactor.samples(sound)}
             self.lane.store.remember(self._pool_key(gate, candidate, aids), pool)
@@ -109,7 +120,12 @@ class SampleCache:
             await self.lane.store.recall(self._baseline_key(gate)),
             await _voided(self.lane),
         )
-        return [visit for visit in visits or [] if visit.get("run") not in voided]
+        return [
+            visit
+            | {"samples": [each for each in visit["samples"] if each.get("run") not in voided]}
+            for visit in visits or []
+            if visit.get("run") not in voided
+        ]
 
     def _keeps(self, gate: Gate[Any]) -> bool:
         return gate.reusable or (self.of_a_copy and gate.first_and_last)

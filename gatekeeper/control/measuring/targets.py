@@ -59,6 +59,7 @@ async def _connected(
             recipe=as_command(lane.redactor.recipe(instance.recipe)),
             capacity=capacity_of(instance.recipe, log),
             boot_id=instance.boot,
+            occasion=setup.cache.run,
             boot=boot,
             gpus=partial(_read_gpus, lane, instance.recipe),
             contention=partial(start_meter, instance.pid, instance.boot),

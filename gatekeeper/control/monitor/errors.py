@@ -13,6 +13,16 @@ BY_CHANCE = 0.01
 NEARLY_ALL = 0.9
 
 
+def is_excess(settings: WatchConfig, bad: int, total: int, usual: float) -> bool:
+    """Tells whether a count is over the old baseline's rate by the limit, and beyond chance."""
+    if bad < settings.min_faults:
+        return False
+    allowed = usual + settings.max_fault_rate
+    if not 0 < allowed < 1:
+        return not allowed
+    return 1 - binomial_at_most(bad - 1, total, allowed) <= BY_CHANCE
+
+
 class Tally(NamedTuple):
     """The latest requests of one client on one path, or of several."""
 
@@ -91,12 +101,8 @@ class ErrorRate:
         return self._before.outcomes.get(key, (0, 0))[0] > 0
 
     def _is_excess(self, tally: Tally) -> bool:
-        if tally.errors < self._settings.min_faults:
-            return False
-        allowed = tally.expected / tally.requests + self._settings.max_fault_rate
-        if not 0 < allowed < 1:
-            return not allowed
-        return 1 - binomial_at_most(tally.errors - 1, tally.requests, allowed) <= BY_CHANCE
+        usual = tally.expected / max(tally.requests, 1)
+        return is_excess(self._settings, tally.errors, tally.requests, usual)
 
     def _clients(self, path: str) -> dict[str, Tally]:
         clients = {}

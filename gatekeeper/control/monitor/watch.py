@@ -2,15 +2,16 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from gatekeeper.config.lane import WatchConfig
+from gatekeeper.control.lane.journal_format import Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
-from gatekeeper.control.monitor.errors import ErrorRate
+from gatekeeper.control.monitor.errors import ErrorRate, is_excess
 from gatekeeper.control.monitor.health import HealthMonitor
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 from gates.client.dialects.known import DIALECTS
@@ -23,13 +24,14 @@ from gates.target import user
 
 # A session that loops has it in hundreds of replies, and every model has such sessions.
 OF_ONE_SESSION = ("stuck_loop",)
+LEAST_OLD_REPLIES = 50
 
 
 class FaultRate:
     """Follows the router's counters. Only the latest replies count, or good hours would hide it."""
 
-    def __init__(self, settings: WatchConfig) -> None:
-        self._settings = settings
+    def __init__(self, settings: WatchConfig, before: Traffic) -> None:
+        self._settings, self._before = settings, before
         self._last: RouterState | None = None
         self._steps: deque[tuple[int, Counter[str]]] = deque()
 
@@ -46,16 +48,25 @@ class FaultRate:
     def excess(self, waived: Callable[[], set[str]]) -> str | None:
         settings, faults = self._settings, sum((each for _, each in self._steps), Counter[str]())
         ignored = {*settings.waive, *waived(), *OF_ONE_SESSION} if faults else set()
-        counted = [(set(key.split(",")) - ignored, replies) for key, replies in faults.items()]
-        faulty = sum(replies for codes, replies in counted if codes)
-        if faulty < settings.min_faults or faulty <= settings.max_fault_rate * self._checked:
+        faulty, kinds = _count_faulty(faults, ignored)
+        # A few old replies with a fault must not excuse much, so they count as part of more.
+        old = self._before.replies
+        usual = _count_faulty(old, ignored)[0] / max(sum(old.values()), LEAST_OLD_REPLIES)
+        if not is_excess(settings, faulty, self._checked, usual):
             return None
-        kinds = ", ".join(sorted({code for codes, _ in counted for code in codes}))
-        return f"had faults in {faulty} of {self._checked} live replies ({kinds})"
+        than = f", where the old baseline had them in {usual:.1%}," if usual else ""
+        return f"had faults in {faulty} of {self._checked} live replies ({kinds}){than}"
 
     @property
     def _checked(self) -> int:
         return sum(checked for checked, _ in self._steps)
+
+
+def _count_faulty(replies: Mapping[str, int], ignored: set[str]) -> tuple[int, str]:
+    """Returns how many replies have a fault that counts, and names those faults."""
+    counted = [({*key.split(",")} - {"", *ignored}, number) for key, number in replies.items()]
+    kinds = ", ".join(sorted({code for codes, _ in counted for code in codes}))
+    return sum(number for codes, number in counted if codes), kinds
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,7 @@ class Watch:
         if not self._rates or engine.boot != self._boot or not engine.running:
             self._start_log = StartLog(lane, engine.id)
             self._boot = engine.boot
-            self._rates = FaultRate(settings), ErrorRate(settings, watched.before)
+            self._rates = FaultRate(settings, watched.before), ErrorRate(settings, watched.before)
             self._worked, self._stalled_since = False, None
         self._worked |= verified or self._health.pulse == "generating"
         broken = _crash(engine) or await self._hang(engine)

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -99,7 +100,8 @@ class Recorder(Narrator):
         self._event("verification", steps=[step.model_dump() for step in steps])
 
     def settled(self, outcome: Outcome, offline_seconds: float) -> None:
-        self.run.outcome, self.run.offline_seconds = outcome, offline_seconds
+        self._record_outcome(outcome)
+        self.run.offline_seconds = self.request.offline_before + offline_seconds
         self.save()
 
     def keep(self, evidence: Evidence) -> str:
@@ -110,6 +112,10 @@ class Recorder(Narrator):
 
     def conclude(self, verdict: Verdict, reason: str) -> None:
         reason = " ".join(filter(None, [self.request.cause, reason]))
+        if verdict == "inconclusive" and self.request.candidate:
+            with suppress(OSError):  # it can still be submitted again
+                self._files.save_undecided(self.run.id, self.request.candidate)
+                reason += f" To measure only what is undecided: gatekeeper retry {self.run.id}"
         self.run.verdict, self.run.reason = verdict, self._lane.redactor.text(reason)
         self.save()
 
@@ -118,9 +124,10 @@ class Recorder(Narrator):
         for gate in self.request.gates:
             if gate.label not in reached:
                 self.run.gates.append(skipped(gate, "not run, since the run ended early"))
-        if outcome == "degraded" and (degraded := self._lane.journal.state.degraded):
+        self._record_outcome(outcome)
+        if self.run.outcome == "degraded" and (degraded := self._lane.journal.state.degraded):
             self.run.reason = f"{self.run.reason} The lane is degraded. {degraded.reason}"
-        self.run.outcome, self.run.finished_at, self.run.not_before = outcome, now(), None
+        self.run.finished_at, self.run.not_before = now(), None
         if self.run.kept:
             self.run.kept.ended = True
         self.phase("done")
@@ -133,6 +140,11 @@ class Recorder(Narrator):
         stored = self._lane.store.save_run(self.run)
         if self.run.phase == "done":
             stored.add_done_callback(self._forget_request)
+
+    def _record_outcome(self, outcome: Outcome) -> None:
+        """Keeps the outcome of a restore after which the run went on with the lane open."""
+        if outcome != "untouched" or not self.run.outcome:
+            self.run.outcome = outcome
 
     def _forget_request(self, stored: "Future[None]") -> None:
         if not stored.exception():

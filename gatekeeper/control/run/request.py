@@ -34,6 +34,8 @@ class RunRequest(BaseModel):
     keep: float = Field(0, exclude_if=lambda seconds: not seconds)  # the trial up, after its gates
     # The hash of the baseline that it was asked for with, if the caller named one.
     expected: str | None = Field(None, exclude_if=lambda sha256: sha256 is None)
+    # Of its trial, where a promotion closes the lane a second time.
+    offline_before: float = Field(0, exclude_if=lambda seconds: not seconds)
 
     @property
     def closes_the_lane(self) -> bool:
@@ -62,6 +64,7 @@ class RunOptions:
     tuning: Tuning | None = None
     expect_baseline: str | None = None
     expect_previous: str | None = None
+    retry_of: str | None = None
 
 
 def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:
@@ -77,11 +80,12 @@ def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None 
 
 
 class RequestFiles:
-    """Keeps each request until the database has its finished run, and what was tested."""
+    """Keeps each request until the database has its finished run, and what may follow that."""
 
     def __init__(self, lane_folder: Path) -> None:
         self._open = private_folder(lane_folder / "orders")
         self._tested = private_folder(lane_folder / "passed")
+        self._undecided = private_folder(lane_folder / "undecided")
 
     def save(self, request: RunRequest) -> None:
         write_durably(self._open / f"{request.run.id}.json", request.model_dump_json())
@@ -108,4 +112,13 @@ class RequestFiles:
         """Returns what a canary tested, unless its file is lost or damaged."""
         with suppress(FileNotFoundError, ValueError):
             return Served.model_validate_json((self._tested / f"{run_id}.json").read_bytes())
+        return None
+
+    def save_undecided(self, run_id: str, candidate: Candidate) -> None:
+        """Keeps what an inconclusive run was given, for a retry."""
+        write_durably(self._undecided / f"{run_id}.json", candidate.model_dump_json())
+
+    def undecided(self, run_id: str) -> Candidate | None:
+        with suppress(FileNotFoundError, ValueError):
+            return Candidate.model_validate_json((self._undecided / f"{run_id}.json").read_bytes())
         return None

@@ -37,8 +37,6 @@ GLIMPSE_TOKENS = 16  # enough to see whether a reply begins with reasoning
 ACCEPTED, FINISHED = "accepted", "finished"
 _PROMPT_KEYS = {"messages", "input", "system", "instructions"}
 
-Sent = dict[str, Exchange]
-
 
 @dataclass
 class Outcome:
@@ -51,19 +49,16 @@ class Outcome:
 
 @dataclass
 class Sender:
-    """Sends the requests of one round of tries. One that two shapes share is sent once."""
+    """Sends the requests of one try."""
 
     target: Target
     max_tokens: int
-    _sent: Sent = field(default_factory=dict)
 
     async def glimpse(self, dialect: Dialect, body: Json, tokens: int = 1) -> Exchange:
         """Asks for next to no output, unless the body sets a budget of its own."""
-        request = glimpse_of(dialect, body, tokens)
-        if (key := json.dumps([dialect.path, request])) not in self._sent:
-            self._sent[key] = exchange = await self.target.send(request, dialect)
-            self.target.usage.seconds += exchange.reply.seconds
-        return self._sent[key]
+        exchange = await self.target.send(glimpse_of(dialect, body, tokens), dialect)
+        self.target.usage.seconds += exchange.reply.seconds
+        return exchange
 
     async def generate(
         self, dialect: Dialect, body: Json, expected: tuple[ExpectedCall, ...] | None

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import pytest
+from gates.faults.rates import Rates
 
 from benchmarks.faults import World, simulate
 from gates.builtin.tool_calls import ToolCalls
 from gates.faults.quirks import known_quirk
-from gates.faults.rates import Rates
 from gates.judging import GateRun, habits, judge, weigh_faults
 from gates.policy import Policy
 from gates.probes.dialogues import CUT_CALL
