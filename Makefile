@@ -6,10 +6,13 @@ export WHEELS_RIG ?= $(HOME)/.cache/lane-gatekeeper/wheels
 export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0
 VLLM_ROUTER ?= $(HOME)/.cache/lane-gatekeeper/vllm-router
 KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
+export GPU_PYTHON ?= $(dir $(shell command -v vllm))python
+export GPU_FLAGS ?= --enable-auto-tool-choice --tool-call-parser hermes --enable-prefix-caching --max-num-seqs 64 \
+  --override-generation-config '{"temperature": 0.6, "top_p": 0.95, "top_k": 20}'
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-quick test-long lint test-scripted test-manual test-agents test-vllm test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
+.PHONY: demo test test-quick test-long lint test-scripted test-manual test-agents test-vllm test-gpu test-rehearsal test-llama test-crashes test-kubernetes test-wheel bench-router
 
 demo: .venv/ready
 	@.venv/bin/gatekeeper demo
@@ -45,6 +48,9 @@ test-agents: .venv/ready-for-tests
 test-vllm: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG) --weights
 	scripts/in-own-network.sh pytest tests/vllm -m vllm -s
+
+test-gpu: .venv/ready-for-tests
+	VLLM_NO_USAGE_STATS=1 HF_HUB_OFFLINE=1 pytest --confcutdir tests/gpu tests/gpu -m gpu -s
 
 test-rehearsal: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)

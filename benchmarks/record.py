@@ -48,7 +48,9 @@ async def record(url: str, passes: int) -> None:
         for gate in load_policy("screen", None).gates:
             if isinstance(gate, ItemGate):
                 items = [*dict.fromkeys(each.item for each in gate.first_tries(target))] * passes
-                taken = [each async for each in start_tries(gate, target, map(Try, items), limit).items()]
+                taken = [
+                    each async for each in start_tries(gate, target, map(Try, items), limit).items()
+                ]
                 print(*lines(gate.label, zip(items, taken, strict=True)), sep="\n", flush=True)
 
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 skipped=()
-markers="not vllm and not wheels and not llama and not long and not agents and not crashes and not kubernetes"
+markers="not vllm and not gpu and not wheels and not llama and not long and not agents and not crashes and not kubernetes"
 
 has() { command -v "$@" > /dev/null; }
 skip() { markers+=" and not $1"; skipped+=("$1: $2"); }
@@ -51,5 +51,6 @@ skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"
 skip vllm "make test-vllm (as for docker, and downloads 7 GB)"
+skip gpu "make test-gpu GPU_MODEL=FOLDER (needs a GPU, and vllm on the PATH)"
 printf 'Skipped tier %s\n' "${skipped[@]}"
 exit $status

@@ -35,6 +35,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--tool-call-parser")
     add("--max-num-seqs", type=int)
     add("--revision")
+    add("--seed", type=int)
     add("--chat-template")
     add("--cpu-offload-gb")
     add("--trust-remote-code", action="store_true")
@@ -45,6 +46,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         add(f"--sim-{name.replace('_', '-')}", dest=name, type=int)
     add("--sim-fault", dest="faults", nargs="+", type=faults.check, help=faults.check.__doc__)
     add("--sim-fault-file", type=Path, help="more faults, read again at every request")
+    add("--sim-compiled", type=Path, help="a start is cold, with half the KV, until it made this")
     return parser.parse_intermixed_args(argv)
 
 
@@ -75,6 +77,14 @@ def _load(seconds: float, active: set[str]) -> None:
         time.sleep(LOG_SECONDS)
 
 
+def _compiles(cache: Path | None) -> bool:
+    if not cache or cache.exists():
+        return False
+    _log("Compiling a graph for compile range (1, 2048) takes no time (simulated)")
+    cache.touch()
+    return True
+
+
 def main() -> None:
     options = parse(sys.argv[1:])
     engine = build(options)
@@ -87,7 +97,8 @@ def main() -> None:
     if "boot_port_taken" in at_boot:
         with socket.create_server((options.host, options.port)), socket.socket() as own:
             own.bind((options.host, options.port))  # raises, as in vLLM
-    print(f"GPU KV cache size: {2 * engine.profile.context:,} tokens (simulated)", flush=True)
+    kv_tokens = engine.profile.context * (1 if _compiles(options.sim_compiled) else 2)
+    print(f"GPU KV cache size: {kv_tokens:,} tokens (simulated)", flush=True)
     app = create_app(engine, options.api_key)
     _log("Starting the simulated server. Application startup complete.")
     uvicorn.run(

@@ -296,7 +296,9 @@ class _Session:
 
 def _readable(reply: Reply) -> Reply:
     """Returns it with unreadable arguments emptied, since vLLM refuses those in a history."""
-    calls = [each if each.parsed() is not None else replace(each, arguments="{}") for each in reply.calls]
+    calls = [
+        each if each.parsed() is not None else replace(each, arguments="{}") for each in reply.calls
+    ]
     return replace(reply, calls=calls)
 
 

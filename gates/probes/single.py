@@ -90,7 +90,11 @@ SINGLE_PROBES = (
     _typed("anyOf", {"anyOf": [_INTEGER, {"type": "null"}]}, "7", 7),
     _typed("the string 007", STRING, 'the code "007"', "007"),
     _typed("JSON in a string", STRING, 'this exact text: {"a": 1}', '{"a": 1}'),
-    _verbatim("indentation", "    if ready:\n        go()", "Keep the leading spaces. It has no final newline."),
+    _verbatim(
+        "indentation",
+        "    if ready:\n        go()",
+        "Keep the leading spaces. It has no final newline.",
+    ),
     _verbatim("a trailing newline", "last line\n", "It ends with a newline; keep that."),
     _verbatim("quotes", 'She said "don\'t" twice'),
     _verbatim("backslashes", r"C:\new\table"),

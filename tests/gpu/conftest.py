@@ -1,0 +1,29 @@
+"""A real model on a real GPU. It needs `vllm` on the PATH, and GPU_MODEL to name a model's folder."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def model():
+    folder = Path(os.environ.get("GPU_MODEL", "")).expanduser()
+    if not (folder / "config.json").exists():
+        pytest.exit("GPU_MODEL must name a folder that holds a model's config.json and weights.")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def serve():
+    """Returns a function from a model's folder and a port to the command that serves it."""
+    if not (vllm := shutil.which("vllm")):
+        pytest.exit("`vllm` must be on the PATH.")
+
+    def command(folder, port):
+        place = ["--served-model-name", "lane", "--host", "127.0.0.1", "--port", str(port)]
+        return [vllm, "serve", str(folder), *place, *shlex.split(os.environ.get("GPU_FLAGS", ""))]
+
+    return command
