@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 
 from gates.builtin.capabilities import Ability, Capabilities
 from gates.builtin.compatibility.gate import SHAPES, Compatibility, ShapeTry
@@ -196,13 +196,12 @@ _ASKERS = {
 
 @cache
 def _recorded_speeds() -> dict[str, list[list[float]]]:
-    """Returns each recorded start's samples in their order, as shares of that start's median."""
+    """Returns each recorded start's samples in their order, as shares of its upper quartile."""
     starts = defaultdict(list)
     for line in (RECORDED / "rates-h200.jsonl").read_text().splitlines():
         for name, rates in json.loads(line).items():
-            starts["decode" if "decode" in name else "prefill"].append(
-                [r / median(rates) for r in rates]
-            )
+            usual = quantiles(rates, method="inclusive")[-1]
+            starts["decode" if "decode" in name else "prefill"].append([r / usual for r in rates])
     return starts
 
 

@@ -12,6 +12,7 @@ from gates.results import Sample
 from gates.stats.counts import Table, binomial_at_most, chance_of_excess
 
 MORE_PASSES = 3  # times the usual passes, at most
+SUM_PASSES = 5  # but so many at the least, to show a rise in a sum
 FAULT_TRIES = 200  # a small gate gets more passes still, to show a rate of faults
 CUT_TRIES = 4  # at an item whose replies use up their budget, which takes long
 BASELINE_FACTOR = 2  # times the candidate's tries; the baseline's cost no outage
@@ -104,7 +105,7 @@ class Comparison:
             allowed = min(tries, CUT_TRIES) if contrast.is_cut else tries
             return allowed + afresh * self._pooled_tries[item] - ours.asked[item]
         items = len(ours.asked_in_passes)
-        allowed = MORE_PASSES * self._allowance.passes * items
+        allowed = max(MORE_PASSES * self._allowance.passes, SUM_PASSES) * items
         if contrast.criterion is FAULTS:
             allowed = max(allowed, min(FAULT_TRIES, tries * items))
         return allowed + afresh * self._pooled_passes - ours.asked_in_passes.total()

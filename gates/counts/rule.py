@@ -14,8 +14,8 @@ from gates.stats.counts import Table, binomial_at_most, chance_of_clean_split
 PLAIN = 1e-5  # the trial ends at once
 PLAIN_SPLIT = 3e-4  # the same for "always against never", at the item's least lucky rate
 PROVED = 0.001  # after the extra tries. It is shared among a criterion's unsteady items
-DOUBTFUL = 0.003  # likewise, for `inconclusive`
-SUSPECT = 0.22  # a sum gets more passes
+DOUBTFUL = 0.005  # likewise, for `inconclusive`
+SUSPECT = 0.3  # a sum gets more passes
 WORTH_APPEAL = 0.06  # more of the baseline's tries could well make it proved
 RULED_OUT = 0.005  # the chance that a rise which matters looks so small
 

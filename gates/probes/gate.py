@@ -21,7 +21,7 @@ from gates.settings import Effort, Role
 from gates.stats.counts import rate_ruled_out
 from gates.target import Target
 
-WRONG = Criterion("wrong answers", item_rise=0.9, total_rise=0.1, assumed=0.1)
+WRONG = Criterion("wrong answers", item_rise=0.9, total_rise=0.07, assumed=0.1)
 LANDING_TRIES = 2  # at a probe whose replies do not come to what it is about
 ESSENTIAL = {question(ONE_CALL.name, stream) for stream in (False, True)}
 

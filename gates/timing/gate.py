@@ -36,7 +36,7 @@ from gates.timing.disturbances import (
 )
 
 SAMPLE_SECONDS = 0.3  # at the least; the contention meter cannot see into a shorter one
-PRECISE = 0.01  # the standard error of a level at which more rounds add little to the boot noise
+PRECISE = 0.007  # the standard error of a level at which more rounds add little to the boot noise
 PRECISE_ROUNDS = 4  # at the least, so that one slow spell cannot pass for the steady speed
 FAILING_ROUNDS = 6  # likewise, before a candidate is found too slow
 NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
@@ -198,8 +198,11 @@ class TimedGate(Gate[Reading]):
         elif baseline and (cause := self._why_unconfirmed(judgement, latest, baseline)):
             judgement.status = "inconclusive"
             judgement.summary += f"; the baseline could not be timed again: {cause}"
-        could_be_a_spell = self.clocked and worst.status == "failed" and sound < FAILING_ROUNDS
-        return judgement if final or (worst.is_settled and not could_be_a_spell) else None
+        if worst.status == "failed":  # a few rounds could all be in one slow spell
+            has_enough = sound >= FAILING_ROUNDS or not self.clocked
+        else:  # the baseline is timed again after a narrow pass, and this start cannot be
+            has_enough = not _is_narrow(judgement) or self._is_precise(latest)
+        return judgement if final or (worst.is_settled and has_enough) else None
 
     def _why_unconfirmed(
         self, judgement: Judgement, ours: list[Reading], baseline: list[Reading]
