@@ -17,6 +17,7 @@ PROVED = 0.001  # after the extra tries. It is shared among a criterion's unstea
 DOUBTFUL = 0.005  # likewise, for `inconclusive`
 SUSPECT = 0.3  # a sum gets more passes
 WORTH_APPEAL = 0.06  # more of the baseline's tries could well make it proved
+ITEM_WORTH_APPEAL = 0.15  # likewise for one item, at which the baseline has had few
 RULED_OUT = 0.005  # the chance that a rise which matters looks so small
 
 Standing = Literal["worse", "undecided", "ask baseline", "ask candidate", "no worse"]
@@ -73,7 +74,8 @@ class Contrast:
             return "no worse"
         if may_ask_candidate:
             return "ask candidate"
-        if may_ask_baseline and (self.blocks_a_pass or self.chance <= WORTH_APPEAL):
+        worth_appeal = WORTH_APPEAL if self.item is None else ITEM_WORTH_APPEAL
+        if may_ask_baseline and (self.blocks_a_pass or self.chance <= worth_appeal):
             return "ask baseline"
         if not self.blocks_a_pass:
             return "no worse"
