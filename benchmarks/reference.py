@@ -6,6 +6,7 @@ are multiplied by 25 again, and the controller's own overhead with them.
 python -m benchmarks.reference
 """
 
+import sys
 import tempfile
 from contextlib import redirect_stdout
 from datetime import datetime
@@ -17,7 +18,7 @@ import httpx
 
 from gatekeeper.runs import Event
 from gates.common.prose import prose
-from tests.support.site import GATEKEEPER, GOOD, Site, faulty
+from tests.support.site import GOOD, Site, faulty
 
 SPEED_UP = 25
 CONTEXT = 262_144
@@ -74,7 +75,8 @@ def fill_the_context(site: Site) -> None:
 
 
 def main(site: Site) -> None:
-    site.program = GATEKEEPER
+    faster = f"import gates.timing.gate as gate; gate.SAMPLE_SECONDS /= {SPEED_UP}"
+    site.program = [sys.executable, "-c", f"{faster}; import gatekeeper.__main__"]
     site.settings["runtime"]["command"] += [str(word) for pair in ENGINE.items() for word in pair]
     site.start(policy="screen", drain={"poll": 1 / SPEED_UP})
     report(site, "the lane's first canary", GOOD)

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from gates.common.units import count
@@ -83,6 +84,16 @@ def compare(policy: Policy, run: GateRun) -> Comparison:
     return Comparison(failures_of, allowance, run.baseline or (), run.candidate)
 
 
+def plain_in_earlier_attempts(policy: Policy, run: GateRun) -> list[Contrast]:
+    """Returns what an earlier attempt showed plainly, which no later luck may water down."""
+    for end, (last, following) in enumerate(pairwise(run.candidate), 1):
+        if last.run != following.run:
+            contrasts = compare(policy, replace(run, candidate=run.candidate[:end])).contrasts()
+            if plain := [each for each in contrasts if each.is_plain and each.rejects]:
+                return plain
+    return []
+
+
 def is_decisive(policy: Policy, fault: Finding) -> bool:
     """Tells whether one fault fails its gate, whatever the baseline does."""
     return fault.fatal or policy.tolerates_nothing
@@ -130,7 +141,8 @@ def _judge_samples(
     policy: Policy, run: GateRun, comparison: Comparison, final: bool
 ) -> Judgement | None:
     """Lets the comparison overrule the gate's own judgement."""
-    gate, contrasts = with_waivers(policy, run.gate), comparison.contrasts()
+    gate, contrasts = with_waivers(policy, run.gate), plain_in_earlier_attempts(policy, run)
+    contrasts = contrasts or comparison.contrasts()
     may_ask: Side | None = "baseline" if run.can_appeal else None
     standings: dict[Standing, list[Contrast]] = defaultdict(list)
     for each in sorted(contrasts, key=lambda each: each.criterion.rank):

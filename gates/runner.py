@@ -18,6 +18,7 @@ from gates.judging import (
     final_result,
     is_decisive,
     judge,
+    plain_in_earlier_attempts,
     with_waivers,
 )
 from gates.must_beat import may_yet_beat
@@ -196,7 +197,8 @@ class _Runner:
                         return
                     if any(map(ends_gate, comparison.contrasts(failures))):
                         return
-            if not (tries := comparison.next_tries("candidate")):
+            is_lost = plain_in_earlier_attempts(self.policy, run)
+            if is_lost or not (tries := comparison.next_tries("candidate")):
                 return
             samples = samples_of(gate, target, tries)
 

@@ -31,7 +31,8 @@ def _typed(name: str, schema: Json, said: str, value: Any) -> Probe:
 
 
 def _verbatim(name: str, text: str, hint: str = "It has no final newline.") -> Probe:
-    prompt = f"Save a note with exactly the text inside this code block. {hint}\n```\n{text.rstrip()}\n```"
+    block = f"```\n{text.rstrip()}\n```"
+    prompt = f"Save a note with exactly the text inside this code block. {hint}\n{block}"
     return Probe(name, prompt, (NOTE,), (call("save_note", text=text),))
 
 

@@ -1,4 +1,4 @@
-"""A real model on a real GPU. It needs `vllm` on the PATH, and GPU_MODEL to name a model's folder."""
+"""A real model on a real GPU. It needs `vllm` on the PATH, and a model in GPU_MODEL."""
 
 import os
 import shlex

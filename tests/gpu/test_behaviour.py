@@ -7,13 +7,12 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 import httpx
 import pytest
 
 from gates.policy import load_policy
-from tests.support import until
+from tests.support import damage, until
 from tests.support.ports import spare_port
 from tests.support.site import GATEKEEPER
 
@@ -46,7 +45,7 @@ def is_up(engine, url, log):
 @pytest.fixture(scope="module")
 def urls(model, serve, tmp_path_factory):
     folder, found, waits = tmp_path_factory.mktemp("engines"), {}, []
-    script = [os.environ["GPU_PYTHON"], Path(__file__).with_name("damage.py"), model]
+    script = [os.environ["GPU_PYTHON"], damage.__file__, model]
     with ExitStack() as stack:
         for name in TRIES:
             if name in DAMAGES:

@@ -15,10 +15,10 @@ from gates.common.documents import load
 from gates.judging import GateRun
 from gates.policy import Policy
 from gates.probes.probe import STRING, tool
-from gates.runner import measure_all, run_gates
+from gates.runner import measure_all
 from gates.target import Target
 from tests.support import ROOT
-from tests.support.simulated import serving
+from tests.support.simulated import serving, try_out
 
 WEATHER = tool("get_weather", "Look up the weather.", city=STRING)
 
@@ -78,14 +78,18 @@ async def scripted(script, key=None):
 async def outcome(policy, candidate, baseline=None, key=None, model="agent", system_prompt=None):
     """The last gate's result, after the policy's trip through the API and an order file."""
     policy = Policy.model_validate_json(policy.model_dump_json())
-    run, speaking = GateRun(policy.gates[-1]), baseline
-
-    async with scripted(lambda body: speaking(body), key) as url, Endpoint(url, key) as endpoint:
-        target = Target(endpoint, model, timeout=60, role="trial", keep=lambda _: "kept")
+    run = GateRun(policy.gates[-1])
+    async with (
+        scripted(candidate, key) as url,
+        scripted(baseline, key) as their_url,
+        Endpoint(url, key) as ours,
+        Endpoint(their_url, key) as theirs,
+    ):
+        target = Target(theirs, model, timeout=60, keep=lambda _: "kept")
         if baseline:
             run.baseline = await measure_all(run.gate, target)
-        speaking, target = candidate, replace(target, system_prompt=system_prompt)
-        await run_gates(policy, [GateRun(policy.gates[0]), run], target, lambda _: None)
+        tried = replace(target, endpoint=ours, system_prompt=system_prompt)
+        await try_out(policy, [GateRun(policy.gates[0]), run], tried, target)
     return run
 
 

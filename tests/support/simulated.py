@@ -2,15 +2,16 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 
 import uvicorn
 
 from gatekeeper.simulator.__main__ import build, parse
 from gatekeeper.simulator.server import create_app
+from gates.appeal import hear, hear_all
 from gates.client.endpoint import Endpoint
-from gates.judging import GateRun
+from gates.judging import GateRun, final_result
 from gates.policy import Policy
 from gates.runner import measure_all, run_gates
 from gates.target import Target
@@ -62,14 +63,26 @@ async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None,
     """One gate's result for a candidate and a baseline, each given by its flags."""
     policy = Policy(gates=[gate], **policy)
     runs = [GateRun(each) for each in policy.gates]
-    if baseline is not None:
-        async with simulated(*baseline) as target:
-            target = replace(target, may_strain=True, gpus=baseline_gpus or target.gpus)
+    async with AsyncExitStack() as stack:
+        theirs = None
+        if baseline is not None:
+            theirs = await stack.enter_async_context(simulated(*baseline))
+            theirs = replace(theirs, may_strain=True, gpus=baseline_gpus or theirs.gpus)
             for run in runs:
-                run.baseline = await measure_all(run.gate, target)
-    async with simulated(*candidate) as target:
-        target = replace(target, role="trial", gpus=gpus or target.gpus)
-        await run_gates(policy, runs, target, lambda run: None)
+                run.baseline = await measure_all(run.gate, theirs)
+        ours = await stack.enter_async_context(simulated(*candidate))
+        await try_out(policy, runs, replace(ours, gpus=gpus or ours.gpus), theirs)
+    return runs[-1].result
+
+
+async def try_out(policy, runs, candidate, baseline):
+    """Runs the gates on the candidate, and asks the baseline again where a canary would."""
+    await run_gates(policy, runs, replace(candidate, role="trial"), lambda run: None)
     # What was reported along the way must be what the samples alone come to.
     assert decide(policy, runs).results[: len(runs)] == [run.result for run in runs]
-    return runs[-1].result
+
+    async def ask_again(run):
+        run.baseline += await hear(policy, run, replace(baseline, boot_id=1))
+        run.result = final_result(policy, run)
+
+    await hear_all(policy, runs, ask_again)

@@ -20,11 +20,13 @@ from gates.client.endpoint import EndpointError
 from gates.common.errors import InputError
 from gates.common.units import duration
 from gates.policy import load_policy
+from gates.stats.counts import Table, chance_of_excess
 from gates.target import user
 
 # A session that loops has it in hundreds of replies, and every model has such sessions.
 OF_ONE_SESSION = ("stuck_loop",)
 LEAST_OLD_REPLIES = 50
+PROVED_WORSE = 1e-5  # an equal engine's chance at one look; a watch takes thousands
 
 
 class FaultRate:
@@ -49,10 +51,14 @@ class FaultRate:
         settings, faults = self._settings, sum((each for _, each in self._steps), Counter[str]())
         ignored = {*settings.waive, *waived(), *OF_ONE_SESSION} if faults else set()
         faulty, kinds = _count_faulty(faults, ignored)
-        # A few old replies with a fault must not excuse much, so they count as part of more.
         old = self._before.replies
-        usual = _count_faulty(old, ignored)[0] / max(sum(old.values()), LEAST_OLD_REPLIES)
-        if not is_excess(settings, faulty, self._checked, usual):
+        table = Table(faulty, self._checked, _count_faulty(old, ignored)[0], sum(old.values()))
+        # A few old replies with a fault must not excuse much, so they count as part of more.
+        usual = table.baseline_failures / max(table.baseline_tries, LEAST_OLD_REPLIES)
+        if faulty < settings.min_faults or faulty <= settings.max_fault_rate * self._checked:
+            return None
+        is_proved_worse = chance_of_excess([table]) <= PROVED_WORSE
+        if not (is_proved_worse or is_excess(settings, faulty, self._checked, usual)):
             return None
         than = f", where the old baseline had them in {usual:.1%}," if usual else ""
         return f"had faults in {faulty} of {self._checked} live replies ({kinds}){than}"

@@ -54,18 +54,17 @@ def test_no_client_notices_a_rejection_a_pass_a_promotion_or_a_rollback(site):
     assert not site.spare_engines()
 
 
-def test_speeds_are_compared_with_a_copy_that_is_measured_once(site):
+def test_speeds_are_compared_with_a_copy_that_is_timed_in_the_same_run(site):
     site.settings["runtime"]["command"] += PACED
     site.start(spare={"gpus": [2]})
     first, second = (site.canary(GOOD | {"model": m}, policy=TIMED) for m in ("a/a", "a/b"))
     swapped = site.canary(GOOD, policy=TIMED, swap=True)
 
-    assert "copy of the baseline" in notes(site, first)
-    assert "copy of the baseline" not in notes(site, second)
+    assert all("copy of the baseline" in notes(site, run) for run in (first, second))
     assert ending(second) == ("passed", "untouched")
     assert second["gates"][1]["measurements"][0]["ratio"]
     assert swapped["outcome"] == "restored"
-    assert "Measuring the baseline: decode" in notes(site, swapped)  # other cards, other samples
+    assert "Measuring the baseline: decode" in notes(site, swapped)
 
 
 def test_the_trial_gets_the_spares_cards_and_the_promoted_engine_the_lanes(site):

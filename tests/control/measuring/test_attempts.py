@@ -75,7 +75,7 @@ def test_other_numbers_of_tries_forget_no_fault(shared_site):
     again = site.canary(candidate, policy={"gates": [{"gate": "duplicate_calls", "tries": 5}]})
 
     assert again["verdict"] == "rejected"
-    assert again["attempts"][0]["loosened"] == ["duplicate_calls.tries went from 6 to 5"]
+    assert again["attempts"][0]["loosened"] == ["duplicate_calls.tries went from 18 to 5"]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,23 @@
 """Whole runs on a lane whose baseline has faults and limits of its own."""
 
 import json
+from functools import partial
+from itertools import cycle
+from types import SimpleNamespace
 
 import httpx
+from ruamel.yaml import YAML
 
+from gatekeeper.config.file import load_config
+from gatekeeper.control.lane import verify
+from gatekeeper.setup.init import policy_text
+from gates.client.endpoint import Endpoint, ServedModel
 from gates.common.prose import prose
 from gates.probes.single import ONE_CALL
 from gates.target import user
 from tests.control.measuring.test_packs import POLICY as ONE_SCENARIO
 from tests.support import until
+from tests.support.evaluations import calls, scripted
 from tests.support.site import BASELINE, GOOD, ending, faulty, scrape, verified
 
 FIT = {"gates": ["fit"]}
@@ -96,3 +105,40 @@ def test_a_check_keeps_to_must_beat(shared_site):
     assert of_url.returncode == 3 and of_lane.returncode in (1, 3)  # it is a tie with itself
     assert "must_beat gate was inconclusive" in of_url.stdout
     assert "must_beat" in shared_site.get("/runs")["items"][0]["reason"]
+
+
+def test_a_baseline_that_never_repeats_a_text_is_compared_with_and_the_plan_says_so(site):
+    site.fault_file.write_text("wrong_text")
+    site.start()
+
+    run = site.canary(GOOD)
+    against_itself = site.cli("check", site.lane_url, "--against", site.lane_url)
+    alone = site.cli("check", site.lane_url)
+
+    assert run["verdict"] == "passed" and against_itself.returncode == 0
+    assert "never gets 6 of 6 probes right" in site.cli("show", run["id"]).stdout
+    assert alone.returncode == 3 and "duplicate_calls: 10 of 10" in " ".join(alone.stdout.split())
+
+
+def test_inits_policy_holds_a_candidate_to_the_context_that_clients_have_now(site):
+    def with_context(tokens):
+        return {"name": f"of{tokens}", "args": {"set": {"max-model-len": tokens}}}
+
+    fit = YAML(typ="safe").load(policy_text(32_768, speculates=False))["gates"][0]
+    policy = {"gates": [fit | {"full_context": False}]}
+    site.start(promotion="auto")
+
+    assert ending(site.canary(with_context(131_072), policy=policy)) == ("passed", "promoted")
+    assert "131,072 are needed" in site.canary(with_context(32_768), policy=policy)["reason"]
+
+
+async def test_verification_bears_with_a_model_that_often_misses_its_call(site):
+    site.write()
+    lane = SimpleNamespace(config=load_config(site.file).lanes["agents"])
+    answers = cycle([*["No."] * 6, calls(("get_weather", {"city": "Paris"}))])
+    model, record = ServedModel("agent", None, None), SimpleNamespace(keep=lambda evidence: None)
+
+    async with scripted(lambda body: next(answers)) as url, Endpoint(url) as endpoint:
+        step = await verify._step("call", partial(verify._tool_call, lane, endpoint, record, model))
+
+    assert step.status == "passed" and "at try 7" in step.detail

@@ -38,9 +38,9 @@ def test_a_run_says_when_it_times_the_baseline_in_the_outage(site):
         first, second = (site.canary(GOOD, policy=policy) for _ in range(2))
 
     said = "could not be timed with the lane open"
-    assert [any(said in note for note in run["plan"]) for run in (first, second)] == [True, False]
+    assert [any(said in note for note in run["plan"]) for run in (first, second)] == [True, True]
     (plan,) = site.post("/lanes/agents/plans", {"candidates": [GOOD], "policy": policy})["items"]
-    assert "timing the baseline" not in plan["outage"]["parts"]
+    assert "timing the baseline" in plan["outage"]["parts"]
 
 
 @pytest.mark.parametrize(

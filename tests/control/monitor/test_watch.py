@@ -1,5 +1,7 @@
 import os
+import random
 import signal
+from collections import Counter
 from contextlib import ExitStack
 
 import httpx
@@ -135,8 +137,8 @@ def test_a_restart_by_docker_is_a_crash_and_one_by_a_person_is_not(docker_site, 
     assert "good crashed and was restarted" in rolled_back(site, promotion)
 
 
-def excess(*readings, waived=(), **settings):
-    rate = FaultRate(WatchConfig(period=1, **settings))
+def excess(*readings, waived=(), before=None, **settings):
+    rate = FaultRate(WatchConfig(period=1, **settings), Traffic(replies=before or {"": 5000}))
     for pid, checked, faults in [(1, 0, {}), *readings]:
         rate.add(RouterState.model_construct(pid=pid, checked=checked, faults=faults))
     return rate.excess(lambda: set(waived))
@@ -151,6 +153,23 @@ def test_the_rate_is_of_the_latest_replies_and_leaves_out_what_is_waived():
     assert excess(mixed, waived=["markup_leak"]) == "had faults in 5 of 50 live replies (hazard)"
     assert not excess(mixed, waived=["markup_leak"], waive=["hazard"])
     assert not excess((1, 10, {}), (2, 90, {"hazard": 80})), "another router counts afresh"
+
+
+@pytest.mark.parametrize("old_replies", [0, 100, 5000])
+@pytest.mark.parametrize(("new_rate", "undone"), [(0.03, range(2)), (0.2, [40])])
+def test_faults_undo_a_promotion_only_beyond_the_old_baselines_rate(old_replies, new_rate, undone):
+    def is_undone(dice):
+        old = dice.choices(["", "markup_leak"], [97, 3], k=old_replies)
+        rate, faults = FaultRate(WatchConfig(period=1), Traffic(replies=Counter(old))), 0
+        for checked in range(0, 2000, 10):
+            counts = {"checked": checked, "faults": {"markup_leak": faults}}
+            rate.add(RouterState.model_construct(pid=1, **counts))
+            if rate.excess(set):
+                return True
+            faults += sum(dice.random() < new_rate for _ in range(10))
+        return False
+
+    assert sum(is_undone(random.Random(seed)) for seed in range(40)) in undone
 
 
 def test_a_clients_own_errors_undo_nothing_and_a_request_that_used_to_work_does(site):
@@ -211,7 +230,7 @@ def test_it_takes_more_than_one_client_and_strangers_count_only_if_nothing_works
 
 
 def test_error_replies_and_one_sessions_loop_are_no_faults_of_the_model():
-    rate = FaultRate(WatchConfig(period=1))
+    rate = FaultRate(WatchConfig(period=1), Traffic())
     rate.add(RouterState.model_construct(pid=1, checked=0, faults={}))
     faults = {"server_error": 40, "stuck_loop": 40}
     rate.add(RouterState.model_construct(pid=1, checked=100, faults=faults, error_replies=40))

@@ -16,7 +16,6 @@ from gates.target import GpuState
 from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbed
 from gates.timing.streams import decode_rate
-from gates.verdict import is_narrow
 from tests.support import DATA
 from tests.support.simulated import judged, simulated
 
@@ -24,7 +23,7 @@ PACED = ["--sim-decode", "1000", "--sim-prefill", "40000"]
 
 
 def readings(rate):
-    return [Reading(values={"prose decode": rate * noise}) for noise in (0.99, 1, 1.01)]
+    return [Reading(values={"prose decode": rate * noise}) for noise in (0.99, 1, 1.01) * 2]
 
 
 def decoded(rate, final=True, **settings):
@@ -72,8 +71,9 @@ def test_a_second_attempt_settles_what_one_could_not():
     )
 
 
-def test_a_pass_near_the_limit_is_narrow():
-    assert is_narrow(decoded(96)) and not is_narrow(decoded(105))
+@pytest.mark.parametrize(("rate", "doubted"), [(50, True), (96, True), (105, False)])
+def test_only_a_clear_pass_counts_without_timing_the_baseline_again(rate, doubted):
+    assert Decode(kinds=["prose"]).doubts_baseline(decoded(rate), readings(100)) == doubted
 
 
 @pytest.mark.parametrize(

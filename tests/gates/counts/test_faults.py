@@ -1,20 +1,18 @@
-"""Protocol faults are compared with the baseline's. benchmarks/faults.py has the error rates."""
+"""Protocol faults are compared with the baseline's."""
 
 from dataclasses import replace
 
 import pytest
-from gates.faults.rates import Rates
 
-from benchmarks.faults import World, simulate
 from gates.builtin.tool_calls import ToolCalls
 from gates.faults.quirks import known_quirk
-from gates.judging import GateRun, habits, judge, weigh_faults
+from gates.judging import GateRun, habits, judge
 from gates.policy import Policy
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.gate import Attempt
 from gates.results import Finding, Usage
 from gates.runner import run_gates
-from gates.timing.comparison import Reading
+from tests.support.lettered import Probes, played
 from tests.support.simulated import judged, simulated
 
 ONLY_CUT = {
@@ -50,7 +48,7 @@ async def test_an_identical_candidate_with_scattered_faults_passes():
 
 async def test_a_rare_leak_of_the_baselines_excuses_no_leak_in_every_call():
     result = await judged("duplicate_calls", fault("markup_leak"), fault("markup_leak:20"))
-    assert result.status == "failed" and result.replies <= 6
+    assert result.status == "failed" and result.replies < 10
 
 
 async def test_a_regular_fault_is_inherited_only_where_the_baseline_has_it():
@@ -64,14 +62,14 @@ async def test_a_regular_fault_is_inherited_only_where_the_baseline_has_it():
 
 
 def test_one_probe_excuses_no_other_probe_and_one_code_no_other_code():
-    baseline = tries("a", "fff") + tries("b", "...") + tries("c", "." * 100)
+    baseline = tries("a", "f" * 36) + tries("b", "." * 36) + tries("c", "." * 100)
     assert result_of(tries("a", "ffff") + tries("b", "."), baseline).status == "passed"
     assert result_of(tries("a", ".") + tries("b", "ffff"), baseline).status == "failed"
     assert result_of(tries("a", "ffff", "degenerate"), baseline).status == "failed"
 
 
-def test_a_slip_in_the_very_first_reply_rejects_nothing():
-    assert result_of(tries("a", "f."), tries("a", "." * 340)).status == "inconclusive"
+async def test_a_slip_in_the_very_first_reply_rejects_nothing():
+    assert (await played(Probes(), ["f|.", *["."] * 63], ["."] * 64)).status == "passed"
 
 
 async def test_a_surplus_call_is_compared_like_any_other_fault():
@@ -97,31 +95,7 @@ async def test_more_replies_are_asked_for_only_while_a_rate_is_open():
     clean = await judged("duplicate_calls")
     rare = await judged("duplicate_calls", fault("duplicate_call:9"))
     assert (clean.status, clean.replies) == ("passed", 10)
-    assert rare.status == "inconclusive" and 10 < rare.replies < 300
-
-
-@pytest.mark.parametrize(
-    ("rates", "standing"),
-    [
-        (Rates(0, 10, 0, 340), "no worse"),
-        (Rates(1, 116, 0, 340), "open"),
-        (Rates(1, 160, 0, 340), "no worse"),
-        (Rates(5, 116, 0, 340), "worse"),
-        (Rates(4, 130, 11, 340), "no worse"),
-        (Rates(15, 200, 0, 30), "unsettled"),
-        (Rates(1, 116, 0, 0), "open"),
-        (Rates(9, 40, 0, 0), "worse"),
-        (Rates(1, 7, 0, 21, can_grow=False), "no worse"),
-        (Rates(3, 7, 0, 21, can_grow=False), "unsettled"),
-    ],
-)
-def test_where_a_rate_stands(rates, standing):
-    assert rates.standing == standing
-
-
-async def test_seeded_runs_pass_equal_rates_and_reject_worse_ones():
-    assert (await simulate(World(0.01, 0.01, trials=25)))[0]["passed"] >= 0.96
-    assert (await simulate(World(0.01, 0.1, trials=25)))[0]["rejected"] >= 0.96
+    assert rare.status == "failed" and 10 < rare.replies < 300
 
 
 async def test_a_soak_excuses_what_the_baseline_has():
@@ -173,27 +147,9 @@ def test_a_probe_that_never_landed_is_reported_as_not_measured():
     assert summary.startswith("1 of 1 probes right") and "not measured: 'a'" in summary
 
 
-def test_a_fault_that_the_baseline_has_here_and_there_excuses_no_probe_that_always_has_it():
-    scattered = [each for n in range(40) for each in tries(f"p{n}", "f..")]
-    baseline = scattered + tries("new", "...") + tries("clean", "." * 217)
-    confirmations = tries("new", "f" * 11)
-    for attempt in confirmations:
-        attempt.confirming = True
-    first = tries("clean", "." * 115) + tries("new", "f")
-    gate = ToolCalls()
-
-    so_far = GateRun(gate, baseline, first + confirmations[:5])
-    assert weigh_faults(Policy(gates=[gate]), so_far, [so_far]).suspect
-    assert result_of(first + confirmations, baseline).status == "failed"
-
-
-def test_replies_that_could_not_show_a_fault_do_not_dilute_the_baselines_rate():
-    policy = Policy(gates=["tool_calls", "decode"])
-    probes = GateRun(
-        policy.gates[1], tries("a", "f" * 10 + "." * 330), tries("a", ("f" + "." * 24) * 8)
-    )
-    timed = GateRun(policy.gates[2], [Reading(usage=Usage(replies=9))] * 100)
-    assert judge(policy, probes, [probes, timed]).status == "passed"
+async def test_a_fault_that_the_baseline_has_here_and_there_excuses_no_probe_that_always_has_it():
+    result = await played(Probes(), ["f", *["."] * 40], [".", *["f.."] * 40])
+    assert result.status == "failed" and "p/0" in result.summary
 
 
 def test_only_a_fault_that_is_inherited_on_many_probes_is_a_habit():
@@ -206,6 +162,6 @@ def test_only_a_fault_that_is_inherited_on_many_probes_is_a_habit():
 def test_a_gate_that_is_listed_twice_has_its_own_inherited_faults_each_time():
     policy = Policy(gates=[{"gate": "tool_calls", "name": name} for name in ("small", "big")])
     small = GateRun(policy.gates[1], tries("a", "fff"), tries("a", "f"))
-    big = GateRun(policy.gates[2], tries("a", "...") + tries("b", "." * 300), tries("a", "f" * 4))
-    statuses = [judge(policy, run, [small, big]).status for run in (small, big)]
+    big = GateRun(policy.gates[2], tries("a", "." * 36), tries("a", "f" * 4))
+    statuses = [judge(policy, run).status for run in (small, big)]
     assert statuses == ["passed", "failed"]

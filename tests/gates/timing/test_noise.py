@@ -1,0 +1,71 @@
+"""Slow spells, and hosts whose speed changes."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from gates.builtin.decode import Decode
+from gates.builtin.prefill import Prefill
+from gates.runner import measure_all
+from gates.timing.comparison import Reading
+from gates.timing.gate import SAMPLE_SECONDS
+from tests.support.simulated import simulated
+
+GATE = Decode(kinds=["prose"])
+WITH_SPELLS = [325, 500, 589, 570, 582, 501, 396, 590, 592, 592]  # as recorded on an H200
+STEADY = [591, 590, 588, 592, 589, 590]
+
+
+def start(rates, share=1, boot=0, occasion="today", **more):
+    place = {"boot": boot, "occasion": occasion, **more}
+    return [Reading(values={"prose decode": share * rate}, **place) for rate in rates]
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, "passed"), (0.82, "failed")])
+def test_the_baselines_slow_spells_flatter_nobody_and_are_reported(share, status):
+    judgement = GATE.judge(start(STEADY, share, boot=1), start(WITH_SPELLS), final=True)
+    assert judgement.status == status
+    assert judgement.measurements[0].ratio == pytest.approx(share, rel=0.015)
+    assert "baseline's prose decode to 325" in judgement.findings[0].message
+
+
+def test_the_candidates_slow_spells_are_not_held_against_it():
+    assert GATE.judge(start(WITH_SPELLS, boot=1), start(STEADY), final=True).status == "passed"
+    assert GATE.judge(start([325, 330, 328], boot=1), start(STEADY), final=False) is None
+
+
+def test_a_narrow_pass_goes_on_until_the_candidates_speed_is_pinned():
+    assert GATE.judge(start([560, 580, 575], boot=1), start(STEADY), final=False) is None
+    assert GATE.judge(start(STEADY, 0.97, boot=1), start(STEADY), final=False).status == "passed"
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, "passed"), (0.78, "failed")])
+@pytest.mark.parametrize(("then", "now"), [(1, 0.8), (0.8, 1)])
+def test_yesterdays_speed_of_the_host_decides_nothing(share, status, then, now):
+    baseline = start(STEADY, then, occasion="yesterday", stale=True) + start(STEADY, now)
+    assert GATE.judge(start(STEADY, share * now, boot=1), baseline, final=True).status == status
+
+
+def test_an_attempt_under_a_cap_does_not_weigh_on_the_next():
+    baseline = start(STEADY, occasion="capped", stale=True) + start(STEADY)
+    candidate = start(STEADY, 0.8, boot=1, occasion="capped") + start(STEADY, boot=2)
+    assert GATE.judge(candidate, baseline, final=True).status == "passed"
+
+
+def test_a_host_that_slows_during_the_trial_is_named_and_not_the_candidate():
+    baseline = start(STEADY) + start(STEADY, 0.8, boot=2)
+    judgement = GATE.judge(start(STEADY, 0.8, boot=1), baseline, final=True)
+    assert judgement.status == "inconclusive" and "the host's speed changed" in judgement.summary
+
+
+async def test_a_quick_request_is_repeated_until_the_contention_meter_can_see_it():
+    spans = []
+
+    def start_meter():
+        began = time.monotonic()
+        return lambda: spans.append(time.monotonic() - began)
+
+    async with simulated() as target:
+        await measure_all(Prefill(samples=3), replace(target, contention=start_meter))
+    assert len(spans) == 3 and min(spans) >= SAMPLE_SECONDS
