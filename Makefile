@@ -46,7 +46,7 @@ test-agents: .venv/ready-for-tests
 	scripts/in-own-network.sh pytest tests/scripted -m agents -s
 
 test-vllm: .venv/ready-for-tests
-	scripts/install-vllm.sh $(VLLM_RIG) --weights
+	scripts/install-vllm.sh $(VLLM_RIG) ibm-granite/granite-4.0-350m
 	scripts/in-own-network.sh pytest tests/vllm -m vllm -s
 
 test-gpu: .venv/ready-for-tests
@@ -58,7 +58,7 @@ test-rehearsal: .venv/ready-for-tests
 	pytest tests/vllm -m wheels -rA
 
 test-llama: .venv/ready-for-tests
-	scripts/install-vllm.sh $(VLLM_RIG) --weights
+	scripts/install-vllm.sh $(VLLM_RIG) HuggingFaceTB/SmolLM2-1.7B-Instruct
 	scripts/install-llama.sh $(VLLM_RIG)
 	pytest tests/vllm -m llama -s
 

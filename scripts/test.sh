@@ -50,7 +50,7 @@ skip wheels "make test-rehearsal (needs micromamba, and downloads about 12 GB)"
 skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"
-skip vllm "make test-vllm (as for docker, and downloads 7 GB)"
+skip vllm "make test-vllm (as for docker, and downloads 4 GB)"
 skip gpu "make test-gpu GPU_MODEL=FOLDER (needs a GPU, and vllm on the PATH)"
 printf 'Skipped tier %s\n' "${skipped[@]}"
 exit $status

@@ -4,6 +4,7 @@ damage.py MODEL COPY 4|5|rope
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -38,8 +39,8 @@ def main(model, folder, damage):
         elif damage != "rope" and source.suffix == ".safetensors":
             round_layers(source, copy, int(damage))
         else:
-            copy.symlink_to(source)
+            copy.symlink_to(os.path.relpath(source, folder))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    main(Path(sys.argv[1]), Path(sys.argv[2]).resolve(), sys.argv[3])

@@ -4,11 +4,10 @@ import json
 import os
 from pathlib import Path
 
-from tests.support import DATA
 from tests.support.docker_engine import host_mounts
 
 KEY = "key-of-the-lanes-clients"
-MODEL = "/models/SmolLM2-1.7B-Instruct"
+MODEL = "/models/granite-4.0-350m"
 ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "4",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -22,14 +21,11 @@ ENVIRONMENT = {
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # the second runner cannot speculate on a CPU
     "TORCH_COMPILE_DISABLE": "1",
 }
-# Together these make a tool call about four times faster on two cores without bfloat16.
-SPECULATION = {"method": "ngram", "num_speculative_tokens": 7}
-SPECULATION |= {"prompt_lookup_min": 1, "prompt_lookup_max": 4}
 FAST_ON_A_CPU = [
     *("--distributed-executor-backend", "uni"),  # a second process would spin on one core
     *("--dtype", "float32"),
     *("--block-size", "32"),  # of the prefix cache; a CPU is slow to read the rest of a block
-    *("--speculative-config", json.dumps(SPECULATION)),
+    "--enable-prefix-caching",
 ]
 
 
@@ -37,7 +33,7 @@ def rig():
     return Path(os.environ["VLLM_RIG"])
 
 
-def start_vllm_lane(dockerd, site, policy, context=4096):
+def start_vllm_lane(dockerd, site, policy, context=8192):
     dockerd.make_image("vllm:cpu", f"ENTRYPOINT {json.dumps([f'{rig()}/venv/bin/vllm', 'serve'])}")
     volumes = [*host_mounts(rig()), f"{rig()}/models:/models:ro"]
     dockerd.cli(
@@ -48,8 +44,7 @@ def start_vllm_lane(dockerd, site, policy, context=4096):
         *("vllm:cpu", MODEL, "--served-model-name", "lane"),
         *("--max-model-len", context, "--enforce-eager", "--api-key", KEY),
         *FAST_ON_A_CPU,
-        *("--enable-auto-tool-choice", "--tool-call-parser", "xlam"),
-        *("--chat-template", DATA / "recorded" / "smollm2-tools.jinja"),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
     )
     site.start(
         serving=False,
@@ -57,7 +52,7 @@ def start_vllm_lane(dockerd, site, policy, context=4096):
         drain={"poll": "1s"},
         startup_timeout="10m",
         policy=policy,
-        client_settings={"temperature": 0},
+        client_settings={"temperature": 0.6, "top_p": 0.95},
     )
     site.await_state("serving", timeout=600)
     return site

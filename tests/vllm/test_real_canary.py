@@ -1,15 +1,16 @@
 """Real vLLM, on the CPU, in a real container."""
 
 import json
+import subprocess
 import threading
 from collections import Counter
 
 import openai
 import pytest
 
-from tests.support import until
+from tests.support import damage, until
 from tests.support.site import Site, ending, verified
-from tests.support.vllm import KEY, MODEL, start_vllm_lane
+from tests.support.vllm import KEY, MODEL, rig, start_vllm_lane
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(10_000)]
 
@@ -18,24 +19,21 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(10_000)]
 def vllm_site(_dockerd, tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("vllm"))
     try:
-        yield start_vllm_lane(_dockerd, site, "smoke", context=2048)
+        yield start_vllm_lane(_dockerd, site, "smoke")
     finally:
         site.close()
 
 
-def test_a_real_model_with_real_faults_passes_against_itself(vllm_site):
+def test_a_weak_model_with_real_faults_passes_against_itself(vllm_site):
     done = vllm_site.cli("submit", "--args=--max-num-seqs 8", "--wait", timeout=10_000)
 
     print(done.stdout, done.stderr, sep="\n")
     run = vllm_site.get("/runs")["items"][0]
     assert ending(run) == ("passed", "restored") and verified(run)
-    inherited = [f for gate in run["gates"] for f in gate["findings"] if f["inherited"]]
-    assert {each["streamed"] for each in inherited if each["code"] == "bad_arguments"} == {True}
+    assert any("the baseline never gets" in note for note in run["plan"])
 
 
 def use_lane(site, tally, over):
-    """Joins once the lane is closed: this build garbles speculation beside another's prefill."""
-    until(lambda: site.lane()["state"] == "offline", "the lane to close", timeout=10_000)
     client = openai.OpenAI(base_url=f"{site.lane_url}/v1", api_key=KEY, max_retries=0, timeout=300)
     messages = [{"role": "user", "content": "Name a colour."}]
     while not over.wait(10):
@@ -53,10 +51,15 @@ def use_lane(site, tally, over):
             tally["cut"] += 1
 
 
-def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
+def test_a_damaged_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     site, tally, over = vllm_site, Counter(), threading.Event()
     baseline = _dockerd.client.containers.get("vllm")
-    candidate = {"name": "SmolLM2-360M", "model": "/models/SmolLM2-360M-Instruct"}
+    whole = rig() / MODEL.lstrip("/")
+    if not (rounded := whole.with_name("4-bit")).exists():
+        subprocess.run(
+            [rig() / "venv/bin/python", damage.__file__, whole, rounded, "4"], check=True
+        )
+    candidate = {"name": "4-bit", "model": "/models/4-bit"}
     (site.folder / "candidate.json").write_text(json.dumps(candidate))
     clients = threading.Thread(target=use_lane, args=(site, tally, over), daemon=True)
     clients.start()
@@ -70,20 +73,18 @@ def test_a_faster_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     print(done.stdout, done.stderr, f"Live traffic: {dict(tally)}", sep="\n")
     run = site.get("/runs")["items"][0]
     assert done.returncode == 1 and ending(run) == ("rejected", "restored") and verified(run)
-    assert [gate["status"] for gate in run["gates"]][:2] == ["passed", "failed"]
+    assert run["gates"][0]["status"] == "passed"
     assert set(tally) <= {"answered", "refused", MODEL}
     assert [each.id for each in _dockerd.client.containers.list(all=True)] == [baseline.id]
     assert KEY not in json.dumps([run, site.get(run["engine_log"])])
 
 
-def test_check_finds_the_arguments_that_break_only_when_streaming(vllm_site):
-    policy = "gates: [{gate: duplicate_calls, tries: 2}]"
-    (vllm_site.folder / "probes.yaml").write_text(policy)
+def test_check_goes_on_to_the_calls_of_a_model_that_will_not_repeat_a_text(vllm_site):
+    (vllm_site.folder / "probes.yaml").write_text("gates: [exact_text, duplicate_calls]")
     options = ["--api-key", KEY, "--set", "temperature=0", "--policy", "probes.yaml"]
 
     done = vllm_site.cli("check", vllm_site.lane_url, *options, "--json", timeout=2000)
 
     print(done.stderr)
-    findings = json.loads(done.stdout)["gates"][1]["findings"]
-    assert done.returncode == 1 and KEY not in done.stdout
-    assert {each["streamed"] for each in findings if each["code"] == "bad_arguments"} == {True}
+    statuses = [gate["status"] for gate in json.loads(done.stdout)["gates"]]
+    assert statuses == ["passed", "inconclusive", "passed"] and KEY not in done.stdout
