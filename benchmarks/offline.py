@@ -79,7 +79,7 @@ def start_simulated_lane(dockerd: DockerEngine, site: Site, policy: str) -> None
 
 
 def vllms_own_decode_rate(site: Site) -> float:
-    model = rig() / "models" / "SmolLM2-1.7B-Instruct"
+    model = rig() / "models" / "granite-4.0-350m"
     flags = f"""--base-url {site.engine_url} --model lane --tokenizer {model} --dataset-name random
         --random-input-len 48 --random-output-len 48 --num-prompts 3 --max-concurrency 1
         --ignore-eos --temperature 0 --save-result --result-filename bench.json"""
