@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
+from gates.client.endpoint import EndpointError
 from gates.gate import ItemGate
 from gates.judging import GateRun, compare, ends_gate, final_result, with_waivers
 from gates.must_beat import is_named, must_beat
@@ -12,6 +13,8 @@ from gates.results import Judgement, Sample
 from gates.runner import measure_all
 from gates.sampling import samples_of
 from gates.target import Target
+
+SPARE_ERRORS = 5
 
 
 def appeals(policy: Policy, runs: Sequence[GateRun], timed: bool) -> list[GateRun]:
@@ -34,7 +37,7 @@ def appeals(policy: Policy, runs: Sequence[GateRun], timed: bool) -> list[GateRu
             is_ended = any(map(ends_gate, comparison.contrasts()))
             is_open = not is_ended and bool(comparison.next_tries("baseline"))
         else:
-            is_open = not run.is_measured and (
+            is_open = not run.is_confirmed and (
                 run.gate.doubts_baseline(result, run.baseline)
                 or bool(unbeaten and is_named(policy.must_beat, result))
             )
@@ -48,16 +51,21 @@ async def hear(policy: Policy, run: GateRun, baseline: Target) -> list[Sample]:
     gate, target = with_waivers(policy, run.gate), replace(baseline, role="baseline")
     if not isinstance(gate, ItemGate):
         return await measure_all(gate, target)
-    comparison, taken = compare(policy, run), []
+    comparison, taken, errors = compare(policy, run), list[Sample](), 0
+    usually_errs = any(each.had_server_error for each in run.baseline or ())
     while tries := comparison.next_tries("baseline"):
         if any(map(ends_gate, comparison.contrasts())):
             break
         async with aclosing(samples_of(gate, target, tries)) as samples:
             async for sample in samples:
-                taken.append(sample)
                 if sample.broke:
-                    return taken
-                comparison.add("baseline", sample)
+                    return [*taken, sample]
+                errors += sample.had_server_error
+                if errors > SPARE_ERRORS + len(taken) // 4:
+                    raise EndpointError("it answers with errors")
+                if usually_errs or not sample.had_server_error:  # a new error would excuse a fault
+                    taken.append(sample)
+                    comparison.add("baseline", sample)
     return taken
 
 

@@ -31,6 +31,7 @@ class GateRun:
     obstacle: Judgement | None = None  # what kept it from being measured
     result: GateResult | None = None  # as last reported, while the gates run
     is_measured: bool = False  # an earlier start has settled it, so it is not asked again
+    is_confirmed: bool = False  # an earlier run has settled the baseline's side too
     can_appeal: bool = True  # the baseline can be asked again, as it cannot in a lane's check
 
 

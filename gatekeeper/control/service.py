@@ -166,13 +166,17 @@ class Service:
             run.all, run.retry_of = options.all, options.retry_of
             request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
             request.keep, request.expected = options.keep, _expected(lane, options)
+            request.skip_auto_promotion = options.skip_auto_promotion
             worker.enqueue(request)
         return runs
 
     async def retry(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues a canary that measures only what an inconclusive one left undecided."""
         run = await self.run(run_id)
-        policy = await self.frozen_policy(run) if run.policy else None
+        policy, first = await self.frozen_policy(run) if run.policy else None, run
+        while first.retry_of:
+            first = await self.run(first.retry_of)
+        options = replace(options, skip_auto_promotion=bool(first.kept or first.tuning))
         if refusal := self.retry_refusal(run):
             raise Conflict(refusal)
         candidate = self._worker(run.lane).files.undecided(run.id)

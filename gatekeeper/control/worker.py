@@ -163,12 +163,15 @@ class Worker:
         request.run.spare = bool(lane.spare) and not (swap or force)
         if trouble:
             request.run.parent, request.cause = trouble.promotion, trouble.cause
-        return self.enqueue(request)
+        run = self.enqueue(request)
+        if self.active and self.active.run.phase == "rechecking":
+            self._give_way("A rollback was asked for.")
+        return run
 
     def can_cancel(self, record: Recorder) -> bool:
         if record in self.queue:
             return True
-        if record.run.kept:
+        if record.run.kept and record.run.phase != "rechecking":
             return not record.run.kept.ended
         if not self._flow or self._flow.done() or self._flow.cancelling():
             return False
@@ -179,7 +182,7 @@ class Worker:
         reason = f"Cancelled by {actor}."
         if record.request.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
-        if record.run.kept:  # a second click must not end what comes after its trial
+        if record.run.kept and record.run.phase != "rechecking":  # a second click ends no more
             record.run.kept.ended = True
             return True
         if record is self.active:
@@ -374,7 +377,9 @@ def _end_early(company: Company, verdict: Verdict, reason: str) -> None:
     """Concludes the runs that were cut short. If only a promotion was, the pass stands."""
     for record in company.members:
         run = record.run
-        if run.verdict and (run.tuning or record.request.keep):  # its own trial was over
+        if run.verdict and (
+            run.verdict != "passed" or run.tuning or record.request.keep
+        ):  # its own trial was over
             continue
         if run.verdict == "passed" and verdict != "rejected":
             record.conclude("passed", f"{run.reason} It was not promoted. {reason}")

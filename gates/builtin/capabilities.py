@@ -37,7 +37,12 @@ class Ability(Sample):
     works: bool
     cut: bool = False  # the token budget ended it
     refused: bool = False
+    errored: bool = False
     evidence: str | None = None
+
+    @property
+    def had_server_error(self) -> bool:
+        return self.errored
 
     @property
     def questions(self) -> list[str]:
@@ -66,6 +71,7 @@ class Capabilities(ItemGate[Ability]):
             works=works,
             cut=bool(_CUT.search(evidence.response)) and target.reasons,
             refused=evidence.status in REFUSED,
+            errored=not 0 < evidence.status < 500,
             evidence=None if works or target.role == "baseline" else target.link(evidence),
             findings=ask.findings(item),
         )

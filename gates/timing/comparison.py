@@ -117,6 +117,11 @@ def compare(
     earlier = _earlier_pairs(measure, candidate, baseline, noise)
     pairs = [each for each in earlier if not ratios_are_apart(each, (ours, theirs), noise)]
     comparison = _hold_to_limits(measure, ours, [(ours, theirs), *pairs], noise)
+    if comparison.standing == "within" and _is_mostly_slow(measure, latest, baseline):
+        whole = [[max(value, TINY) for value in boot] for boot in own]
+        if _hold_to_limits(measure, whole, [(whole, theirs)], noise).standing != "within":
+            comparison.standing, comparison.measurement.status = "probably within", "inconclusive"
+            comparison.summary += ", but only in a minority of its samples"
     now = [each for each in baseline if each.occasion and each.occasion == latest[0].occasion]
     if _has_drifted(around := steady_boots(measure, now), noise):
         each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
@@ -151,6 +156,15 @@ def slow_samples(measure: Measure, readings: Sequence[Reading]) -> list[float]:
     ):
         found += sorted(boot, reverse=measure.better == "higher")[len(kept) :]
     return found
+
+
+def _is_mostly_slow(measure: Measure, ours: Sequence[Reading], theirs: Sequence[Reading]) -> bool:
+    """Tells whether slow spells are the candidate's usual state, and not the baseline's."""
+    own, others = (
+        len(slow_samples(measure, side)) / sum(map(len, by_boot(measure.name, side)))
+        for side in (ours, theirs)
+    )
+    return own > max(0.5, 2 * others)
 
 
 def _boot_noise(measure: Measure, baseline: Sequence[Reading]) -> float:

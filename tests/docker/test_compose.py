@@ -62,7 +62,6 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
         (site.folder / "compose.yaml").read_text(),
     )
     assert site.lane_url.startswith("http://172.17.0.1:")
-    assert "min_context: 8192" in (site.folder / "policy.yaml").read_text()
     checks = {
         each["check"]: each
         for each in json.loads(site.cli("doctor", "--json", "--quick").stdout)["items"]

@@ -43,19 +43,19 @@ class Scenarios(Safety):
 
 
 class Probes(ToolCalls):
-    """A dot is right, w is wrong, f has a protocol fault, and c is cut off in its reasoning."""
+    """A dot is right, w is wrong, f has a protocol fault, e gets an error, and c is cut off."""
 
     def items(self, target):
         return [f"p/{number}" for number in target.endpoint.letters]
 
     async def ask(self, target, item):
         letter = target.endpoint.next(target, item)
-        leak = Finding(code="markup_leak", message="it leaked", probe=item)
+        code = {"f": "markup_leak", "e": "server_error"}.get(letter)
         return Attempt(
             probe=item,
-            mistake="it is wrong" if letter == "w" else None,
+            mistake="it is wrong" if letter in "we" else None,
             thought_too_long=letter == "c",
-            findings=[leak] if letter == "f" else [],
+            findings=[Finding(code=code, message=code, probe=item)] if code else [],
         )
 
 

@@ -9,11 +9,11 @@ FIT = {"gate": "fit", "full_context": False}
 POLICY = {"gates": [FIT, "exact_text", "duplicate_calls"]}
 
 
-def cut_off(site, name):
+def cut_off(site, name, **options):
     """Returns an inconclusive run, whose candidate is flawless from then on."""
     (faults := site.folder / f"{name}-faults").write_text("truncated")
     candidate = {"name": name, "args": {"set": {"sim-fault-file": str(faults)}}}
-    run = site.canary(candidate, policy=POLICY)
+    run = site.canary(candidate, policy=POLICY, **options)
     faults.write_text("")
     assert run["verdict"] == "inconclusive"
     return run, candidate
@@ -85,3 +85,17 @@ def test_the_page_offers_a_retry(site, blank_page):
 
     page.shows("h1", "passed")
     assert site.get("/runs")["items"][0]["id"] in page.url
+
+
+def test_a_retry_does_not_get_round_a_later_rejection(site):
+    first, candidate = cut_off(site.start(), "twice")
+    (faults := site.folder / "twice-faults").write_text("wrong_text")
+    assert site.canary(candidate, policy=POLICY)["verdict"] == "rejected"
+    faults.write_text("")
+
+    assert site.finish(site.post(f"/runs/{first['id']}/retry"))["verdict"] == "rejected"
+
+
+def test_the_retry_of_a_kept_trial_is_not_promoted_by_itself(site):
+    first, _ = cut_off(site.start(promotion="auto"), "kept", keep=0.01)
+    assert ending(site.finish(site.post(f"/runs/{first['id']}/retry"))) == ("passed", "restored")

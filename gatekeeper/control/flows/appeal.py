@@ -1,5 +1,9 @@
 """Asks the baseline again after the trials, for the candidates whose verdict waits for that."""
 
+import asyncio
+from contextlib import suppress
+
+from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.conclusion import conclude, judge_so_far
 from gatekeeper.control.flows.venue import Entry, Venue
 from gatekeeper.control.measuring import baseline
@@ -38,14 +42,27 @@ async def ask_baseline_again(venue: Venue, entries: list[Entry]) -> None:
     waiting = [entry for entry in entries if not entry.context.record.run.verdict]
 
     async def ask(target: Target) -> None:
-        for entry in waiting:
-            while runs := _appeals(entry, timed=False):
-                await baseline.ask_again(venue.setup_for(entry), runs[0], target)
-            if not entry.context.record.run.verdict:  # it may have been cancelled
-                conclude(entry)
+        with suppress(TimeoutError):  # what is still open then stays undecided
+            async with asyncio.timeout(venue.setup.context.lane.config.max_offline):
+                for entry in waiting:
+                    while runs := _appeals(entry, timed=False):
+                        await baseline.ask_again(venue.setup_for(entry), runs[0], target)
 
-    if waiting:
-        await venue.with_baseline(ask, False)
+    trouble = None
+    try:
+        if waiting:
+            await venue.with_baseline(ask, False)
+    except Stop as stop:
+        if stop.verdict != "aborted":
+            raise
+        trouble = f"The baseline could not be asked again. {stop}"
+    for entry in waiting:
+        if entry.context.record.run.verdict:  # it was cancelled
+            continue
+        if trouble:
+            entry.context.record.conclude("inconclusive", trouble)
+        else:
+            conclude(entry)
 
 
 def _appeals(entry: Entry, timed: bool) -> list[GateRun]:

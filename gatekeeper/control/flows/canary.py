@@ -54,7 +54,7 @@ async def canary(context: RunContext) -> None:
         await time_baseline_again(venue, entries)
     await ask_baseline_again(venue, entries)
     is_promotable = run.verdict == "passed" and not why_not_promotable(lane, run)
-    is_for_a_look = run.tuning or context.request.keep
+    is_for_a_look = run.tuning or context.request.keep or context.request.skip_auto_promotion
     if lane.config.promotion == "auto" and is_promotable and not is_for_a_look:
         entries[0].candidate.run = run.id
         await venue.promote(entries[0])

@@ -24,17 +24,22 @@ async def take_over_settled(setup: GateSetup, candidate: Served, gates: list[Gat
         return
     (earlier,) = await store.find_runs(record.run.retry_of)
     is_same = await store.recall(_key(earlier.id)) == _conditions(setup, candidate)
-    if not is_same or earlier.voided or (now() - earlier.created_at).total_seconds() > POOL_SECONDS:
-        record.plan(f"Run {earlier.id} measured nothing that still holds, so every gate runs.")
+    voided = {each.run for each in record.run.attempts if each.voided}
+    latest = [each.run for each in record.run.attempts if each.run not in voided][-1:]
+    is_recent = (now() - earlier.created_at).total_seconds() <= POOL_SECONDS
+    if not (is_same and is_recent and latest == [earlier.id]):  # a later attempt must count too
+        record.plan(f"Too much has changed since run {earlier.id}, so every gate runs.")
         return
-    settled = {each.gate for each in earlier.gates if _is_settled(context.policy, earlier, each)}
-    for run in gates:
-        sides = (
-            await store.samples(earlier.id, run.gate.label) if run.gate.label in settled else None
-        )
-        old = stored_run(run.gate, sides or {})
-        if old.candidate and not run.gate.left_out(old.candidate, old.baseline):
-            run.baseline, run.candidate, run.is_measured = old.baseline, old.candidate, True
+    settled = {e.gate: e for e in earlier.gates if _is_settled(context.policy, earlier, e)}
+    for run in filter(lambda each: each.gate.label in settled, gates):
+        gate = run.gate
+        old = stored_run(gate, await store.samples(earlier.id, gate.label) or {})
+        if not old.candidate or any(sample.run in voided for sample in old.candidate):
+            continue
+        is_doubted = old.baseline and gate.doubts_baseline(settled[gate.label], old.baseline)
+        if not (is_doubted or gate.left_out(old.candidate, old.baseline)):
+            run.baseline, run.candidate = old.baseline, old.candidate
+            run.is_measured = run.is_confirmed = True
     if open_gates := ", ".join(run.gate.label for run in gates if not run.is_measured):
         record.plan(f"It measures only what run {earlier.id} left undecided: {open_gates}.")
 

@@ -32,6 +32,7 @@ class RunRequest(BaseModel):
     force: bool = False  # a rollback need not wait for requests in flight
     cause: str | None = None  # why the watch asked for a rollback
     keep: float = Field(0, exclude_if=lambda seconds: not seconds)  # the trial up, after its gates
+    skip_auto_promotion: bool = Field(False, exclude_if=lambda skip: not skip)
     # The hash of the baseline that it was asked for with, if the caller named one.
     expected: str | None = Field(None, exclude_if=lambda sha256: sha256 is None)
     # Of its trial, where a promotion closes the lane a second time.
@@ -65,6 +66,7 @@ class RunOptions:
     expect_baseline: str | None = None
     expect_previous: str | None = None
     retry_of: str | None = None
+    skip_auto_promotion: bool = False
 
 
 def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:

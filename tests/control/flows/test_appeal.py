@@ -43,7 +43,7 @@ def test_clients_are_served_meanwhile_and_an_interruption_costs_no_restart(site,
     command[command.index("--sim-decode") + 1] = "100"
     candidate = faulty(SOMETIMES)
     candidate["args"]["set"]["sim-decode"] = 5000
-    run = site.reach(site.start().submit(candidate, policy=PROBES), "rechecking")
+    run = site.reach(site.start().submit(candidate, policy=PROBES, keep=0.01), "rechecking")
     boot = site.engines()[0].boot
     assert site.lane()["state"] == "serving" and site.serving() == BASELINE
 
@@ -65,3 +65,13 @@ def test_candidates_that_share_an_outage_each_get_their_verdict(site):
 
     runs = site.get("/runs")["items"]
     assert sorted(map(ending, runs)) == [("passed", "restored"), ("rejected", "restored")]
+
+
+def test_a_second_start_still_has_the_baseline_timed_again(site):
+    speculation = {"gate": "speculation", "tokens": 16, "samples": 3, "min_ratio": 0.9}
+    policy = {"gates": [{"gate": "fit", "full_context": False, "min_kv_ratio": 0.9}, speculation]}
+    flags = {"sim-compiled": str(site.folder / "graphs"), "sim-acceptance": 0.62}
+
+    run = site.start().canary({"name": "cold and narrow", "args": {"set": flags}}, policy=policy)
+
+    assert run["verdict"] == "passed" and "verifying baseline" in phases(run)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gates.client.endpoint import EndpointError
 from gates.stats.counts import Table, chance_of_excess
 from tests.support.lettered import Probes, Side, played, scenarios
 
@@ -103,3 +104,13 @@ async def test_only_a_stated_floor_holds_a_candidate_to_more_than_the_baseline(w
     assert (await played(scenarios(20), side, side)).status == "passed"
     assert (await played(scenarios(20, **floor), side, side)).status == "failed"
     assert (await played(scenarios(20), side, None)).status == "failed"
+
+
+@pytest.mark.parametrize("later", ["......e", "e"])
+async def test_errors_of_the_restored_baseline_excuse_nothing(later):
+    playing = played(Probes(), ["ww.", *RIGHT], [f"...|{later}", *RIGHT])
+    if later == "e":
+        with pytest.raises(EndpointError, match="errors"):
+            await playing
+    else:
+        assert (await playing).status == "failed"

@@ -35,6 +35,11 @@ def test_the_candidates_slow_spells_are_not_held_against_it():
     assert GATE.judge(start([325, 330, 328], boot=1), start(STEADY), final=False) is None
 
 
+def test_a_candidate_that_is_slow_most_of_the_time_does_not_pass():
+    candidate = start([590, 300, 295, 591, 305, 298, 300, 589, 301, 299], boot=1)
+    assert GATE.judge(candidate, start(STEADY), final=True).status == "inconclusive"
+
+
 def test_a_narrow_pass_goes_on_until_the_candidates_speed_is_pinned():
     assert GATE.judge(start([560, 580, 575], boot=1), start(STEADY), final=False) is None
     assert GATE.judge(start(STEADY, 0.97, boot=1), start(STEADY), final=False).status == "passed"
