@@ -46,7 +46,6 @@ from gatekeeper.schedules import Schedules
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.claims import LaneTaken
 from gatekeeper.store.database import Database, StoreUnavailable
-from gatekeeper.store.masked import MaskedStore
 from gatekeeper.store.store import Store
 from gatekeeper.tokens import Tokens
 from gatekeeper.web.context import Parts
@@ -154,7 +153,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
             except (InputError, OSError) as error:
                 damage = error
         notifier = Notifier(config.webhooks, config.dashboard_url, config.state / "outbox")
-        service = Service(lanes, MaskedStore(database), notifier.announce)
+        service = Service(lanes, store, notifier.announce)
         try:
             if damage:
                 raise damage
@@ -238,7 +237,7 @@ async def _run(parts: Parts, listener: socket.socket) -> None:
     web = asyncio.create_task(server.serve([listener]))
     log.info("the dashboard and the API are at %s", parts.config.dashboard_url)
     claims = asyncio.create_task(_keep_claims(parts.service.store.database, stop))
-    pruning = asyncio.create_task(_prune(parts.service.store, parts.config.keep_evidence))
+    pruning = asyncio.create_task(_prune(parts.service, parts.config.keep_evidence))
     schedules = asyncio.create_task(parts.schedules.run())
     await asyncio.gather(*(worker.work() for worker in workers))
     schedules.cancel()
@@ -259,8 +258,11 @@ async def _keep_claims(database: Database, stop: Callable[[], None]) -> None:
         raise
 
 
-async def _prune(store: Store, age: float | None) -> None:
-    while age:
-        with suppress(StoreUnavailable):
-            await store.prune_evidence(age)
+async def _prune(service: Service, age: float | None) -> None:
+    while True:
+        for name in service.lane_names:
+            await service.workers[name].prune()
+        if age:
+            with suppress(StoreUnavailable):
+                await service.store.prune_evidence(age)
         await asyncio.sleep(PRUNE_SECONDS)

@@ -27,6 +27,13 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def state_folder(path: Path) -> Path:
+    """Makes a private folder that git does not see, since it holds tokens and keys."""
+    if not (ignore := private_folder(path) / ".gitignore").exists():
+        mend(ignore, "*\n")
+    return path
+
+
 def write_durably(path: Path, text: str) -> None:
     """Replaces a file, so that a reader finds the old text or the new and never a mix."""
     draft = path.with_name(f".{path.name}.draft")

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import one_spelling
-from gatekeeper.disk import is_locked, private_folder, try_lock
+from gatekeeper.disk import is_locked, try_lock
 from gates.common.errors import InputError
 
 
@@ -16,7 +16,7 @@ from gates.common.errors import InputError
 def sole_controller(config: Config) -> Iterator[None]:
     with ExitStack() as held:
         try:
-            lock = try_lock(private_folder(config.state) / "controller.lock")
+            lock = try_lock(config.make_state_folder() / "controller.lock")
         except OSError as error:
             cause = f"state_dir: {config.state}: {error.strerror}"
             raise InputError(f"{config.path}: {cause}.") from None

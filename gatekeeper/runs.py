@@ -154,6 +154,9 @@ class Run(BaseModel):
     )
     voided: Act | None = Field(None, exclude_if=_is_unset)
     policy: FrozenPolicy | None = None
+    shortfall: list[str] = Field(
+        [], description="How its policy asks less than the lane's.", exclude_if=_is_unset
+    )
     phase: Phase = "queued"
     verdict: Verdict | None = None
     outcome: Outcome | None = None
@@ -189,6 +192,12 @@ class Run(BaseModel):
     def unpassed(self) -> list[GateResult]:
         """Returns the deciding gates that it did not pass."""
         return [each for each in self.gates if each.status != "passed" and not each.advisory]
+
+    @property
+    def caution(self) -> str | None:
+        """Says what its pass does not show, if it ran under less than the lane's policy."""
+        lacks = "; ".join(self.shortfall)
+        return f"It was tried under less than the lane's policy: {lacks}." if lacks else None
 
     @property
     def title(self) -> str:

@@ -134,6 +134,17 @@ class Policy(Settings):
             (gates[label] if dot else document)[name] = value
         return validate(document, Policy, "policy")
 
+    def shortfall(self, lanes: Self) -> list[str]:
+        """Says in what it asks less of a candidate than the lane's own policy does."""
+        own: dict[tuple[str, str], Gate[Any]]
+        own = {(gate.gate, gate.label): gate for gate in self.gates if not gate.advisory}
+        deciding = [(g, own.get((g.gate, g.label))) for g in lanes.gates if not g.advisory]
+        missing = [gate.label for gate, same in deciding if not same]
+        looser = list(self.asks_less_than(lanes))
+        looser += [f"{g.label}.{n}" for g, same in deciding if same for n in same.asks_less_than(g)]
+        parts = (("never ran", missing), ("may be looser", looser))
+        return [f"{', '.join(names)} {verb}" for verb, names in parts if names]
+
     def loosened_since(self, before: Self) -> Iterator[str]:
         yield from super().loosened_since(before)
         gates: dict[tuple[str, str], Gate[Any]] = {(g.gate, g.label): g for g in self.gates}

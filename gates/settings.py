@@ -62,6 +62,19 @@ class Settings(Strict):
                         return mark
         return Role("samples")
 
+    def asks_less_than(self, other: Self) -> Iterator[str]:
+        """Names each setting that is looser than the other's, or does not ask all that it asks."""
+        theirs, ours = (each.model_dump(mode="json", exclude={"gates"}) for each in (other, self))
+        for name in theirs | ours:
+            old, new, role = theirs.get(name), ours.get(name), self.role_of(name)
+            if role.affects == "samples" and isinstance(old, list) and isinstance(new, list):
+                fewer, more = (new, old) if name == "skip" else (old, new)
+                is_enough = bool(fewer or name == "skip") and all(each in more for each in fewer)
+            else:
+                is_enough = role.is_stricter(old, new)
+            if old != new and not is_enough:
+                yield name
+
     def loosened_since(self, before: Self) -> Iterator[str]:
         """Describes each change that could make a pass easier."""
         was, now = (each.model_dump(mode="json", exclude={"gates"}) for each in (before, self))

@@ -3,12 +3,13 @@ import shlex
 from contextlib import closing
 
 import pytest
+from sqlalchemy import text
 
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.runs import Contender, Run, now
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.database import Database
-from gatekeeper.store.masked import MaskedStore
+from gatekeeper.store.store import Store
 
 SECRET = "planted-value-123"
 NAMES = "HF_TOKEN OPENAI_APIKEY PGPASSWORD DB_PASS GITHUB_PAT AWS_SECRET_ACCESS_KEY".split()
@@ -86,16 +87,24 @@ def test_a_secret_too_short_to_search_for_is_masked_in_its_place():
     assert Redactor().recipe(recipe).command[-1] == masked
 
 
-async def test_what_an_earlier_release_stored_is_masked_when_it_is_shown(tmp_path):
+async def test_what_an_earlier_release_stored_is_masked_once_and_for_all(database_url, tmp_path):
     recipe = Recipe(command=["vllm", "serve", "m", "--extra", NESTED[0]])
     side = Contender(name="old", recipe=recipe)
     run = Run(lane="a", kind="canary", actor="me", candidate=side, reason=f"It said {SECRET}.")
-    with closing(Database(f"sqlite:///{tmp_path}/runs.db").open()) as database:
-        store = MaskedStore(database)
-        store.save_run(run)
+    with closing(Database(database_url).open()) as database:
+        store = Store(database)
+        for _ in range(3):  # as each phase did
+            store.save_run(run)
         store.add_event(run.id, {"at": now().isoformat(), "type": "note", "data": {"text": SECRET}})
-        store.save_evidence("1", run.id, {"log": f"connecting with {SECRET}"})
+        store.save_evidence("1", run.id, {"log": f"connecting with {SECRET}" * 1000})
         store.save_samples(run.id, "fit", {"candidate": [{"log": SECRET}]})
-        asked = [store.runs(), store.find_runs(run.id), store.events(run.id)]
+        store.remember("samples", [{"log": SECRET}])
+        database.write(lambda it: it.execute(text("UPDATE alembic_version SET version_num='0001'")))
+
+    with closing(Database(database_url).open()) as database:
+        store = Store(database)
+        asked = [store.runs(), store.events(run.id), store.recall("samples")]
         shown = [await each for each in (*asked, store.evidence("1"), store.samples(run.id, "fit"))]
+        on_disk = b"".join(file.read_bytes() for file in tmp_path.glob("runs.db*"))
     assert all(SECRET not in str(each) and "[redacted]" in str(each) for each in shown)
+    assert SECRET.encode() not in on_disk

@@ -70,7 +70,7 @@ def test_history_approvals_schedules_and_rollback_targets_survive(site, kind, re
     assert [(run["id"], ending(run)) for run in now] == [(r["id"], ending(r)) for r in history]
     assert [each["name"] for each in site.get("/schedules")["items"]] == ["leap"]
     assert site.post(f"/runs/{waiting['id']}/rejudge", {})["verdict"] == "passed"
-    assert ending(site.finish(site.post(f"/runs/{waiting['id']}/approve")))[1] == "promoted"
+    assert ending(site.finish(site.approve(waiting)))[1] == "promoted"
     for model in ("simulated/new", BASELINE):
         site.finish(site.post("/lanes/agents/rollback"))
         assert site.serving() == model

@@ -20,7 +20,7 @@ from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, out
 from gatekeeper.config.file import Config, load_config
 from gatekeeper.config.values import local_url
-from gatekeeper.disk import private_folder, read_or_make_token
+from gatekeeper.disk import read_or_make_token
 from gatekeeper.reports import figures, side_by_side, terminal
 from gatekeeper.runs import Run
 from gatekeeper.simulator import scene
@@ -46,7 +46,7 @@ def demo(
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="gatekeeper-demo-") as folder:
         config = load_config(scene.write_config(Path(folder)))
-        private_folder(config.state)
+        config.make_state_folder()
         api = Api(local_url(config.listen), read_or_make_token(config.token_file))
         with _controller(config, api):
             out.print(

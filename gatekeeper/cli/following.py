@@ -56,7 +56,9 @@ def _follow_and_report(api: Api, run: Run, as_json: bool) -> Run:
         out.print("", terminal.run_report(run))
         passed = (run.kind, run.verdict) == ("canary", "passed")
         passed = passed and run.outcome in ("restored", "untouched")
-        if passed and not (run.system_prompt or run.hook):
+        if passed and run.caution:
+            out.print(terminal.text(f"{run.caution} Approving it takes --partial.", "yellow"))
+        elif passed and not (run.system_prompt or run.hook):
             out.print(f"To promote it: gatekeeper approve {run.id} --wait")
         out.print()
     return run

@@ -52,6 +52,11 @@ def read_config(path: Path, secrets: bool = False) -> Config:
     return load_config(path, secrets)
 
 
+Partial = Annotated[
+    bool, typer.Option("--partial", help="Allow a pass under less than the lane's policy.")
+]
+
+
 def given(**fields: object) -> dict[str, object]:
     """Returns the fields that are set, since an older controller would refuse new ones."""
     return {name: value for name, value in fields.items() if value}

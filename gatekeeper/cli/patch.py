@@ -1,5 +1,6 @@
 """`gatekeeper patch`, and the patch that other commands end with."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,12 +22,12 @@ Apply = Annotated[bool, typer.Option("--apply", help="Change the Compose and .en
 
 
 def patch(lane: LaneName = None, apply: Apply = False, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Show the smallest change that makes your Compose files say what serves."""
+    """Show the smallest change that puts the lane's promotions into your Compose files."""
     settings = read_config(config)
     name = choose_lane(lane, list(settings.lanes))
     if not (found := _find(settings, name)):
         raise InputError(f"Compose did not start {name}. `gatekeeper recipe` prints what serves.")
-    if not (found.files or found.left):
+    if not (found.files or found.left or found.theirs):
         err.print("Your files say what serves.")
     _show(found, settings, name, apply)
     raise typer.Exit(bool(found.left))
@@ -60,10 +61,12 @@ def _find(config: Config, name: str) -> "Patch | None":
 def _show(found: "Patch", config: Config, name: str, apply: bool) -> None:
     print(printable(found.diff.replace("\r\n", "\n")), end="", flush=True)
     if found.files and apply:
-        found.apply()
+        backups = found.apply(config.make_state_folder())
         changed = " and ".join(path.name for path in found.files)
         restart = "The next `compose up` may restart the engine once, so run it at a quiet time."
         err.print(text(f"Changed {changed}. {restart}"))
+        if backups:
+            err.print(text(f"The backup is in {os.path.relpath(backups)}."), soft_wrap=True)
     elif found.files:
         words = ["gatekeeper patch --apply"]
         if len(config.lanes) > 1:
@@ -74,3 +77,9 @@ def _show(found: "Patch", config: Config, name: str, apply: bool) -> None:
     if found.left:
         left = f"No edit was found for {', '.join(found.left)}. Copy that from `gatekeeper recipe`."
         err.print(text(left, "yellow"))
+    if found.overridden:
+        names = ", ".join(found.overridden)
+        err.print(text(f"Your shell sets {names}, which overrides the files. Unset it.", "yellow"))
+    if found.theirs:
+        names = ", ".join(found.theirs)
+        err.print(text(f"No run gave them their {names}, so those differences stay."))

@@ -13,6 +13,7 @@ from gatekeeper.cli.options import (
     ExpectBaseline,
     LaneName,
     Now,
+    Partial,
     RunId,
     Swap,
     Wait,
@@ -136,6 +137,7 @@ def approve(
     wait: Wait = False,
     now: Now = False,
     swap: Swap = False,
+    partial: Partial = False,
     expect_baseline: ExpectBaseline = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
@@ -144,7 +146,7 @@ def approve(
     api = Api.connect(config)
     if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
         (err if as_json else out).print(*terminal.attempts_report(others))
-    body = given(now=now, swap=swap, expect_baseline=expect_baseline)
+    body = given(now=now, swap=swap, partial=partial, expect_baseline=expect_baseline)
     run = Run(**api.post("runs", run_id, "approve", body=body))
     report_started(api, [run], wait, as_json, config)
 

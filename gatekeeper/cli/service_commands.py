@@ -20,7 +20,6 @@ from gatekeeper.config.file import choose_lane
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.journal import has_left
 from gatekeeper.control.lane.router_client import RouterClient, RouterState, router_command
-from gatekeeper.disk import private_folder
 from gatekeeper.reports.terminal import text
 from gatekeeper.router.place import Owner
 from gatekeeper.router.systemd import NOTIFY_VARIABLE
@@ -58,7 +57,7 @@ def router(
     name = choose_lane(lane, list(settings.lanes))
     if fact := has_left(settings.lane_folder(name)):  # or it could take the engine's port
         raise InputError(fact)
-    private_folder(settings.state)
+    settings.make_state_folder()
     folder, by_systemd = settings.lane_folder(name) / "router", NOTIFY_VARIABLE in os.environ
     if replace:
         client = RouterClient(name, settings.lanes[name], folder)

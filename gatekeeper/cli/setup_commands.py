@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -24,7 +24,8 @@ from gatekeeper.cli.options import (
 )
 from gatekeeper.cli.patch import Apply, offer_patch
 from gatekeeper.cli.progress import showing
-from gatekeeper.config.file import choose_lane
+from gatekeeper.config.file import STATE, Config, choose_lane
+from gatekeeper.disk import state_folder
 from gatekeeper.reports import terminal
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.errors import InputError
@@ -46,15 +47,24 @@ def init(
     ] = False,
     apply: Apply = False,
     yes: Yes = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Adopt it again. Your settings for it stay.")
+    ] = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Write a config, a policy and systemd units for an engine that is running in Docker."""
+    from gatekeeper.control.lane.journal import has_left
     from gatekeeper.setup import moving
-    from gatekeeper.setup.init import LANE, adopt, files_of
+    from gatekeeper.setup.files import back_up
+    from gatekeeper.setup.init import LANE, adopt, files_of, keep_settings
     from gatekeeper.setup.survey import survey
 
-    if not force and (present := [path for path in files_of(config) if os.path.exists(path)]):
+    earlier = None
+    with suppress(InputError):
+        earlier = read_config(config)
+    is_returning = earlier and any(has_left(earlier.lane_folder(name)) for name in earlier.lanes)
+    present = [path for path in files_of(config) if os.path.exists(path)]
+    if present and not (force or is_returning):
         raise InputError(f"{present[0]} exists. To replace it, add --force.")
     host, progress = os.environ.get("DOCKER_HOST", ""), Progress()
     try:
@@ -62,22 +72,31 @@ def init(
         _say(f"Found {found.recipe.args.model} in {found.name}. Asking it for some tool calls.")
         adopting = adopt(found, config, host if "unix:" in host else None, keep_port, progress)
         adoption = asyncio.run(_with_progress(progress, adopting))
+        name = LANE
+        if known := _lane_of(earlier, found.name):
+            keep_settings(adoption, config, name := known)
+        elif present and not force:
+            raise InputError(f"{config} has no lane for {found.name}. To replace it, add --force.")
         if adoption.restart:
             _announce(adoption.restart, yes)
+        if present:
+            state = earlier.make_state_folder() if earlier else state_folder(config.parent / STATE)
+            if backups := back_up(adoption.files, state):
+                _say(f"The backup of your files is in {os.path.relpath(backups)}.")
         with _written(adoption.files):
             settings = read_config(config)
-            moving.require_adoptable(settings, LANE)
+            moving.require_adoptable(settings, name)
             if adoption.restart:
-                _move(moving.keep_port(settings, LANE, found.host_as_published, _say))
-                _say(f"Verified. Clients stay at {settings.lanes[LANE].router.url}.")
-            moving.come_back(settings, LANE)
+                _move(moving.keep_port(settings, name, found.host_as_published, _say))
+                _say(f"Verified. Clients stay at {settings.lanes[name].router.url}.")
+            moving.come_back(settings, name)
     except (RuntimeFailure, OSError) as failure:
         raise InputError(str(failure)) from None
     _say(f"Wrote {', '.join(os.path.relpath(path) for path in adoption.files)}.")
     for line in adoption.advice:
         _say(f"\n{line}")
     if adoption.restart:
-        offer_patch(settings, LANE, apply)
+        offer_patch(settings, name, apply)
     out.print("\nNext: gatekeeper serve   and then: gatekeeper submit MODEL --wait")
 
 
@@ -122,6 +141,13 @@ def leave(
     out.print(*terminal.section("left on disk", "holds", rows=rows))
 
 
+def _lane_of(config: Config | None, container: str) -> str | None:
+    for name, lane in config.lanes.items() if config else ():
+        if lane.runtime.kind == "docker" and lane.runtime.container == container:
+            return name
+    return None
+
+
 def _say(line: str) -> None:
     out.print(terminal.text(line), soft_wrap=True)
 
@@ -154,7 +180,7 @@ def _written(files: dict[Path, str]) -> Iterator[None]:
     try:
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
+            path.write_bytes(text.encode())
         yield
     except _Unfinished:
         raise

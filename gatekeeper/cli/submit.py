@@ -28,6 +28,7 @@ from gatekeeper.cli.options import (
     ExpectBaseline,
     LaneName,
     Now,
+    Partial,
     Swap,
     Wait,
     given,
@@ -102,6 +103,7 @@ def submit(
     wait: Wait = False,
     now: Now = False,
     swap: Swap = False,
+    partial: Partial = False,
     expect_baseline: ExpectBaseline = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
@@ -128,7 +130,8 @@ def submit(
         "now": now,
     }
     batch |= policy_fields(policy)
-    batch |= given(swap=swap, all=everything, keep=keep, expect_baseline=expect_baseline)
+    batch |= given(swap=swap, all=everything, keep=keep, partial=partial)
+    batch |= given(expect_baseline=expect_baseline)
     if vary or together or rank_by:
         batch["tuning"] = {"together": together, "rank_by": rank_by}
     api = Api.connect(config)

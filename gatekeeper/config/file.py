@@ -21,10 +21,13 @@ from gatekeeper.config.values import (
     server_url,
     web_url,
 )
+from gatekeeper.disk import private_folder, state_folder
 from gates.common.documents import Strict, load
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.common.units import Timeout
+
+STATE = ".gatekeeper"
 
 
 class Webhook(Strict):
@@ -36,7 +39,7 @@ class Webhook(Strict):
 
 class Config(Strict):
     listen: Address = "127.0.0.1:8480"
-    state_dir: Path = Path(".gatekeeper")
+    state_dir: Path = Path(STATE)
     database: Secret | None = None
     keep_evidence: Timeout | None = None
     public_url: Annotated[str, AfterValidator(server_url)] | None = None
@@ -66,6 +69,10 @@ class Config(Strict):
     @property
     def state(self) -> Path:
         return located(self.folder, self.state_dir)
+
+    def make_state_folder(self) -> Path:
+        holds_config = self.folder.resolve().is_relative_to(self.state.resolve())
+        return private_folder(self.state) if holds_config else state_folder(self.state)
 
     @property
     def dashboard_url(self) -> str:

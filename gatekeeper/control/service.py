@@ -158,15 +158,18 @@ class Service:
             policy[1].require_measure(tuning.rank_by, "rank_by")
         spare = bool(lane.spare) and not options.swap
         now = options.now or (spare and lane.config.promotion == "manual")  # the lane is left alone
-        frozen = self._freeze(lane, policy)
+        frozen, shortfall = self._freeze(lane, policy), self._shortfall(name, policy[1])
+        is_allowed = options.partial or origin.schedule  # whose policy is the operator's word
         runs = [new_run(lane, "canary", origin, shown) for _, shown in admitted]
         tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
         for run, (candidate, _) in zip(runs, admitted, strict=True):
             run.policy, run.spare, run.tuning = frozen, spare, tuning
-            run.all, run.retry_of = options.all, options.retry_of
+            run.all, run.retry_of, run.shortfall = options.all, options.retry_of, shortfall
             request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
             request.keep, request.expected = options.keep, _expected(lane, options)
-            request.skip_auto_promotion = options.skip_auto_promotion
+            request.skip_auto_promotion = options.skip_auto_promotion or bool(
+                shortfall and not is_allowed
+            )
             worker.enqueue(request)
         return runs
 
@@ -235,8 +238,12 @@ class Service:
         worker = self._worker(canary.lane)
         lane, tested = worker.lane, worker.files.tested(canary.id)
         change = await changed_file(lane, tested) if tested else None
+        caution = self.with_shortfall(canary).caution
         if refusal := await approval.refusal(worker, canary, bool(reason)) or change:
             raise Conflict(refusal)
+        if caution and not (reason or options.partial):
+            fix = "Submit it under the lane's policy, or approve it with --partial"
+            raise Conflict(f"{caution} {fix} (`partial` in the API).")
         approval.require_expected(lane, options)
         _require_room(worker, 1)
         run = new_run(lane, "promotion", origin, canary.candidate)
@@ -260,7 +267,7 @@ class Service:
     async def awaiting_approval(self, name: str) -> list[Run]:
         passed = await self.store.awaiting_approval(name, self.serving_sha256(name))
         recent = [run for run in passed if now() - (run.finished_at or now()) < REMIND_FOR]
-        return [run for run in recent if not await self.promotion_refusal(run)]
+        return [run for run in recent if not (run.shortfall or await self.promotion_refusal(run))]
 
     def rollback(self, name: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         worker = self._worker(name)
@@ -382,6 +389,23 @@ class Service:
     def _worker(self, name: str) -> Worker:
         self.require_lane(name)
         return self.workers[name]
+
+    def _shortfall(self, name: str, policy: Policy) -> list[str]:
+        try:
+            return policy.shortfall(self.lane_policy(name)[1])
+        except InputError:
+            return ["the lane's own could not be read"]
+
+    def with_shortfall(self, run: Run) -> Run:
+        """Returns a pass with the lane's present gates that it never ran, if it notes none."""
+        if run.shortfall or run.verdict != "passed":
+            return run
+        ran = {each.gate for each in run.gates if not each.advisory}
+        with suppress(InputError):
+            gates = self.lane_policy(run.lane)[1].gates
+            if missing := [g.label for g in gates if not (g.advisory or g.label in ran)]:
+                return run.model_copy(update={"shortfall": [f"{', '.join(missing)} never ran"]})
+        return run
 
     def _freeze(self, lane: Lane, policy: NamedPolicy) -> FrozenPolicy:
         """Stores a policy under its hash, if the lane may run it."""

@@ -28,6 +28,7 @@ from gatekeeper.control.restart import (
 )
 from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.context import RunContext, WindowClosed
+from gatekeeper.control.run.pruning import prune_recipes
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
 from gatekeeper.runs import Origin, Outcome, Run, now
@@ -195,6 +196,10 @@ class Worker:
         record.conclude("aborted", reason)
         self._finish(record, "untouched")
         return True
+
+    async def prune(self) -> None:
+        needed = {name for each in self.live for name in (each.run.id, each.run.parent)}
+        await prune_recipes(self.lane, self.files, needed)
 
     async def recover(self) -> None:
         async with self.lane.lock:
@@ -377,10 +382,8 @@ def _end_early(company: Company, verdict: Verdict, reason: str) -> None:
     """Concludes the runs that were cut short. If only a promotion was, the pass stands."""
     for record in company.members:
         run = record.run
-        if run.verdict and (
-            run.verdict != "passed" or run.tuning or record.request.keep
-        ):  # its own trial was over
-            continue
+        if run.verdict and (run.verdict != "passed" or run.tuning or record.request.keep):
+            continue  # its own trial was over
         if run.verdict == "passed" and verdict != "rejected":
             record.conclude("passed", f"{run.reason} It was not promoted. {reason}")
         else:

@@ -1,104 +1,94 @@
-"""Finds an engine's files on this machine, and notices when they change."""
+"""Finds an engine's files on this machine."""
 
-import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from gatekeeper.recipes.recipe import Recipe
-from gates.common.digests import digest
 from gates.common.files import located
 
-MAX_HASHED_BYTES = 2**20  # larger files go by their size and time
-MAX_LISTED = 5000
+MAX_SCRIPT_BYTES = 2**20
+MAX_SCRIPTS = 50
+MAX_NAMES = 500  # in one script
 
-_SCRIPT_OR_TEMPLATE = re.compile(r"""[^\s"'=:;]+\.(?:sh|py|jinja2?|j2|ya?ml|json)\b""")
-_SHELL_SCRIPT = re.compile(r"""(?<![^\s"'=:;])[^\s"'=:;]{1,250}\.sh\b""")
-_PATCHES = re.compile(r"(site|dist)-packages")
+_PATH = re.compile(r"[\w.~/@+-]{1,250}")
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+_OUTPUTS_AND_COMMENTS = re.compile(r'> *(?:"(?:\$\([^)]*\)|[^"\n])*+"|\S)+|(?m:^[ \t]*#.*)')
+_SHELL = re.compile(r"#!.{0,80}sh\b")
 
 
 class EngineFiles:
     def __init__(self, recipe: Recipe, folder: Path) -> None:
-        self._recipe = recipe
+        self.recipe = recipe
         self._folder = folder  # where a process starts
         pairs = [mount.split(":")[:2] for mount in recipe.mounts]
-        self._mounts = {PurePosixPath(target): source for source, target in pairs}
+        self.mounts = {PurePosixPath(target): source for source, target in pairs}
 
     @property
     def bind_sources(self) -> list[Path]:
-        return [Path(source) for source in self._mounts.values() if source.startswith("/")]
+        return [Path(source) for source in self.mounts.values() if source.startswith("/")]
 
     def on_host(self, path: str) -> Path | None:
         """Finds an engine's path on this machine, unless it is in the image or a named volume."""
-        if self._recipe.image is None:
+        if self.recipe.image is None:
             return located(self._folder, path)
-        inside = PurePosixPath(self._recipe.options.get("config", {}).get("WorkingDir", "/"), path)
+        inside = PurePosixPath(self.recipe.options.get("config", {}).get("WorkingDir", "/"), path)
         for target in (inside, *inside.parents):
-            if source := self._mounts.get(target):
+            if source := self.mounts.get(target):
                 return Path(source, inside.relative_to(target)) if source.startswith("/") else None
         return None
 
     def hub_cache(self) -> Path | None:
-        container = self._recipe.image is not None
-        env = self._recipe.env if container else {**os.environ, **self._recipe.env}
+        container = self.recipe.image is not None
+        env = self.recipe.env if container else {**os.environ, **self.recipe.env}
         home = env.get("HOME", "/root" if container else "~")
         hub = (
             env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', f'{home}/.cache')}/huggingface")
             + "/hub"
         )
-        chosen = self._recipe.args.get("--download-dir") or [env.get("HF_HUB_CACHE", hub)]
+        chosen = self.recipe.args.get("--download-dir") or [env.get("HF_HUB_CACHE", hub)]
         return self.on_host(chosen[0])
 
     def scripts(self) -> list[str]:
-        """Reads the shell scripts that its command names, as far as they are in sight."""
-        names = [*self._recipe.argv[:1], *_SHELL_SCRIPT.findall(" ".join(self._recipe.argv))]
-        scripts = []
-        for path in filter(None, map(self.on_host, dict.fromkeys(names))):
-            with suppress(OSError):
-                if path.is_file() and path.stat().st_size <= MAX_HASHED_BYTES:
-                    scripts.append(path.read_text(errors="replace"))
-        return scripts
+        """Reads the shell scripts that its command runs, as far as they are in sight."""
+        return list(self._search[1].values())
 
-    def fingerprint(self) -> dict[str, str]:
-        """Hashes its weights, templates, scripts and patches. Caches change, and are left out."""
-        return {str(path): _digest(path) for path in self._fingerprinted()}
+    def named(self) -> dict[str, Path]:
+        """Returns what exists of the paths that its command, variables and scripts name."""
+        return self._search[0]
 
-    def listing(self) -> list[Path]:
-        """Lists the files that the fingerprint is of."""
-        return [file for path in self._fingerprinted() for file in _files_in(path)]
+    @cached_property
+    def _search(self) -> tuple[dict[str, Path], dict[str, str]]:
+        named: dict[str, Path] = {}
+        scripts: dict[str, str] = {}
+        values = [value for name, value in self.recipe.env.items() if name != "PATH"]
+        unread = [(" ".join([*self.recipe.argv, *values]), ".")]
+        while unread:
+            for name, path in self._paths_in(*unread.pop()):
+                if name not in named and len(scripts) < MAX_SCRIPTS and (text := _script(path)):
+                    scripts[name] = text
+                    unread.append((text, str(PurePosixPath(name).parent)))
+                named[name] = path
+        return named, scripts
 
-    def _fingerprinted(self) -> list[Path]:
-        args = self._recipe.args
-        named = [
-            args.model or "",
-            *(args.get("--tokenizer") or []),
-            *(args.get("--chat-template") or []),
-        ]
-        named += _SCRIPT_OR_TEMPLATE.findall(" ".join(self._recipe.argv))
-        named += [str(target) for target in self._mounts if _PATCHES.search(str(target))]
-        paths = [self.on_host(name) for name in named if name and len(name) < 250]
-        paths += [source for source in self.bind_sources if os.path.isfile(source)]
-        return [path for path in dict.fromkeys(paths) if path and os.path.exists(path)]
-
-
-def _digest(path: Path) -> str:
-    return digest([(str(file), _mark(file)) for file in _files_in(path)])
+    def _paths_in(self, text: str, folder: str) -> Iterator[tuple[str, Path]]:
+        """Yields the paths in a text. One may follow a variable, or be relative to a folder."""
+        text = _OUTPUTS_AND_COMMENTS.sub("", text)
+        text = _VARIABLE.sub(lambda found: self.recipe.env.get(found[1], " "), text)
+        words = [word for word in dict.fromkeys(_PATH.findall(text)) if re.search(r"[./]", word)]
+        bases = dict.fromkeys([folder, *re.findall(r"\bcd +[\"']?([\w./-]+)", text)[:5]])
+        for word in filter(lambda each: each.strip("./~"), words[:MAX_NAMES]):
+            for name in (word, *(f"{base}/{word}" for base in bases if base not in ("", "."))):
+                if (path := self.on_host(name := os.path.normpath(name))) and os.path.exists(path):
+                    yield name, path
 
 
-def _files_in(path: Path) -> list[Path]:
-    files = [path] if path.is_file() else sorted(islice(path.rglob("*"), MAX_LISTED))
-    kept = [
-        f
-        for f in files
-        if not any(p[0] == "." or p == "__pycache__" for p in f.relative_to(path).parts)
-    ]
-    return [file for file in kept if os.path.isfile(file)]
-
-
-def _mark(file: Path) -> str:
-    stat = file.stat()
-    if stat.st_size <= MAX_HASHED_BYTES and os.access(file, os.R_OK):
-        return hashlib.sha256(file.read_bytes()).hexdigest()
-    return f"{stat.st_size} {stat.st_mtime_ns}"
+def _script(path: Path) -> str | None:
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= MAX_SCRIPT_BYTES:
+            text = path.read_text(errors="replace")
+            return text if path.suffix in (".sh", ".bash") or _SHELL.match(text) else None
+    return None

@@ -141,17 +141,42 @@ def unknown_gpus(names: Sequence[str], gpus: Sequence[Gpu]) -> list[str]:
 
 def visible_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
     """Returns the GPUs that an engine can see, or all of them where that cannot be told."""
-    requests = recipe.options.get("host", {}).get("DeviceRequests") or [{}]
-    request = requests[0]
+    visible = _given_by_docker(recipe, list(gpus)) if recipe.image or recipe.options else list(gpus)
+    names = recipe.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if any(map(str.isdecimal, names)) and not has_known_order(recipe, visible):
+        return visible
+    return _named(names, visible)
+
+
+def gpus_in_use(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Returns the GPUs that it may be using, since it can see more than it needs."""
+    visible = visible_gpus(recipe, gpus)
+    return visible[: recipe.args.gpus_needed] if has_known_order(recipe, visible) else visible
+
+
+def has_known_order(recipe: Recipe, gpus: Sequence[Gpu]) -> bool:
+    """Tells whether CUDA numbers the cards as NVML does. By default it puts the fastest first."""
+    are_alike = len({(gpu.name, gpu.total) for gpu in gpus}) <= 1
+    return are_alike or recipe.env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
+def _given_by_docker(recipe: Recipe, gpus: list[Gpu]) -> list[Gpu]:
+    """Returns a container's cards. `--gpus` overrides NVIDIA_VISIBLE_DEVICES."""
+    host = recipe.options.get("host", {})
+    requests = host.get("DeviceRequests") or []
+    if host.get("Privileged"):
+        return gpus
     # By CDI, a card is named as nvidia.com/gpu=0.
-    named = [name.rpartition("=")[2] for each in requests for name in each.get("DeviceIDs") or []]
-    in_container = named or recipe.env.get("NVIDIA_VISIBLE_DEVICES", "").split(",")
-    in_process = recipe.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    visible = list(gpus)
-    if request.get("Count", 0) > 0:
-        visible = visible[: request["Count"]]
-    for names in (in_container, in_process):
-        chosen = [gpu for at, gpu in enumerate(visible) if str(at) in names or gpu.uuid in names]
-        if len(chosen) == len(names):
-            visible = chosen
-    return visible
+    if named := [n.rpartition("=")[2] for each in requests for n in each.get("DeviceIDs") or []]:
+        return sorted(_named(named, gpus), key=gpus.index)
+    if number := next((each["Count"] for each in requests if each.get("Count")), None):
+        return gpus[:number] if number > 0 else gpus
+    names = recipe.env.get("NVIDIA_VISIBLE_DEVICES", "").split(",")
+    return sorted(_named(names, gpus), key=gpus.index)
+
+
+def _named(names: Sequence[str], gpus: list[Gpu]) -> list[Gpu]:
+    """Returns the cards with these indexes or UUIDs, or all if one of them names none."""
+    known = {name: gpu for at, gpu in enumerate(gpus) for name in (str(at), gpu.uuid)}
+    chosen = [known[name] for name in dict.fromkeys(map(str.strip, names)) if name in known]
+    return chosen if len(chosen) == len(names) else gpus

@@ -16,6 +16,7 @@ from gatekeeper.recipes.engine_args import FORWARDED, engine_commands
 from gatekeeper.recipes.flags import Flags, by_key, canonical, setting_of, suffixed_number
 from gatekeeper.recipes.launchers import FLAG
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.remote_code import TRUST
 from gates.common.shell import TooIntricate, nodes, source_of, unquote
 from gates.common.units import clip
 
@@ -70,7 +71,8 @@ class Asked:
         `logged` is from the baseline, and shows which of the script's flags are really in use.
         """
         late = {flag for script in scripts for flag in _late_flags(script)}
-        for flag in map(setting_of, self.values):
+        asked = [flag for flag, value in self.values.items() if (flag, value) != (TRUST, [])]
+        for flag in map(setting_of, asked):
             if flag in late and (logged is None or self._is_the_scripts(flag, logged)):
                 return (
                     f"Its entrypoint sets {flag} after the command's own flags, "

@@ -180,9 +180,22 @@ class EngineArgs:
 
     @property
     def tensor_parallel(self) -> int:
-        given = [self.get(flag) for flag in ("--tensor-parallel-size", "--tp-size", "--tp")]
-        size = "".join(next(filter(None, given), []))
-        return int(size) if size.isdecimal() else 1
+        return max(map(self.number, ("--tensor-parallel-size", "--tp-size", "--tp")))
+
+    @property
+    def gpus_needed(self) -> int:
+        """Returns the cards that all its kinds of parallelism take together."""
+        stages = max(map(self.number, ("--pipeline-parallel-size", "--pp-size")))
+        ranks = max(map(self.number, ("--data-parallel-size", "--dp-size")))
+        if self.get("--enable-dp-attention") is not None:  # SGLang's ranks then share the cards
+            ranks = 1
+        return (
+            self.tensor_parallel * stages * ranks * self.number("--prefill-context-parallel-size")
+        )
+
+    def number(self, flag: str, default: int = 1) -> int:
+        value = "".join(self.get(flag) or [])
+        return int(value) if value.isdecimal() else default
 
     @property
     def flags(self) -> Flags:

@@ -11,6 +11,7 @@ from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.flags import WITHOUT_NEGATION, by_key, canonical, opposite, setting_of
 from gatekeeper.recipes.launchers import is_engine
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.values import as_text
 from gates.common.errors import InputError, suggest
 from gates.common.units import clip
@@ -73,6 +74,7 @@ class Overlay:
                 )
         args.fit_model_to_launcher()
         self._edit(args)
+        self._withdraw_trust(args)
         self._fit(args, lane_names)
         return draft.with_args(args)
 
@@ -160,6 +162,12 @@ class Overlay:
                 _switch(args, flag, value)
             else:
                 args.set(flag, [str(as_text(each)) for each in values])
+
+    def _withdraw_trust(self, args: EngineArgs) -> None:
+        new = untrusted_repository(self._candidate, args, self._baseline.args)
+        if new and not self._candidate.recipe and args.get(TRUST) is not None:
+            args.remove(TRUST)
+            self.notes.append(f"It does not inherit {TRUST}, since {new} is new. {HOW_TO_TRUST}")
 
     def _fit(self, args: EngineArgs, lane_names: Sequence[str]) -> None:
         """Makes it listen where the baseline does, with its key, and answer to its names."""

@@ -51,6 +51,7 @@ class Instance:
     restarts: int = 0  # after deaths of its own, since it was last started on purpose
     stopped_by_request: bool = False  # someone asked it to stop, as opposed to its dying
     disposable: bool = False  # stopping it would delete it
+    may_be_kept: bool = True  # once retired. Compose would take it for its service
     pid: int | None = None  # of its first process, on the machine that runs it
     # The rest is known only on a cluster.
     replicas: dict[str, str] = field(default_factory=dict)  # the URL of each pod behind `url`
@@ -143,9 +144,9 @@ class Runtime(ABC):
         """Returns it as it would listen there, and no longer on the other port if one is given."""
         return listening_on(recipe, host.strip("[]") or "0.0.0.0", port)
 
-    async def set_aside(self, instance_id: str) -> None:
-        """Retires it for a moment, and so keeps it even where `retire` would not."""
-        await self.retire(instance_id)
+    async def was_started_by_hand(self, engine: Instance) -> bool:
+        """Tells whether the engine's process is none that the instance's own command started."""
+        return False
 
     async def guard(self, recipe: Recipe | None) -> None:
         """Keeps clean-up tools from deleting what a stopped baseline needs. None ends that."""

@@ -12,7 +12,6 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import FallbackConfig, LaneConfig
 from gatekeeper.config.values import local_url
-from gatekeeper.disk import private_folder
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.host.weights import gigabytes
 from gatekeeper.recipes.recipe import Recipe
@@ -54,7 +53,7 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
     if any(lane.runtime.kind != "kubernetes" for lane in config.lanes.values()):
         yield _gpus()
     try:
-        private_folder(config.state)
+        config.make_state_folder()
         Database(config.database_url).open().close()
         yield Diagnosis("database", "passed", "opens, and its schema is current")
     except (InputError, OSError) as error:
@@ -221,9 +220,7 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "image", "failed", gone, "Make the container again from an image that is here."
         )
-    again = "Start it again without --rm; `gatekeeper recipe` prints the command."
-    bad = "it was started with --rm, so a stop would delete it"
-    yield diagnose("container", not found.disposable, f"{found.name} runs", bad, again)
+    yield Diagnosis("container", "passed", f"{found.name} runs")
     policy = found.recipe.placement.restart.get("Name") or "no"
     yield diagnose(
         "engine at boot",

@@ -13,9 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import local_url
+from gatekeeper.control.candidates.spare import placement_problem
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.restorable import what_a_stop_would_lose
 from gatekeeper.control.measuring.capture import PinnedCapture
+from gatekeeper.control.measuring.setup import WITHOUT_A_SANDBOX
 from gatekeeper.control.measuring.targets import ClientsFirst
+from gatekeeper.runtimes.base import Instance
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.asking import why_no_call
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
@@ -27,6 +31,7 @@ from gates.common.errors import InputError
 from gates.common.progress import Progress
 from gates.common.units import count
 from gates.policy import load_policy
+from gates.sandbox import NoSandbox
 from gates.target import Target
 
 LOOKS = 10
@@ -61,6 +66,7 @@ async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress)
     if occupant := await lane.occupant():
         lane.accept(occupant)
         lane.bypass.has_one_engine = len(occupant.replicas) <= 1
+    found = [each async for each in _preflight(lane, occupant, in_depth, config)]
     progress.begin("traffic")
     at_first = await _controllers_counts(config, lane.name)
     for _ in range(LOOKS):
@@ -69,8 +75,28 @@ async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress)
     # Through the router, or the controller would take us for a client that bypasses it.
     connect = lane.routed if await lane.router.state() else lane.direct
     async with connect(lane.journal.baseline.recipe) as engine:
-        found = [each async for each in _ask(config, lane, engine, in_depth, progress)]
+        found += [each async for each in _ask(config, lane, engine, in_depth, progress)]
     return [*found, await _traffic(config, lane, at_first)]
+
+
+async def _preflight(
+    lane: Lane, engine: Instance | None, in_depth: bool, config: Config
+) -> AsyncIterator[Diagnosis]:
+    """Checks what a canary's preflight would refuse."""
+    recipe = lane.journal.baseline.recipe
+    engine = engine or Instance("", "lane", lane.engine_url, recipe, True, 0)  # a process lane's
+    if loss := await what_a_stop_would_lose(lane, engine):
+        yield Diagnosis("restore", "failed", *loss)
+    else:
+        yield Diagnosis("restore", "passed", "nothing is known that a restart would lose")
+    if lane.spare and (problem := await placement_problem(lane, recipe)):
+        yield Diagnosis("spare's cards", "failed", problem, "Until then a run needs --swap.")
+    with suppress(InputError):  # the policy's own check says so
+        programs = load_policy(lane.config.policy, config.folder).sandbox_programs
+        if in_depth and programs is not None and lane.find_sandbox:
+            sandbox = await lane.find_sandbox(programs)
+            if isinstance(sandbox, NoSandbox):
+                yield Diagnosis("sandbox", "failed", sandbox.reason, WITHOUT_A_SANDBOX)
 
 
 async def _ask(

@@ -14,6 +14,7 @@ from gatekeeper.config.values import local_url
 from gatekeeper.disk import shipped
 from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.setup.asking import Impression, first_impression
+from gatekeeper.setup.patch.yaml_text import CannotEdit, YamlText
 from gatekeeper.setup.survey import Survey
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.errors import InputError
@@ -60,11 +61,28 @@ gates:
 class Adoption:
     files: dict[Path, str]
     advice: list[str]
+    engine_url: str
+    router: str
     restart: str | None = None  # announces the one that `keep_port` takes
 
 
 def files_of(config: Path) -> list[Path]:
     return [config, config.with_name(_POLICY_FILE), *_units(config)]
+
+
+def keep_settings(adoption: Adoption, config: Path, lane: str) -> None:
+    """Leaves the files that exist as they are, but for the two addresses of that lane."""
+    file, place = YamlText(config.read_bytes().decode()), ("lanes", lane)
+    try:
+        file = file.set((*place, "engine_url"), adoption.engine_url)
+        if file.get(*place, "router"):
+            file = file.set((*place, "router", "listen"), adoption.router)
+        else:
+            file = file.set((*place, "router"), {"listen": adoption.router})
+    except CannotEdit:
+        raise InputError(f"{config}: lanes.{lane} cannot be edited. Move the file away.") from None
+    missing = {path: text for path, text in adoption.files.items() if not path.exists()}
+    adoption.files = {config: file.text, **missing}
 
 
 async def adopt(
@@ -93,11 +111,8 @@ async def adopt(
         engine_url = local_url(f"127.0.0.1:{_first_free('127.0.0.1', 8010, port)}")
         advice += _who_must_still_move(found, router)
     else:
-        # A container cannot reach the host's loopback, and other machines cannot reach the bridge.
-        bridge = found.bridge if found.has_container_clients() else None
-        host = bridge if bridge and address.startswith("127.") else address
-        router, restart = _joined(host, _first_free(host, 8000, port)), None
-        advice += _how_to_connect(found, router, engine_url, bridge)
+        router, restart = _joined(address, _first_free(address, 8000, port)), None
+        advice += _how_to_connect(found, router, engine_url)
     runtime = f"kind: docker, container: {json.dumps(found.name)}"
     if docker_host:
         runtime += f", host: {json.dumps(docker_host)}"
@@ -113,7 +128,7 @@ async def adopt(
         folders=json.dumps(folders),
     )
     files = {config: text, config.with_name(_POLICY_FILE): policy, **_units(config)}
-    return Adoption(files, advice, restart)
+    return Adoption(files, advice, engine_url, router, restart)
 
 
 async def _look(found: Survey, url: str, progress: Progress) -> tuple[str, Impression]:
@@ -186,23 +201,21 @@ def policy_text(context: int | None, speculates: bool) -> str:
     )
 
 
-def _how_to_connect(found: Survey, router: str, engine_url: str, bridge: str | None) -> list[str]:
+def _how_to_connect(found: Survey, router: str, engine_url: str) -> list[str]:
     advice = [
         f"Point clients at {local_url(router)}/v1 instead of {engine_url}/v1, with the same key "
         "and model name. One that keeps the old address is cut off during a run. To leave them "
         "as they are, use `gatekeeper init --force --keep-port` instead."
     ]
-    if bridge:
-        who = ", ".join(found.bypassers()) or "a gateway"
-        port = router.rpartition(":")[2]
-        advice.append(
-            f"In a container ({who}) use http://{bridge}:{port}/v1, as LiteLLM's api_base."
-        )
-    elif found.has_container_clients():
-        advice.append(
-            "Docker's bridge is not on this host, as with rootless Docker. For clients in "
-            "containers, set router.listen to an address of this machine other than loopback."
-        )
+    if found.has_container_clients():
+        who, port = ", ".join(found.bypassers()) or "a gateway", router.rpartition(":")[2]
+        address = f"{found.bridge or 'THIS-MACHINE'}:{port}"
+        advice.append(f"In a container ({who}) use http://{address}/v1, as LiteLLM's api_base.")
+        if router.startswith("127."):
+            advice[-1] += (
+                f" The router is on loopback, as the engine is, so first set router.listen to "
+                f"{address}. That opens the lane to every container on this machine."
+            )
     if found.disposable:
         advice.append("It was started with --rm, so a stop would delete it. Start it without that.")
     return advice

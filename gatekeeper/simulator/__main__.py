@@ -35,7 +35,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--tool-call-parser")
     add("--max-num-seqs", type=int)
     add("--revision")
-    add("--seed", type=int)
+    add("--lora-modules", nargs="+", default=[])
+    for ignored in ("--seed", "--nnodes", "-dp", "--load-format", "--speculative-config"):
+        add(ignored)
     add("--chat-template")
     add("--cpu-offload-gb")
     add("--trust-remote-code", action="store_true")
@@ -58,7 +60,11 @@ def build(options: argparse.Namespace) -> Engine:
     given = {field.name: getattr(options, field.name) for field in fields(Profile)}
     profile = replace(profile, **{key: value for key, value in given.items() if value is not None})
     names = options.served_model_name or [checkpoint]
-    return Engine(checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file)
+    engine = Engine(
+        checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file
+    )
+    engine.adapters = [each.partition("=")[0] for each in options.lora_modules]
+    return engine
 
 
 def _log(text: str) -> None:

@@ -30,6 +30,7 @@ class Engine:
     profile: Profile
     prefix_caching: bool = True
     fault_file: Path | None = None  # read at every request, so that an engine can turn bad
+    adapters: list[str] = field(default_factory=list)  # which are only listed
     counters: Counter[str] = field(default_factory=Counter)
     running: int = 0
     waiting: int = 0

@@ -43,7 +43,12 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
             {"id": name, "object": "model", "owned_by": "simulated", **facts}
             for name in engine.names
         ]
+        data += [{"id": name, "parent": engine.names[0]} for name in engine.adapters]
         return JSONResponse({"object": "list", "data": data})
+
+    async def load_adapter(request: Request) -> Response:
+        engine.adapters.append((await request.json())["lora_name"])
+        return PlainTextResponse("Success")
 
     async def infer(request: Request) -> Response:
         arrived = time.monotonic()
@@ -70,6 +75,7 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
             Route("/metrics", metrics),
             Route("/tokenize", tokenize, methods=["POST"]),
             Route("/v1/models", keyed(models)),
+            Route("/v1/load_lora_adapter", keyed(load_adapter), methods=["POST"]),
             *(Route(path, keyed(infer), methods=["POST"]) for path in _WRITERS),
         ]
     )

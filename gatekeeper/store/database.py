@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
@@ -82,7 +83,14 @@ class Database:
             else:  # controllers of other lanes may be starting too
                 connection.execute(select(func.pg_advisory_xact_lock(lock_number("/schema"))))
             config.attributes["connection"] = connection
+            before = MigrationContext.configure(connection).get_current_revision()
             command.upgrade(config, "head")
+            is_changed = before != MigrationContext.configure(connection).get_current_revision()
+        if before and is_changed and self.engine.name == "sqlite":
+            with self.engine.connect() as connection:  # free pages still hold what was replaced
+                connection = connection.execution_options(isolation_level="AUTOCOMMIT")
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def write(self, work: Callable[[Connection], T]) -> "Future[T]":
         """Returns at once. While the database is away the write waits, and later ones behind it."""

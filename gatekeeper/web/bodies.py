@@ -39,7 +39,7 @@ class _Placed(Expectation):
 
 
 class Approval(_Timed, _Placed):
-    pass
+    partial: bool = Field(False, description="Promote a pass under less than the lane's policy.")
 
 
 class OverrideRequest(Approval):

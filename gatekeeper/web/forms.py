@@ -22,6 +22,7 @@ class ActionForm(BaseModel):
     now: bool = False
     swap: bool = False
     force: bool = False
+    partial: bool = False
     reason: str = ""
     expect_baseline: str | None = None
     expect_previous: str | None = None
@@ -29,7 +30,7 @@ class ActionForm(BaseModel):
     def options(self) -> RunOptions:
         if not self.confirmed:
             raise InputError("This takes the lane offline. Tick the box to say that it may.")
-        names = {"now", "swap", "force", "all", "expect_baseline", "expect_previous"}
+        names = {"now", "swap", "force", "all", "partial", "expect_baseline", "expect_previous"}
         return RunOptions(**self.model_dump(include=names))
 
     def given_reason(self) -> str:

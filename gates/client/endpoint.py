@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
@@ -104,6 +104,7 @@ class Endpoint:
         self.url = url.rstrip("/").removesuffix("/v1")
         self.api_key = api_key
         self.overtime = OVERTIME
+        self.engine = self  # whose metrics show progress, which a gateway's do not
         bearer = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._http = http_client(self.url, {**bearer, **(headers or {})})
 
@@ -146,6 +147,13 @@ class Endpoint:
         if not models:
             raise EndpointError(f"{response.url} lists no model: {clip(response.text)!r}")
         return models
+
+    async def adapters(self) -> list[str]:
+        """Names the LoRA adapters that it serves."""
+        with suppress(EndpointError, ValueError, LookupError, TypeError, AttributeError):
+            listed = (await self._get("/v1/models")).json()["data"]
+            return [str(entry["id"]) for entry in listed if entry.get("parent")]
+        return []
 
     async def metrics(self) -> EngineMetrics:
         """Scrapes the engine. The result is empty if it has no metrics, or says how it failed."""
@@ -206,7 +214,7 @@ class Endpoint:
         self, before: EngineMetrics | None, response: _Response
     ) -> EngineMetrics | None:
         """Looks for progress in the metrics, where alone a queued or unstreamed reply shows."""
-        metrics = await self.metrics()
+        metrics = await self.engine.metrics()
         if metrics.failure:
             return before
         if before and metrics.advanced_since(before):

@@ -30,6 +30,10 @@ def engine_settings(log: str) -> dict[str, str]:
     return {name: value for name, value in settings.items() if name not in _PLACE}
 
 
+def arguments_line(log: str) -> str:
+    return line["settings"] if (line := _ARGUMENTS.search(log)) else ""
+
+
 def logged_arguments(log: str) -> dict[str, Any] | None:
     """Reads the arguments that vLLM says it parsed. One that is no plain literal is Ellipsis."""
     if not (line := _ARGUMENTS.search(log)):

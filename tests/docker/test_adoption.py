@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import httpx
@@ -89,8 +90,11 @@ def test_clients_keep_their_port_from_init_to_leave(docker_site, dockerd):
     assert "llm" in left["NetworkSettings"]["Networks"]["agents"]["Aliases"]
     assert "has left" in site.cli("leave").stderr and "has left" in site.cli("serve").stderr
 
+    (policy := site.folder / "policy.yaml").write_text("gates: [exact_text]  # tuned")
+    config = site.file.read_text()
     assert site.cli("init", "--keep-port", "--force").returncode == 0
-    serve(site)
+    assert (site.file.read_text(), policy.read_text()) == (config, "gates: [exact_text]  # tuned")
+    site.launch().await_state("serving")
     assert ending(site.finish(site.post("/lanes/agents/rollback"))) == ("passed", "promoted")
     assert answering(site.engine_url) == (BASELINE, True)
 
@@ -187,6 +191,43 @@ def test_on_the_hosts_network_the_port_is_a_flag(dockerd, site):
     assert answering(site.engine_url) == (BASELINE, False)
 
 
+def test_an_engine_that_docker_exec_started_is_refused(dockerd, site):
+    site.env["DOCKER_HOST"] = dockerd.host
+    volumes = [f"--volume={mount}" for mount in host_mounts(site.folder)]
+    place = ["-p", f"127.0.0.1:{site.engine_port}:8000", "--entrypoint", sys.executable]
+    idle = ["-c", "import signal; signal.pause()"]
+    dockerd.cli("run", "-d", "--name", "vllm", *volumes, *place, IMAGE, *idle)
+    dockerd.cli("exec", "-d", "vllm", *SIMULATOR, *site.engine_args)
+    until(lambda: answering(site.engine_url), "the engine")
+
+    moved = site.cli("init", "vllm", "--keep-port")
+    site.start(runtime={"kind": "docker", "container": "vllm", "host": dockerd.host})
+    run = site.canary({"name": "same", "env": {"VLLM_X": "1"}})
+
+    assert ending(run) == ("error", "untouched") and answering(site.engine_url)
+    said = [moved.stderr, run["reason"], site.cli("doctor", "--quick", "--json").stdout]
+    assert all("docker exec" in " ".join(each.split()) for each in said)
+
+
+@pytest.mark.compose
+def test_keeping_the_port_changes_only_the_port_and_git_sees_no_secret(dockerd, site):
+    site.env["DOCKER_HOST"], file = dockerd.host, site.folder / "compose.yaml"
+    port = f"${{PORT:-{site.engine_port}}}"
+    text = COMPOSE.format(model=BASELINE, image=IMAGE, port=port, volumes=json.dumps(host_mounts()))
+    file.write_text(text := text + "      --api-key ${API_KEY}\n")
+    shell = site.env | {"API_KEY": "only-in-the-shell"}
+    subprocess.run([*program(), "up", "-d"], cwd=site.folder, env=shell, check=True)
+    file.write_text(edited := text.replace("4000", "5000") + "    environment: [VLLM_NEXT=1]\n")
+
+    done = until(lambda: not (d := site.cli("init", "--keep-port", "--apply")).returncode and d)
+
+    private = re.search(r"engine_url: http://127.0.0.1:(\d+)", site.file.read_text())[1]
+    assert file.read_text() == edited.replace(str(site.engine_port), private), done.stderr
+    subprocess.run("git init -q && git add -A", shell=True, cwd=site.folder, check=True)
+    found = subprocess.run(["git", "grep", "--cached", "only-in-the-shell"], cwd=site.folder)
+    assert found.returncode == 1
+
+
 def test_init_does_not_blame_the_flags_for_a_crash(docker_site, dockerd):
     start(docker_site, dockerd, restart="no")
     docker_site.fault_file.write_text("exit")
@@ -208,7 +249,7 @@ def test_a_compose_lanes_files_are_kept_up_to_date(dockerd, site):
     def promote(*arguments):
         done = site.cli("submit", *arguments, "--policy", "fit.json", "--wait", "--json")
         assert done.returncode == 0, done.stderr
-        return site.cli("approve", json.loads(done.stdout)["id"], "--wait").stdout
+        return site.cli("approve", json.loads(done.stdout)["id"], "--partial", "--wait").stdout
 
     compose_up()
     until(lambda: answering(site.engine_url), "the engine")

@@ -256,7 +256,7 @@ def test_a_missing_container_is_named(docker_site):
 def test_a_promotion_that_someone_stops_is_not_blamed_on_the_model(docker_site, dockerd):
     site, baseline = docker_site, docker_site.run_engine()
     passed = site.start().canary(GOOD | {"args": {"set": {"sim-boot-seconds": 3}}})
-    run = site.post(f"/runs/{passed['id']}/approve")
+    run = site.approve(passed)
     until(
         lambda: dockerd.client.api.containers(filters={"label": f"lane-gatekeeper.run={run['id']}"})
     )

@@ -9,7 +9,7 @@ import pytest
 from gatekeeper.recipes.formats.compose import program
 from tests.support import until
 from tests.support.docker_engine import IMAGE, host_mounts
-from tests.support.site import BASELINE, SIMULATOR, SLOW, ending
+from tests.support.site import BASELINE, ONLY_FIT, SIMULATOR, SLOW, ending
 
 pytestmark = [pytest.mark.docker, pytest.mark.compose]
 
@@ -61,22 +61,23 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
         dockerd.client.containers.get("engine"),
         (site.folder / "compose.yaml").read_text(),
     )
-    assert site.lane_url.startswith("http://172.17.0.1:")
+    assert site.lane_url.startswith("http://127.0.0.1:"), "the engine was on loopback"
     checks = {
         each["check"]: each
         for each in json.loads(site.cli("doctor", "--json", "--quick").stdout)["items"]
     }
     assert [name for name, each in checks.items() if each["status"] == "failed"] == ["clients"]
-    assert site.lane_url in checks["clients"]["fix"] and KEY not in json.dumps(checks)
+    assert "http://172.17.0.1:" in checks["clients"]["fix"] and KEY not in json.dumps(checks)
     assert site.cli("init").returncode == 2 and site.lane()["warnings"] == []
 
     change = ["simulated/new", "--args=--sim-decode 9000", "--policy", "quick.yaml"]
     done = site.cli("submit", *change, "--wait", "--json")
     assert done.returncode == 0, done.stderr
-    assert site.cli("approve", json.loads(done.stdout)["id"], "--wait").returncode == 0
+    assert site.cli("approve", json.loads(done.stdout)["id"], "--partial", "--wait").returncode == 0
 
     promoted = dockerd.client.containers.get("engine")
-    assert site.serving() == "simulated/new" and "Docker will" not in site.log
+    assert site.serving() == "simulated/new" and "Compose may not" not in site.log
+    assert [each.role for each in site.engines()] == ["lane"]
     assert "promoted.compose.yaml" in promoted.labels["com.docker.compose.project.config_files"]
     assert (site.folder / "compose.yaml").read_text() == files
     (warning,) = site.lane()["warnings"]
@@ -97,6 +98,22 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     }
     compose("up", "-d")
     assert dockerd.client.containers.get("engine").id == back.id
+
+
+def test_a_failed_promotion_gives_back_the_very_container(compose, site, dockerd):
+    original = dockerd.client.containers.get("engine")
+    original.exec_run(["touch", "/installed-by-hand"])
+    flags = {"sim-fault-file": "/templates/faults"}
+    (faults := site.folder / "templates" / "faults").write_text("")
+    run = site.canary({"name": "new", "args": {"set": flags}}, policy=ONLY_FIT)
+    faults.write_text("unknown_tool")
+
+    assert ending(site.finish(site.approve(run))) == ("rejected", "restored")
+
+    compose("up", "-d")
+    back = dockerd.client.containers.get("engine")
+    assert back.id == original.id and back.exec_run(["ls", "/installed-by-hand"]).exit_code == 0
+    assert [each.role for each in site.engines()] == ["lane"]
 
 
 @pytest.mark.fault("`compose up` after a promotion")

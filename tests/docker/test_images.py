@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 from gatekeeper.recipes.formats.compose import program
-from tests.support.docker_engine import host_mounts
+from gatekeeper.recipes.recipe import Image, Recipe
+from gatekeeper.runtimes.docker.images import Images
+from tests.support.docker_engine import IMAGE, bare_files, host_mounts
 from tests.support.registry import registry
 from tests.support.site import SIMULATOR, ending
 
@@ -44,3 +46,33 @@ def test_only_a_nightly_that_passed_is_ever_deployed(dockerd, site):
     assert dockerd.client.images.get(images.tag).id == good
     dockerd.cli("tag", bad, images.tag)
     assert up(site.lane()["warnings"][0].partition("use: ")[2]) == good
+
+
+@pytest.mark.parametrize("origin", ["pulled", "built", "built and rejected"])
+def test_with_the_containerd_store_an_image_that_was_built_here_is_not_lost(dockerd, origin):
+    class ContainerdStore:
+        """Docker 20.10 has none, so this adds the digest that it gives every tagged image."""
+
+        def __getattr__(self, name):
+            return getattr(dockerd.client.api, name)
+
+        def inspect_image(self, name):
+            image = dockerd.client.api.inspect_image(name)
+            return image | {"RepoDigests": [f"{repository}@{image['Id']}"]}
+
+    def recipe(image_id):
+        return Recipe(image=images.tag, pinned=Image(id=image_id))
+
+    with registry() as images:
+        repository = images.tag.rpartition(":")[0]
+        dockerd.client.api.import_image_from_data(bare_files(), repository, "nightly", ["ENV A=1"])
+        new, serving = (dockerd.client.images.get(name).id for name in (images.tag, IMAGE))
+        if origin == "pulled":
+            images.push(["true"], digest=new)
+        loser = recipe(new if origin == "built and rejected" else "sha256:0")
+
+        Images(ContainerdStore()).point_tag(recipe(serving), loser)
+
+    assert dockerd.client.images.get(images.tag).id == (new if origin == "built" else serving)
+    assert bool(dockerd.client.images.get(new).tags) == (origin != "pulled")
+    dockerd.client.images.remove(images.tag)

@@ -23,7 +23,7 @@ def test_a_pass_a_promotion_and_a_rollback_hinder_nobody(docker_site, dockerd, w
     with live_traffic(site.lane_url, "agent", every=0.1) as tally:
         passed = site.canary(GOOD, policy=ONLY_FIT)
         assert ending(passed) == ("passed", "untouched"), passed["reason"]
-        promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+        promotion = site.finish(site.approve(passed))
         rollback = site.finish(site.post("/lanes/agents/rollback"))
 
     assert ending(promotion) == ending(rollback) == ("passed", "promoted"), promotion["reason"]

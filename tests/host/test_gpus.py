@@ -79,3 +79,18 @@ def test_a_card_with_no_memory_reading_is_listed_and_rejects_no_weights():
 def test_cards_given_by_cdi(name, seen):
     request = {"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={name}"]}
     assert visible_gpus(recipe("", options={"host": {"DeviceRequests": [request]}}), CARDS) == seen
+
+
+def test_gpus_all_overrides_the_variable():
+    options = {"host": {"DeviceRequests": [{"Count": -1}]}}
+    both = recipe(f"{TOOLS} -tp 2", image="v", options=options, env={"NVIDIA_VISIBLE_DEVICES": "0"})
+    assert hopeless_arguments(both, both, CARDS, None) is None
+    assert visible_gpus(both.model_copy(update={"options": {}}), CARDS) == CARDS[:1]
+
+
+def test_among_unlike_cards_cudas_index_is_trusted_only_in_bus_order():
+    cards = [Gpu("GPU-0", 8 * GIB, 0, 0, name="small"), Gpu("GPU-1", 24 * GIB, 0, 0, name="big")]
+    weights, first = Listing(files={"model.safetensors": 20 * GIB}), {"CUDA_VISIBLE_DEVICES": "0"}
+    by_bus = first | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    assert hopeless_weights(recipe("", env=first), weights, cards) is None
+    assert hopeless_weights(recipe("", env=by_bus), weights, cards)

@@ -101,7 +101,7 @@ def test_the_shipped_manifests_keep_a_lane_whose_key_is_a_secret(namespace, site
 
     submit = ["submit", GOOD["model"], "--policy", "smoke", "--wait", "--json"]
     passed = json.loads(namespace.kubectl(*inside, *submit))
-    run = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+    run = site.finish(site.approve(passed))
 
     assert ending(run) == ("passed", "promoted") and verified(run), run["reason"]
     assert site.serving() == "simulated/new"

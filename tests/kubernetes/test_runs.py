@@ -78,7 +78,7 @@ def test_an_oom_kill_is_the_candidates_own_in_a_trial_and_in_a_promotion(namespa
     passed = site.canary(candidate)
     faults.write_text("oom")
 
-    for run in (site.post(f"/runs/{passed['id']}/approve"), site.submit(candidate)):
+    for run in (site.approve(passed), site.submit(candidate)):
         run = site.finish(run)
         assert ending(run) == ("rejected", "restored") and "OOM" in run["reason"], run["reason"]
     assert "SIMULATED engine" in site.get(run["engine_log"])["log"]
@@ -250,7 +250,7 @@ def test_with_a_spare_the_copy_runs_beside_the_deployment(namespace, site):
         assert ending(passed) == ("passed", "untouched"), passed["reason"]
         assert [each["metadata"]["uid"] for each in namespace.pods()] == [pod["metadata"]["uid"]]
         assert set(tally) == {BASELINE}
-        promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+        promotion = site.finish(site.approve(passed))
 
     assert ending(promotion) == ("passed", "promoted") and verified(promotion), promotion["reason"]
     assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)

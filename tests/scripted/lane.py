@@ -91,7 +91,7 @@ class ScriptedLane:
         done = self.site.cli("init")
         assert done.returncode == 0, done.stderr
         with self.site.file.open("a") as config:
-            for name, value in settings.items():
+            for name, value in ({"sandbox": {"enabled": False}} | settings).items():
                 config.write(f"    {name}: {json.dumps(value)}\n")
         self.site.move(*re.findall(r'listen: "?([\d.:]+)', self.site.file.read_text()), KEY)
         self.site.launch().await_state("serving")

@@ -48,6 +48,8 @@ class Reader:
         for command, shown in steps_of(page):
             typed = re.sub(ID, lambda found: self.ids[found[0]], command)
             if typed == "gatekeeper serve":
+                with self.site.file.open("a") as config:  # no image can be pulled here
+                    config.write("    sandbox: {enabled: false}\n")
                 self.site.launch().await_state("serving")
                 code, printed = 0, self.site.log
             else:

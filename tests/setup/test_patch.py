@@ -89,9 +89,10 @@ class Images:
         return []
 
 
-def patch_for(folder, text, port=None, **candidate):
+def patch_for(folder, text, port=None, env_file=ENV, then=str, **candidate):
+    """`then` is what the operator does to the file after that change."""
     (folder / "compose.yaml").write_bytes(text.encode())
-    (folder / ".env").write_text(ENV)
+    (folder / ".env").write_text(env_file)
     project, images = Project([folder / "compose.yaml"], "llm", [], "lane", folder), Images()
     filed = project.read(tool_environment())
     baseline = Recipe(image="", options={"host": {}, "config": {}})
@@ -106,9 +107,11 @@ def patch_for(folder, text, port=None, **candidate):
     if port:
         serving.placement.ports = {"8000/tcp": [binding("127.0.0.1", port)]}
     compare = partial(gaps, serving=serving, images=images)
-    patch = find_patch(project, serving, tool_environment(), compare)
-    patch.apply()
-    assert list(compare(project.read(tool_environment()))) == patch.left
+    ours = set(compare(filed))
+    (folder / "compose.yaml").write_bytes(then(text).encode())
+    patch = find_patch(project, serving, tool_environment(), compare, ours)
+    patch.apply(folder / "state")
+    assert set(compare(project.read(tool_environment()))) == {*patch.left, *patch.theirs}
     return patch
 
 
@@ -137,7 +140,7 @@ def flags(*removed, **given):
             flags(**{"speculative-config.num_speculative_tokens": 5}),
             ["-export DRAFT=3  # tuned", "+export DRAFT=5  # tuned"],
         ),
-        (LISTS, flags(tensor_parallel_size=4), ['-- "${CARDS:-2}"', '+- "4"']),  # ui has it too
+        (LISTS, flags(tensor_parallel_size=4), ['-- "${CARDS:-2}"', '+- "${CARDS:-4}"']),
         (LISTS, flags(max_num_seqs=8), ["-- --max-num-seqs=2", "+- --max-num-seqs=8"]),
         (LISTS, flags("enforce-eager", seed=7), ["-- --enforce-eager", "+- --seed", '+- "7"']),
         (LISTS, {"env": {"VLLM_PRICE": "5$"}}, ["+- VLLM_PRICE=5$$"]),
@@ -252,3 +255,41 @@ def test_the_printed_patch_can_be_given_to_git(tmp_path, monkeypatch):
     patch = patch_for(tmp_path, SCRIPT, model="org/new")
     subprocess.run(["git", "apply", "-p0", "--reverse"], input=patch.diff, text=True, check=True)
     assert (tmp_path / "compose.yaml").read_text() == SCRIPT
+
+
+def test_edits_that_have_not_been_brought_up_stay(tmp_path):
+    def edit(text):
+        text = text.replace("seqs=2", "seqs=3").replace("- VLLM_TOGGLE", "- VLLM_NEXT=1")
+        return text.replace("everyone\n", "everyone\n      - 9090:9090\n")
+
+    patch = patch_for(tmp_path, LISTS, port=8010, model="/weights/new", then=edit)
+
+    assert len(changed_lines(patch)) == 4 and not patch.left
+    assert set(patch.theirs) == {"--max-num-seqs", "env VLLM_NEXT", "other ports"}
+    (backup,) = (tmp_path / "state").glob("backups/*/compose.yaml")
+    assert backup.read_text() == edit(LISTS)
+
+
+@pytest.mark.parametrize(
+    ("port", "env", "lines"),
+    [
+        ("${PORT:-8000}", "", ['+- "127.0.0.1:${PORT:-8010}:8000"']),
+        ("0.0.0.0:${A:-${PORT:-8000}}", "", ['+- "127.0.0.1:${A:-${PORT:-8010}}:8000"']),
+        ("${PORT}", "PORT=8000\n", ['+- "127.0.0.1:${PORT}:8000"', "+PORT=8010"]),
+    ],
+)
+def test_a_port_keeps_its_variable(tmp_path, port, env, lines):
+    text = LISTS.replace("8000:8000  # for everyone", f'"{port}:8000"')
+    patch = patch_for(tmp_path, text, port=8010, env_file=ENV + env)
+    assert [each for each in changed_lines(patch) if each[0] == "+"] == lines
+
+
+def test_a_variable_that_another_service_needs_is_neither_changed_nor_replaced(tmp_path):
+    patch = patch_for(tmp_path, LISTS, env_file=f"{ENV}CARDS=2\n", **flags(tensor_parallel_size=4))
+    assert patch.left == ["--tensor-parallel-size"] and not patch.files
+
+
+@pytest.mark.parametrize("secret", ["hf_zyxwvutsrqponmlkjihgfedcba", "ab"])
+def test_a_secret_is_not_written_into_the_env_file_either(tmp_path, secret):
+    patch = patch_for(tmp_path, LISTS, variables={"HF_TOKEN": secret})
+    assert patch.left == ["env HF_TOKEN"] and not patch.files

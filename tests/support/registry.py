@@ -35,7 +35,7 @@ class Registry:
         self.tag = f"{url.removeprefix('http://')}/engine:nightly"
         self._contents = contents
 
-    def push(self, entrypoint):
+    def push(self, entrypoint, digest=None):
         """Moves the tag to a new image, and returns that image's id."""
         files = bare_files()
         config = {"architecture": "amd64", "os": "linux", "config": {"Entrypoint": entrypoint}}
@@ -48,6 +48,8 @@ class Registry:
         }
         self._contents["nightly"] = json.dumps(manifest).encode()
         self._add(self._contents["nightly"], "")
+        if digest:  # it is to be found under that too
+            self._contents[digest] = self._contents["nightly"]
         return manifest["config"]["digest"]
 
     def _add(self, data, kind):

@@ -176,7 +176,7 @@ class Site:
         until(lambda: self.lane(lane)["state"] == state, f"{lane} to be {state}", timeout)
 
     def submit(self, candidate, lane="agents", **more):
-        return self.post(f"/lanes/{lane}/candidates", candidate | more)
+        return self.post(f"/lanes/{lane}/candidates", {"partial": True} | candidate | more)
 
     def reach(self, run, phase, timeout=200):
         def there():
@@ -195,7 +195,10 @@ class Site:
     def promote(self, candidate=GOOD):
         run = self.canary(candidate)
         assert run["verdict"] == "passed", run["reason"]
-        return self.finish(self.post(f"/runs/{run['id']}/approve"))
+        return self.finish(self.approve(run))
+
+    def approve(self, run, **more):
+        return self.post(f"/runs/{run['id']}/approve", {"partial": True} | more)
 
     def serving(self):
         """The checkpoint that answers clients."""

@@ -35,7 +35,7 @@ def test_a_retry_measures_only_what_was_undecided_and_can_be_approved(site):
     assert "left undecided: duplicate_calls" in done.stdout
     assert samples(site, retry, "exact_text") == samples(site, first, "exact_text")
     assert site.get(f"/runs/{first['id']}")["verdict"] == "inconclusive"
-    assert ending(site.finish(site.post(f"/runs/{retry['id']}/approve"))) == ("passed", "promoted")
+    assert ending(site.finish(site.approve(retry))) == ("passed", "promoted")
     assert "baseline has changed" in site.http.post(f"/runs/{first['id']}/retry").text
     assert "Only an inconclusive" in site.http.post(f"/runs/{retry['id']}/retry").text
 

@@ -173,7 +173,7 @@ def test_rejudging_passes_nothing_that_was_left_out(site):
 def test_what_waits_in_the_queue_is_checked_again_when_it_starts(site):
     passed, voided = (site.start().canary(GOOD), site.canary(GOOD | {"model": "simulated/other"}))
     ahead = site.reach(site.submit(SLOW), "gating")
-    promotions = [site.post(f"/runs/{each['id']}/approve") for each in (voided, passed)]
+    promotions = [site.approve(each) for each in (voided, passed)]
     stale = site.submit(SLOWER, expect_baseline=site.lane()["baseline"]["sha256"])
     site.post(f"/runs/{voided['id']}/void", {"reason": "a bad mount"})
     site.post(f"/runs/{ahead['id']}/cancel")

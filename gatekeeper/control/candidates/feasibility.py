@@ -29,8 +29,8 @@ def hopeless_arguments(
     ):
         return f"it declares {length:,} tokens of context, where {context:,} are needed"
     cards = len(visible_gpus(recipe, gpus))
-    if cards and args.tensor_parallel > cards and not any(map(args.get, _SPREAD)):
-        return f"its tensor parallelism needs {args.tensor_parallel} GPUs, and the lane has {cards}"
+    if cards and args.gpus_needed > cards and not any(map(args.get, _SPREAD)):
+        return f"its parallelism needs {args.gpus_needed} GPUs, and the lane has {cards}"
     unseen = args.get("--config") or not args.editable or args.has_unknown_words
     if unseen or not args.is_vllm:
         return None

@@ -8,6 +8,7 @@ from gatekeeper.recipes.candidate import Candidate, WholeRecipe
 from gatekeeper.recipes.formats.compose import Project, tool_environment
 from gatekeeper.recipes.overlay import Overlay, as_filed
 from gatekeeper.recipes.recipe import Recipe, effective_differences
+from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.sources import resolve_source
 from gates.common.errors import InputError
 from gates.common.files import located
@@ -87,8 +88,12 @@ def _with_the_lanes_file(lane: Lane, candidate: Candidate, project: Project) -> 
     if stray := _stray_changes(baseline, project.recipe(environ, {}, strict=False), recipe):
         raise InputError(
             f"{project.files[0]} differs from what serves in {', '.join(stray)}, so more than the "
-            "toggle would change. Update it with `gatekeeper patch`, or give those variables too."
+            "toggle would change. See `gatekeeper patch`, or give those variables too."
         )
+    args = preview(lane, candidate.model_copy(update={"recipe": recipe, "variables": {}}))[0].args
+    if (new := untrusted_repository(candidate, args, baseline.args)) and args.get(TRUST) == []:
+        fix = f"Add --remove {TRUST[2:]}. {HOW_TO_TRUST}"
+        raise InputError(f"{project.files[0].name} would let {new} run its own code. {fix}")
     env = {name: value for name, value in candidate.env.items() if name not in toggles}
     return candidate.model_copy(update={"recipe": recipe, "variables": {}, "env": env})
 

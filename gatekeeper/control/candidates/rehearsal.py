@@ -12,6 +12,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.host.files import EngineFiles
+from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.host.gpus import visible_gpus
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.effect import Asked
@@ -21,7 +22,6 @@ from gatekeeper.rehearsal.judging import judge
 from gatekeeper.rehearsal.reading import Rehearsal
 from gates.common.digests import digest
 from gates.common.errors import InputError
-from gates.common.shell import script_position
 from gates.engine.settings import logged_arguments
 from gates.policy import Policy
 from gates.results import GateResult
@@ -83,8 +83,8 @@ async def rehearse_candidate(
 
 async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | None:
     """Names a flag that its entrypoint would override, as far as reading the script can tell."""
-    baseline, scripts = lane.journal.baseline, _scripts(lane, recipe)
-    if recipe.env != baseline.recipe.env or scripts != _scripts(lane, baseline.recipe):
+    baseline, scripts = lane.journal.baseline, lane.scripts_of(recipe)
+    if recipe.env != baseline.recipe.env or scripts != lane.scripts_of(baseline.recipe):
         return None  # the change may then be the script's own
     asked = Asked.of(candidate, baseline.recipe, recipe)
     if not asked.overridden_by(scripts, None):
@@ -96,13 +96,7 @@ async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | 
 def may_be_vllm(lane: Lane, recipe: Recipe) -> bool:
     if recipe.args.is_engine:
         return recipe.args.is_vllm
-    return any("vllm" in each for each in (recipe.image or "", *_scripts(lane, recipe)))
-
-
-def _scripts(lane: Lane, recipe: Recipe) -> list[str]:
-    files, inline = lane.files_of(recipe), script_position(recipe.argv)
-    scripts = files.scripts() if files else []
-    return scripts if inline is None else [recipe.argv[inline], *scripts]
+    return any("vllm" in each for each in (recipe.image or "", *lane.scripts_of(recipe)))
 
 
 def _why_not(lane: Lane, recipe: Recipe) -> str | None:
@@ -121,7 +115,7 @@ async def rehearse_recipe(
         return Rehearsal(failure=cause)
     gpus = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
     settings, folder = lane.config.client_settings, private_folder(lane.folder / "rehearsals")
-    files = await asyncio.to_thread(EngineFiles(recipe, lane.home).fingerprint)
+    files = await asyncio.to_thread(fingerprint, EngineFiles(recipe, lane.home))
     job = [each.decode() for each in job_files(gpus, settings).values()]
     path = folder / f"{digest([recipe.sha256, files, job])}.json"
     _forget_older(folder, lane.config.baseline_max_age)

@@ -1,16 +1,25 @@
 """Makes sure that a lane's spare can run a recipe, and finds out what cards it has."""
 
 import asyncio
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from gatekeeper.control.candidates.models import fetch_to_spare
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.spare import SpareUnusable
-from gatekeeper.host.gpus import hardware, unknown_gpus, visible_gpus
+from gatekeeper.host.fingerprint import listing
+from gatekeeper.host.gpus import gpus_in_use, hardware, unknown_gpus, visible_gpus
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
 from gates.common.units import count
+
+AMD_DRIVER = Path("/dev/kfd")
+_OTHER_MAKERS = re.compile(
+    r"/dev/kfd|amd\.com/gpu|(?:HIP|ROCR|AMD)_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
+)
+_CHOOSES_CARDS = re.compile(r"""(?m)^[^#\n]*CUDA_VISIBLE_DEVICES=(?!["']?\$\{?CUDA_VISIBLE)""")
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,9 @@ async def prepare_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
     """Gives the spare the image and the weights, and returns the recipe to start there."""
     if not (lane.spare and lane.config.spare):
         raise SpareUnusable("The lane no longer has a spare.")
-    spare, cards = lane.on_spare(), len(lane.config.spare.gpus)
-    if 0 < cards < recipe.args.tensor_parallel:
-        needs = count(recipe.args.tensor_parallel, "GPU")
-        raise SpareUnusable(f"It needs {needs}, and the spare has {cards}.")
+    spare = lane.on_spare()
+    if problem := await placement_problem(lane, recipe):
+        raise SpareUnusable(problem)
     try:
         await spare.runtime.observe()
         if not spare.runtime.capabilities.exposed:
@@ -51,12 +59,37 @@ async def prepare_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
         record.note(f"Checking the spare's image and files for {recipe.args.model or 'it'}.")
         await spare.runtime.prepare(recipe)
         if files := lane.files_of(recipe):
-            await spare.runtime.require_files(recipe, await asyncio.to_thread(files.listing))
+            await spare.runtime.require_files(recipe, await asyncio.to_thread(listing, files))
         return await fetch_to_spare(lane, record, recipe)
     except RuntimeUnreachable as failure:
         raise SpareUnusable(f"The spare is away. {failure}") from None
     except RuntimeFailure as failure:
         raise SpareUnusable(str(failure)) from None
+
+
+async def placement_problem(lane: Lane, recipe: Recipe) -> str | None:
+    """Says why that recipe could not be kept to the cards that `spare.gpus` names."""
+    assert lane.spare and lane.config.spare
+    if not (cards := lane.config.spare.gpus):
+        return None
+    if len(cards) < (needed := recipe.args.gpus_needed):
+        return f"It needs {count(needed, 'GPU')}, and the spare has {len(cards)}."
+    if not lane.spare.capabilities.local:
+        return None
+    gpus, baseline = await asyncio.to_thread(lane.read_gpus), lane.journal.baseline.recipe
+    scripts = await asyncio.to_thread(lane.scripts_of, recipe)
+    settings = [*recipe.env, *scripts, str(recipe.options.get("host", {}))]
+    on_amd = not (recipe.image or gpus) and AMD_DRIVER.exists()
+    if on_amd or any(map(_OTHER_MAKERS.search, settings)):
+        return "`spare.gpus` can choose only NVIDIA's cards, so a trial would land on the lane's."
+    sees_all = not recipe.image or recipe.options.get("host", {}).get("Privileged")
+    if sees_all and any(map(_CHOOSES_CARDS.search, scripts)):
+        return "The engine's script sets CUDA_VISIBLE_DEVICES, which overrides `spare.gpus`."
+    theirs = [gpu for at, gpu in enumerate(gpus) if {str(at), gpu.uuid} & set(cards)]
+    if shared := [gpu for gpu in gpus_in_use(baseline, gpus) if gpu in theirs]:
+        number = gpus.index(shared[0])
+        return f"The lane's engine may use GPU {number}, which `spare.gpus` names too."
+    return None
 
 
 async def read_cards(lane: Lane) -> Cards:
@@ -76,7 +109,7 @@ async def read_cards(lane: Lane) -> Cards:
     if not gpus:
         return Cards(place, are_shared=not config.gpus, differ=True)
     theirs = visible_gpus(placed, gpus)
-    used = ours[: recipe.args.tensor_parallel]  # it may see more than it uses
+    used = gpus_in_use(recipe, gpus)
     kinds_here, kinds_there = ({(e.name, e.total) for e in side} for side in (used, theirs))
     return Cards(
         [*place, *hardware(theirs)],

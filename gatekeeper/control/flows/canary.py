@@ -84,6 +84,8 @@ async def _enter(context: RunContext, models: list[ServedModel]) -> Entry:
     )
     if record.run.spare:
         await prepare_spare(lane, record, pinned.served.recipe)
+    if record.run.caution:
+        record.plan(record.run.caution)
     if prompt := context.system_prompt:
         record.run.system_prompt = lane.redactor.text(prompt)
         record.plan(f"It is tried with a system prompt. {NOT_PROMOTABLE}")

@@ -21,6 +21,7 @@ from gatekeeper.control.lane.drain import close_router, drain
 from gatekeeper.control.lane.journal_format import LaneRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import PAUSE_SECONDS, settle
 from gatekeeper.control.lane.verify import first_failure, verify, verify_directly
 from gatekeeper.host.gpus import wait_until_freed
@@ -124,8 +125,7 @@ async def _movable(lane: Lane, record: Narrator, url: str) -> Instance:
     old = await lane.occupant()
     if not (old and old.running):
         raise Stop("error", "The engine is not running. Start it first.")
-    if old.disposable:
-        raise Stop("error", "The engine was started with --rm, so stopping it would delete it.")
+    await require_restorable(lane, replace(old, url=url))
     lane.accept(old)
     lane.redactor.learn(old.recipe)
     old = replace(old, url=url, recipe=lane.journal.baseline.recipe)
@@ -154,7 +154,7 @@ async def _stop(
     gpus = await asyncio.to_thread(lane.claimed_gpus)
     await lane.runtime.park(old.id)
     await switch_router()
-    await lane.runtime.set_aside(old.id)
+    await lane.runtime.retire(old.id)
     lane.journal.end_stop()
     await wait_until_freed(lane.claimed_gpus, gpus, FREE_SECONDS)
 

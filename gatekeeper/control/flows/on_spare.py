@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from gatekeeper.control.candidates.fetching import require_as_tested
 from gatekeeper.control.candidates.spare import Cards
 from gatekeeper.control.flows.interference import undisturbed
 from gatekeeper.control.flows.stand_in import await_start, start_stand_in
@@ -64,6 +65,7 @@ class OnSpare(Venue):
         else:
             await start_stand_in(context, entry.candidate)
         await context.drain()
+        await require_as_tested(lane, entry.candidate)
         await arm(lane, record)
         await take_over(lane, record, entry.candidate)
 

@@ -7,6 +7,7 @@ from typing import Any
 from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import await_boot
+from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.verify import STEPS, first_failure, verify, verify_gateway
 from gatekeeper.control.run.context import RunContext
 from gatekeeper.runs import VerificationStep
@@ -49,12 +50,7 @@ async def restorable_baseline(context: RunContext) -> Instance:
     """Returns a baseline that passes verification. Any other could never be proved to be back."""
     lane, record = context.lane, context.record
     instance = await running_baseline(context)
-    if instance.disposable:
-        raise Stop(
-            "error",
-            "The baseline was started with --rm, so stopping it would delete it; start it again "
-            f"with what `gatekeeper recipe -l {lane.name} -f docker` prints, which has no --rm.",
-        )
+    await require_restorable(lane, instance)
     steps = await verify(lane, instance, record) + await verify_gateway(lane, record)
     if first_failure(steps):
         record.verified(steps)

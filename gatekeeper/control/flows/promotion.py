@@ -2,12 +2,13 @@
 
 import asyncio
 
-from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.candidates.fetching import require_as_tested
 from gatekeeper.control.candidates.models import preload_weights, require_restorable_weights
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.preflight import find_baseline, restorable_baseline
 from gatekeeper.control.flows.stand_in import start_stand_in
 from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import arm, take_over
 from gatekeeper.control.lane.spare import SpareUnusable, clear_spare
 from gatekeeper.control.run.context import RunContext
@@ -21,8 +22,7 @@ async def promotion(context: RunContext) -> None:
     if lane.journal.baseline.recipe.sha256 != judged_against.sha256:
         reason = "The baseline has changed since the verdict; submit the candidate again."
         raise Stop("aborted", reason)
-    if change := await changed_file(lane, approved):
-        raise Stop("aborted", change)
+    await require_as_tested(lane, approved)
     for canary in await lane.store.find_runs(record.run.parent or ""):
         if canary.voided:
             raise Stop("aborted", f"{canary.voided.actor} has voided the run that it rests on.")
@@ -33,6 +33,8 @@ async def promotion(context: RunContext) -> None:
         await start_stand_in(context, approved)
     await preload_weights(lane, approved.recipe)
     await context.drain()
+    await require_as_tested(lane, approved)  # the drain may have taken minutes
+    await require_restorable(lane, baseline)
     await arm(lane, record)
     await take_over(lane, record, approved)
     record.conclude("passed", f"{approved.name} passed all six steps and now serves the lane.")

@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
+from gatekeeper.control.candidates.fetching import require_as_tested
 from gatekeeper.control.candidates.models import preload_weights
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.interference import undisturbed
 from gatekeeper.control.flows.trial import Trial
 from gatekeeper.control.flows.venue import Entry, Venue, Work
 from gatekeeper.control.lane.converge import vacate
+from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import arm, bring_back, reopen, take_over
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
@@ -88,6 +90,7 @@ class Swap(Venue):
             record.request.offline_before = record.run.offline_seconds
             await context.drain()
             await arm(lane, record)
+        await require_as_tested(lane, entry.candidate)
         await take_over(lane, record, entry.candidate)
 
     async def _measure(self, gates: list[GateRun]) -> None:
@@ -127,6 +130,7 @@ class Swap(Venue):
 
     async def _stop_baseline(self) -> None:
         lane, company = self.setup.context.lane, self.setup.context.company
+        await require_restorable(lane, self.serving)  # a client may have loaded an adapter since
         company.phase("swapping")
         await arm(lane, company)
         survived = True

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.candidates.fetching import require_as_tested
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.preflight import restorable_baseline
 from gatekeeper.control.flows.trial import Reference
@@ -74,8 +74,7 @@ class Venue(ABC):
         await restorable_baseline(entry.context)
         if lane.journal.baseline.recipe.sha256 != self.reference.recipe.sha256:
             raise Stop("aborted", "The baseline has changed since the trial began.")
-        if change := await changed_file(lane, entry.candidate):
-            raise Stop("aborted", change)
+        await require_as_tested(lane, entry.candidate)
 
     def setup_for(self, entry: Entry) -> GateSetup:
         context = replace(entry.context, lane=self.setup.context.lane)

@@ -6,6 +6,7 @@ from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.port import engine_on_port
 from gatekeeper.host.gpus import wait_until_freed
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
@@ -52,13 +53,16 @@ async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tup
         if lane.accept(occupant):
             record.note("Someone else put another engine in the lane's place; it is kept.")
         wanted = lane.journal.baseline
-    if not (instance := instances.get(wanted.id or "")):
+    instance = instances.get(wanted.id or "")
+    if instance and instance.running and instance.role == "lane":
+        return instance, False
+    if other := await engine_on_port(lane, wanted.recipe):  # it would answer the verification
+        raise RuntimeFailure(f"The lane's port is taken by another engine, which serves {other}.")
+    if not instance:
         if wanted.id:
             record.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")
         run = lane.journal.intent.run
         return await lane.runtime.install(wanted.recipe, run, rebuild=bool(wanted.id)), True
-    if instance.running and instance.role == "lane":
-        return instance, False
     return await lane.runtime.resume(instance.id, wanted.recipe), True
 
 

@@ -24,6 +24,7 @@ from gates.common.errors import InputError
 
 log = logging.getLogger(__name__)
 
+MAX_UNDONE = 4
 JOURNAL_FILE = "journal.json"
 MAX_HISTORY = 50
 
@@ -81,7 +82,7 @@ class Journal:
         """Makes the engine that someone else has put in the lane's place the baseline."""
         with self._transition("accept_outside_change") as state:
             state.history, state.baseline = self._history_with_baseline(), found
-            state.changed_at = now()
+            state.changed_at, state.undone = now(), []
 
     def move_engine(self, url: str) -> None:
         with self._transition("move_engine") as state:
@@ -145,8 +146,9 @@ class Journal:
 
     def commit_rollback(self, verified: Served) -> None:
         """Commits a rollback. What it replaces is not kept in the history."""
+        undone = [*self.state.undone[-MAX_UNDONE:], self.baseline.recipe]
         with self._commit(verified) as state:
-            state.history, state.watched = state.history[:-1], None
+            state.history, state.watched, state.undone = state.history[:-1], None, undone
 
     def record_restore(self, degraded: Degraded | None) -> None:
         with self._transition("record_restore") as state:
@@ -261,7 +263,7 @@ def has_left(folder: Path) -> str | None:
         if Journal(path := folder / JOURNAL_FILE).state.left:
             return (
                 f"The lane {folder.name} has left, and its engine has the router's port. To adopt "
-                f"it again, run `gatekeeper init --force`, or correct the config and delete {path}."
+                f"it again, run `gatekeeper init`, or correct the config and delete {path}."
             )
     return None
 

@@ -1,6 +1,7 @@
 """The journal's file format."""
 
 from datetime import datetime
+from itertools import pairwise
 from typing import Self
 
 from pydantic import BaseModel, Field
@@ -75,6 +76,8 @@ class LaneRecord(BaseModel):
     format: int = FORMAT
     baseline: Served | None = None
     history: list[Served] = []  # earlier baselines, the latest last
+    # The recipes that rollbacks have taken off the lane, which the operator's files may still have.
+    undone: list[Recipe] = Field([], exclude_if=lambda undone: not undone)
     intent: Intent | None = None
     degraded: Degraded | None = None
     verification: list[VerificationStep] = []
@@ -87,3 +90,13 @@ class LaneRecord(BaseModel):
     left: bool = Field(False, exclude_if=lambda left: not left)  # its engine has the router's port
     # The spare on which an engine may run. The config may name another by now.
     on_spare: SpareConfig | None = Field(None, exclude_if=lambda spare: spare is None)
+
+    @property
+    def replaced(self) -> list[Recipe]:
+        """Returns the recipes that runs have replaced since the operator's own last change."""
+        recipes = list(self.undone)
+        for later, earlier in pairwise([self.baseline, *reversed(self.history)]):
+            if not (later and later.run and earlier):
+                break
+            recipes.append(earlier.recipe)
+        return recipes

@@ -21,6 +21,7 @@ from gatekeeper.runtimes.base import Instance, Runtime
 from gatekeeper.secrets import Redactor
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint
+from gates.common.shell import script_position
 from gates.sandbox import NoSandbox, Sandbox
 
 SandboxFinder = Callable[[list[str]], Awaitable[Sandbox | NoSandbox]]  # given the programs needed
@@ -90,6 +91,12 @@ class Lane:
             return None
         known = EngineFiles(self.journal.baseline.recipe, self.home).bind_sources
         return EngineFiles(recipe, self.home) if all(map(os.path.exists, known)) else None
+
+    def scripts_of(self, recipe: Recipe) -> list[str]:
+        """Returns the shell scripts that an engine's command has, or runs from files in sight."""
+        files, inline = self.files_of(recipe), script_position(recipe.argv)
+        scripts = files.scripts() if files else []
+        return scripts if inline is None else [recipe.argv[inline], *scripts]
 
     async def find(self, instance_id: str | None) -> Instance | None:
         return next((each for each in await self.runtime.observe() if each.id == instance_id), None)

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.boot import await_boot, first_token
@@ -15,6 +16,7 @@ from gatekeeper.control.lane.drain import close_router
 from gatekeeper.control.lane.journal_format import Degraded, Intent, Served, Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.port import has_lost_its_port
 from gatekeeper.control.lane.revision import cached_revision, other_weights
 from gatekeeper.control.lane.shortage import outwait_shortage
 from gatekeeper.control.lane.spare import clear_spare
@@ -28,7 +30,7 @@ from gatekeeper.control.lane.verify import (
 from gatekeeper.runs import Outcome, VerificationStep, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError
-from gates.engine.boot_log import explain_log, found_port_taken
+from gates.engine.boot_log import explain_log
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,9 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
             raise Stop(
                 "aborted", f"Someone else stopped {incoming.name} while it was being promoted."
             )
-        if found_port_taken(await lane.runtime.logs(engine.id), engine.recipe.args.port):
+        if lane.runtime.capabilities.local:
+            await lane.runtime.park(engine.id)  # so that whatever answers now is not ours
+        if await has_lost_its_port(lane, replace(engine, running=False)):
             raise Stop("error", f"{incoming.name} could not start, as the lane's port is taken.")
         if all(step.status == "passed" or step.step in ROUTED_STEPS for step in steps):
             raise Stop("error", f"{incoming.name} works, but not through the router ({failure}).")
@@ -242,5 +246,5 @@ async def _tidy(lane: Lane) -> None:
     with suppress(RuntimeFailure):
         await lane.runtime.guard(None)
         for instance in await lane.runtime.observe():
-            if instance.role == "retired" and instance.id not in kept:
+            if instance.role == "retired" and not (instance.may_be_kept and instance.id in kept):
                 await lane.runtime.discard(instance.id)

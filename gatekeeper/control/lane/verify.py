@@ -120,17 +120,33 @@ async def verify_gateway(lane: Lane, record: Narrator) -> list[VerificationStep]
     config, recipe, router = lane.config, lane.journal.baseline.recipe, await lane.router.state()
     if not config.routed_url or not router or router.paused:
         return []
-    async with Endpoint(config.routed_url, config.routed_key or lane.key(recipe)) as gateway:
+    async with (
+        Endpoint(config.routed_url, config.routed_key or lane.key(recipe)) as gateway,
+        lane.direct(recipe) as engine,
+    ):
+        gateway.engine = engine  # the probes queue there, behind the requests that were held
         name = config.routed_model or next(iter(recipe.args.served_names), "")
         model = ServedModel(name, None, await _context(lane, recipe))
-        # A gateway that saw the outage may shun the lane for a while.
-        deadline = time.monotonic() + config.probe_timeout
-        while True:
-            ready = await _step("gateway_ready", partial(_generates, lane, gateway, model))
-            if ready.status == "passed" or time.monotonic() > deadline:
-                break
+        ready = await _patiently(lane, "gateway_ready", partial(_generates, lane, gateway, model))
         call = partial(_tool_call, lane, gateway, record, model)
-        return [ready, await _step("gateway_tool_call", call)]
+        if ready.status != "passed":
+            return [ready, await _step("gateway_tool_call", call)]
+        return [ready, await _patiently(lane, "gateway_tool_call", call)]
+
+
+async def _patiently(
+    lane: Lane, name: str, probe: Callable[[], Awaitable[str]]
+) -> VerificationStep:
+    """Bears with a gateway that shuns the lane after an outage, or times out behind its queue."""
+    started = quiet_since = time.monotonic()
+    while (step := await _step(name, probe)).status != "passed":
+        async with lane.direct(lane.journal.baseline.recipe) as engine:
+            is_busy = (await engine.metrics()).busy
+        if is_busy and time.monotonic() - started < lane.config.drain.timeout:
+            quiet_since = time.monotonic()
+        if time.monotonic() - quiet_since > lane.config.probe_timeout:
+            break
+    return step
 
 
 async def _context(lane: Lane, recipe: Recipe) -> int | None:

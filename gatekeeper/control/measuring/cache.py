@@ -8,6 +8,7 @@ from typing import Any, Self
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host.files import EngineFiles
+from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.host.gpus import hardware
 from gatekeeper.runs import Run
 from gates.common.digests import digest
@@ -36,7 +37,7 @@ class SampleCache:
     async def open(cls, lane: Lane, sandbox_image: str, spare: list[str] | None = None) -> Self:
         """Opens it for the conditions as they are now, on the lane or on a spare's hardware."""
         recipe = lane.journal.baseline.recipe
-        files = await asyncio.to_thread(EngineFiles(recipe, lane.home).fingerprint)
+        files = await asyncio.to_thread(fingerprint, EngineFiles(recipe, lane.home))
         machine = recipe.placement.node or hardware(await asyncio.to_thread(lane.read_gpus))
         conditions = digest([recipe.sha256, files, lane.config.client_settings, spare or machine])
         return cls(lane, conditions, sandbox_image, of_a_copy=bool(spare))

@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
+from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.run.context import RunContext
 from gates.hooks import Hook
 from gates.sandbox import NoSandbox, Sandbox
+
+WITHOUT_A_SANDBOX = "To be judged on the scripted scenarios alone, set `sandbox: {enabled: false}`."
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ async def _prepare_sandbox(context: RunContext) -> Sandbox | NoSandbox:
     if lane.find_sandbox:
         record.note(f"Preparing the sandbox, from the image {lane.config.sandbox.image}.")
         sandbox = await lane.find_sandbox(programs)
+        deciding = [gate for gate in context.policy.gates if not gate.advisory]
+        if isinstance(sandbox, NoSandbox) and any(g.sandbox_programs is not None for g in deciding):
+            cause = f"The sandbox does not work: {sandbox.reason.rstrip('.')}."
+            raise Stop("error", f"{cause} {WITHOUT_A_SANDBOX}")
     else:
         sandbox = NoSandbox("`sandbox.enabled` is not on for this lane")
     if isinstance(sandbox, NoSandbox):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.lane.journal_format import Traffic
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.port import has_lost_its_port
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
 from gatekeeper.control.monitor.errors import ErrorRate, is_excess
@@ -94,6 +95,7 @@ class Watch:
         self._start_log: StartLog | None = None
         self._worked = False
         self._stalled_since: float | None = None
+        self._lost_its_port, self._excused_restarts = False, 0
 
     async def look(self, verified: bool = False) -> Trouble | None:
         """Looks for a reason to roll back. With `verified`, a run has just proved the engine."""
@@ -112,12 +114,27 @@ class Watch:
             self._rates = FaultRate(settings, watched.before), ErrorRate(settings, watched.before)
             self._worked, self._stalled_since = False, None
         self._worked |= verified or self._health.pulse == "generating"
-        broken = _crash(engine) or await self._hang(engine)
+        if await self._is_displaced(engine):
+            return None
+        broken = _crash(engine, self._excused_restarts) or await self._hang(engine)
         trouble = broken or await self._faults(engine, *self._rates)
         if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
         cause = f"{lane.journal.baseline.name} {trouble} while it was watched."
         return Trouble(cause, watched.run, force=bool(broken or watched.tried))
+
+    async def _is_displaced(self, engine: Instance) -> bool:
+        """Tells whether another has taken its port, and it has not served since."""
+        is_well = engine.running and self._health.pulse == "generating"
+        if not is_well or engine.restarts > self._excused_restarts:
+            with suppress(RuntimeFailure):
+                self._lost_its_port |= await has_lost_its_port(self._lane, engine)
+        if not self._lost_its_port:
+            self._excused_restarts = min(self._excused_restarts, engine.restarts)
+            return False
+        self._excused_restarts, self._stalled_since = engine.restarts, None
+        self._lost_its_port = not is_well
+        return True
 
     async def _faults(self, engine: Instance, faults: FaultRate, errors: ErrorRate) -> str | None:
         if not (state := await self._lane.router.state()):
@@ -191,9 +208,9 @@ class Watch:
         return known
 
 
-def _crash(engine: Instance) -> str | None:
+def _crash(engine: Instance, excused_restarts: int) -> str | None:
     """Says how it crashed, if it did. A reboot or a requested stop is not the model's doing."""
-    if engine.restarts:
+    if engine.restarts > excused_restarts:
         return "crashed and was restarted"
     if engine.running or engine.stopped_by_request or engine.replicas or engine.exit_code is None:
         return None

@@ -67,6 +67,7 @@ class RunOptions:
     expect_previous: str | None = None
     retry_of: str | None = None
     skip_auto_promotion: bool = False
+    partial: bool = False  # a pass under less than the lane's policy may be promoted
 
 
 def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:
@@ -105,6 +106,10 @@ class RequestFiles:
             except ValueError:
                 log.error("%s is damaged, and is ignored", path)
         return sorted(requests, key=lambda request: request.run.created_at)
+
+    def recipes(self) -> list[Path]:
+        """Lists the files that are kept of finished runs, each named for its run."""
+        return [*self._tested.glob("*.json"), *self._undecided.glob("*.json")]
 
     def save_tested(self, run_id: str, candidate: Served) -> None:
         """Keeps exactly what was tested, for an approval or an override to promote."""

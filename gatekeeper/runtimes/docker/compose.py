@@ -9,7 +9,13 @@ from pathlib import Path
 
 from gatekeeper.disk import write_durably
 from gatekeeper.recipes.container_settings import SETTINGS, settings_of
-from gatekeeper.recipes.formats.compose import OVERRIDE_FILE, Filed, Project, tool_environment
+from gatekeeper.recipes.formats.compose import (
+    LABEL,
+    OVERRIDE_FILE,
+    Filed,
+    Project,
+    tool_environment,
+)
 from gatekeeper.recipes.formats.export import as_override
 from gatekeeper.recipes.overlay import as_filed
 from gatekeeper.recipes.ports import fixed
@@ -18,7 +24,7 @@ from gatekeeper.runtimes.docker import spec
 from gatekeeper.runtimes.docker.images import Images
 from gates.common.errors import InputError
 
-PORTS = "ports"
+PORTS, OTHER_PORTS = "ports", "other ports"  # the engine's own, and the rest
 
 _ANONYMOUS_VOLUME = re.compile(r"[0-9a-f]{64}:")
 # Docker may fill these in by itself.
@@ -31,17 +37,23 @@ class ComposeLane:
         self._environ = tool_environment() | ({"DOCKER_HOST": docker_host} if docker_host else {})
         self._known: tuple[object, str | None] = (None, None)
 
-    def write_override(self, project: Project, recipe: Recipe, labels: dict[str, str]) -> None:
-        write_durably(self._override, as_override(recipe, project.service or "", labels))
+    def write_override(
+        self, project: Project, recipe: Recipe, labels: dict[str, str]
+    ) -> dict[str, str]:
+        """Returns the labels that Compose would give a container that it made with that file."""
+        assert recipe.pinned
+        service, by_id = project.service or "", {"image": recipe.pinned.id}  # a tag may move
+        write_durably(self._override, as_override(recipe.model_copy(update=by_id), service, labels))
+        hashed = project.run(["config", "--hash", service], self._environ, self._override)
+        return {
+            f"{LABEL}.config-hash": hashed.strip().rpartition(" ")[2],
+            f"{LABEL}.project.config_files": ",".join(map(str, [*project.files, self._override])),
+            f"{LABEL}.image": recipe.pinned.id,
+        }
 
     def forget_override(self) -> None:
         with suppress(OSError):
             self._override.unlink()
-
-    def create(self, project: Project) -> None:
-        """Creates the container from the user's files and the override, and does not start it."""
-        arguments = ["up", "--no-start", "--no-deps", "--no-build", "--pull", "never"]
-        project.run([*arguments, project.service or ""], self._environ, self._override)
 
     def drift(self, project: Project, serving: Recipe, images: Images) -> str | None:
         """Says so while a plain `compose up` would replace what serves."""
@@ -94,7 +106,15 @@ def gaps(filed: Filed, serving: Recipe, images: Images) -> dict[str, Change]:
     for name, value in settings_of(serving).items():
         if name not in (*given, *_DOCKERS_OWN):
             changes.append(Change(SETTINGS[name].key, "-", str(value)))
-    theirs, ours = (" ".join(fixed(each)) for each in (filed.ports, serving.placement.ports))
-    if theirs != ours and spec.network_mode(serving) != "host":
-        changes.append(Change(PORTS, theirs, ours))
+    inside = f"{serving.args.port}/tcp"
+    inside = (
+        inside if inside in serving.placement.ports else min(serving.placement.ports, default="")
+    )
+    for name in (PORTS, OTHER_PORTS) if spec.network_mode(serving) != "host" else ():
+        theirs, ours = (
+            " ".join(fixed({k: v for k, v in ports.items() if (k == inside) == (name == PORTS)}))
+            for ports in (filed.ports, serving.placement.ports)
+        )
+        if theirs != ours:
+            changes.append(Change(name, theirs, ours))
     return {change.setting: change for change in changes}

@@ -50,24 +50,42 @@ class Images:
     def _fetch(self, name: str, refresh: bool) -> Json:
         """Fetches what a tag means in its registry now, by digest, so that the local tag stays."""
         here = find_image(self._api, name)
-        if not (refresh and here and here.get("RepoDigests")) or _is_fixed(name, here):
+        if not (refresh and here) or _is_fixed(name, here) or not self._was_pulled(name, here):
             return here or fetch_image(self._api, name)
         try:
             digest = self._api.inspect_distribution(name)["Descriptor"]["digest"]
-        except APIError as error:  # some image stores give a digest to what was built here too
+        except APIError as error:
             log.warning("%s is used as it is here: %s", name, error.explanation)
             return here
         return fetch_image(self._api, f"{parse_repository_tag(name)[0]}@{digest}")
 
+    def _was_pulled(self, name: str, image: Json) -> bool:
+        """Tells an image that a registry has from one that was built here."""
+        digests = {each.partition("@")[2] for each in image.get("RepoDigests") or []}
+        if image["Id"] not in digests:
+            return bool(digests)
+        try:  # the containerd store gives every tagged image its id as a digest
+            self._api.inspect_distribution(f"{parse_repository_tag(name)[0]}@{image['Id']}")
+        except APIError as error:
+            log.warning("%s is taken as built here: %s", name, error.explanation)
+            return False
+        return True
+
     def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
         """Moves the tag to what serves, unless it means an image that was built here since."""
         assert serving.image and serving.pinned
-        now = find_image(self._api, serving.image)
+        now, (repository, tag) = (
+            find_image(self._api, serving.image),
+            parse_repository_tag(serving.image),
+        )
         if not now or now["Id"] == serving.pinned.id:
             return False
-        if not (now.get("RepoDigests") or (loser.pinned and now["Id"] == loser.pinned.id)):
-            return False
-        return bool(self._api.tag(serving.pinned.id, *parse_repository_tag(serving.image)))
+        if not self._was_pulled(serving.image, now):
+            if not (loser.pinned and now["Id"] == loser.pinned.id):
+                return False
+            short_id = now["Id"].removeprefix("sha256:")[:12]
+            self._api.tag(now["Id"], repository, f"gatekeeper-{short_id}")  # or a prune deletes it
+        return bool(self._api.tag(serving.pinned.id, repository, tag))
 
     def reference(self, recipe: Recipe) -> str:
         """Returns the tag, which `docker ps` shows, or the id once the tag means another image."""

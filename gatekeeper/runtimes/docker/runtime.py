@@ -36,6 +36,7 @@ from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
 from gatekeeper.runtimes.docker.images import Images
 from gatekeeper.runtimes.docker.locality import require_local
 from gatekeeper.runtimes.docker.ports import trial_port
+from gatekeeper.runtimes.docker.processes import started_by_exec
 from gatekeeper.runtimes.docker.spec import LABEL, Json
 from gates.common.errors import InputError, suggest
 from gates.gate import CannotMeasure
@@ -88,8 +89,8 @@ class DockerRuntime(Runtime):
     async def retire(self, instance_id: str) -> None:
         await self._call(lambda: self._retire(instance_id))
 
-    async def set_aside(self, instance_id: str) -> None:
-        await self._call(lambda: self._retire(instance_id, keep=True))
+    async def was_started_by_hand(self, engine: Instance) -> bool:
+        return await self._call(lambda: started_by_exec(self._api, engine))
 
     def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
         if spec.network_mode(recipe) == "host":
@@ -173,11 +174,12 @@ class DockerRuntime(Runtime):
         state, labels = container["State"], container["Config"].get("Labels") or {}
         role, exited = self._role(container["Name"]), state["Status"] in ("exited", "dead")
         events = self._events(container) if exited and f"{LABEL}.run" in labels else None
+        recipe = spec.recipe_of(container, self._images.describe(container["Image"]))
         return Instance(
             id=container["Id"],
             role=role or "retired",
             url=labels.get(f"{LABEL}.url", self.engine_url),
-            recipe=spec.recipe_of(container, self._images.describe(container["Image"])),
+            recipe=recipe,
             running=state["Status"] == "running",
             boot=_boot(container),
             made_by=labels.get(f"{LABEL}.run"),
@@ -187,6 +189,7 @@ class DockerRuntime(Runtime):
             # A daemon that has restarted remembers no death, and was itself the cause of it.
             stopped_by_request=events is not None and ("kill" in events or "die" not in events),
             disposable=bool(container["HostConfig"].get("AutoRemove")),
+            may_be_kept=not Project.of(recipe),
             pid=state.get("Pid") or None,
         )
 
@@ -254,28 +257,21 @@ class DockerRuntime(Runtime):
         return self._create(trial, f"{self._name}-gatekeeper-trial-{run_id}", labels)
 
     def _install(self, recipe: Recipe, run_id: str, rebuild: bool) -> Instance:
-        """Creates the lane's container: a promotion through Compose if it can, a rebuild never."""
+        """Creates the lane's container. Compose itself would first remove the one that served."""
         labels = {f"{LABEL}.run": run_id}
-        if project := Project.of(recipe):
-            try:
-                assert recipe.pinned
-                pinned = recipe.model_copy(update={"image": recipe.pinned.id})  # a tag may move
-                self._compose.write_override(
-                    project, pinned, labels | {f"{LABEL}.image": recipe.image or ""}
-                )
-                if not rebuild:
-                    self._compose.create(project)
-            except (InputError, OSError) as error:
-                log.warning("Compose could not make %s; Docker will. %s", self._name, error)
-            for made in self._observe():
-                if made.made_by == run_id and made.recipe.sha256 == recipe.sha256:
-                    return self._start(made.id, recipe)
-                if made.made_by == run_id:
-                    log.warning(
-                        "Compose's %s is not what was tested; Docker will make it", self._name
-                    )
-                    self._remove(made.id)
-        return self._create(recipe, self._name, labels)
+        for_compose = self._describe_to_compose(recipe, run_id)
+        return self._create(recipe, self._name, labels if rebuild else labels | for_compose)
+
+    def _describe_to_compose(self, recipe: Recipe, run_id: str) -> dict[str, str]:
+        """Writes the override, and returns the labels by which Compose takes it as up to date."""
+        if not (project := Project.of(recipe)):
+            return {}
+        labels = {f"{LABEL}.run": run_id, f"{LABEL}.image": recipe.image or ""}
+        try:
+            return self._compose.write_override(project, recipe, labels)
+        except (InputError, OSError) as error:
+            log.warning("Compose may not know %s as up to date. %s", self._name, error)
+            return {}
 
     def _create(self, recipe: Recipe, name: str, labels: dict[str, str]) -> Instance:
         request = spec.create_request(recipe, self._images.reference(recipe), labels)
@@ -301,14 +297,11 @@ class DockerRuntime(Runtime):
         with suppress(NotFound):
             self._api.stop(container_id, timeout=round(self._config.stop_timeout))
 
-    def _retire(self, container_id: str, keep: bool = False) -> None:
+    def _retire(self, container_id: str) -> None:
         with suppress(NotFound):
             self._set_restart(container_id, {"Name": "no"})
             self._stop(container_id)
-            instance = self._inspect(container_id)
-            if Project.of(instance.recipe) and not keep:
-                self._remove(container_id)  # under any name, Compose would take it for the service
-            elif instance.role == "lane":
+            if self._inspect(container_id).role == "lane":
                 name = f"{self._name}-gatekeeper-retired-{container_id[:12]}"
                 self._api.rename(container_id, name)
 
@@ -317,6 +310,8 @@ class DockerRuntime(Runtime):
         if instance.role != "lane":
             self._api.rename(container_id, self._name)
             self._compose.forget_override()  # it describes the engine that has just gone
+            if instance.made_by:
+                self._describe_to_compose(recipe, instance.made_by)
         if instance.recipe.placement.restart != recipe.placement.restart:
             self._set_restart(container_id, recipe.placement.restart)
         return self._start(container_id, recipe)

@@ -1,13 +1,18 @@
 """The patch for one lane's files."""
 
+import os
+import re
 from functools import partial
+from urllib.parse import urlsplit
 
 from gatekeeper.config.file import Config
+from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal
-from gatekeeper.recipes.formats.compose import Project, tool_environment
+from gatekeeper.control.lane.journal_format import LaneRecord
+from gatekeeper.recipes.formats.compose import Filed, Project, tool_environment
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.docker.client import connect, explained
-from gatekeeper.runtimes.docker.compose import gaps
+from gatekeeper.runtimes.docker.compose import PORTS, gaps
 from gatekeeper.runtimes.docker.images import Images
 from gatekeeper.setup.patch.search import Patch, find_patch
 from gates.common.errors import InputError
@@ -22,7 +27,28 @@ def patch_for_lane(config: Config, name: str) -> Patch | None:
         return None
     try:
         with explained(runtime.host):
-            compare = partial(gaps, serving=baseline.recipe, images=Images(connect(runtime.host)))
-            return find_patch(project, baseline.recipe, tool_environment(), compare)
+            images, environ = Images(connect(runtime.host)), tool_environment()
+            readings = [project.read(environ), project.read(os.environ)]
+            ours = {
+                setting
+                for filed in readings
+                for setting in _changed_by_us(filed, journal.state, config.lanes[name], images)
+            }
+            compare = partial(gaps, serving=baseline.recipe, images=images)
+            return find_patch(project, baseline.recipe, environ, compare, ours)
     except RuntimeFailure as failure:
         raise InputError(str(failure)) from None
+
+
+def _changed_by_us(filed: Filed, state: LaneRecord, lane: LaneConfig, images: Images) -> set[str]:
+    """Returns the settings in which the files still have a value that we have replaced."""
+    assert state.baseline
+    differing, ours = gaps(filed, state.baseline.recipe, images), set[str]()
+    for recipe in state.replaced:
+        ours |= differing.keys() - gaps(filed, recipe, images).keys() - {PORTS}
+    if state.left or state.found_on is not None:  # the engine was moved
+        port = str(urlsplit(lane.engine_url if state.left else lane.router.url).port)
+        moved = [differing[name] for name in (PORTS, "--port", "--host") if name in differing]
+        if any(port in re.split("[: ]", each.before) or each.before == "-" for each in moved):
+            ours |= {each.setting for each in moved}
+    return ours

@@ -3,21 +3,30 @@
 import difflib
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 
+from gatekeeper.recipes.credentials import is_secret
 from gatekeeper.recipes.formats.compose import Filed, Project
 from gatekeeper.recipes.overlay import as_filed
 from gatekeeper.recipes.recipe import Change, Recipe
 from gatekeeper.runtimes.docker.compose import PORTS
 from gatekeeper.secrets import MASK, Redactor
+from gatekeeper.setup.files import back_up, replace_text
 from gatekeeper.setup.patch.edits import Edits
-from gatekeeper.setup.patch.variables import guesses, with_variable
+from gatekeeper.setup.patch.variables import (
+    changed_names,
+    guesses,
+    references,
+    with_moved_port,
+    with_other_default,
+    with_variable,
+)
 from gatekeeper.setup.patch.yaml_text import CannotEdit, YamlText
+from gatekeeper.setup.patch.yaml_text import Path as YamlPath
 from gates.common.errors import InputError
 
 Texts = dict[Path, str]
@@ -32,6 +41,8 @@ class Patch:
     after: Texts
     env_files: list[Path]  # their other lines are not shown, since any may be a secret
     left: list[str]  # the settings that no edit could put right
+    theirs: list[str]  # those that differ by the operator's own doing, and are left alone
+    overridden: list[str]  # variables that it changes, and that this shell sets
     redactor: Redactor
 
     @property
@@ -52,28 +63,40 @@ class Patch:
         )
         return "".join(map(self.redactor.settings, ended))
 
-    def apply(self) -> None:
+    def apply(self, state: Path) -> Path | None:
+        """Changes the files, and returns the folder with their backups."""
         for path in self.files:
             if _read(path) != self.before[path]:
                 raise InputError(f"{path} has just been changed by someone else. Try again.")
-        for path in self.files:
-            try:
-                _write(path.resolve(), self.after[path])
-            except OSError as error:
-                raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+        try:
+            backups = back_up(self.files, state)
+            for path in self.files:
+                replace_text(path.resolve(), self.after[path])
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from None
+        return backups
 
 
 def find_patch(
-    project: Project, serving: Recipe, environ: Mapping[str, str], gaps: Callable[[Filed], Gaps]
+    project: Project,
+    serving: Recipe,
+    environ: Mapping[str, str],
+    gaps: Callable[[Filed], Gaps],
+    ours: Collection[str],
 ) -> Patch:
-    search = _Search(project, serving, environ, gaps)
+    """Closes the gaps that are `ours`, and leaves every other as it is."""
+    search = _Search(project, serving, environ, gaps, ours)
     before = dict(search.texts)
-    if search.gaps.keys() - {PORTS}:
+    if search.open.keys() - {PORTS}:
         search.try_variables()
-    for name in list(search.gaps):
-        if gap := search.gaps.get(name):
+    for name in list(search.open):
+        if gap := search.open.get(name):
             any(map(search.keep_if_better, search.edits_for(gap)))
-    return Patch(before, search.texts, search.env_files, list(search.gaps), search.redactor)
+    theirs = [name for name in search.gaps if name not in ours]
+    changed = {name for path in before for name in changed_names(before[path], search.texts[path])}
+    overridden = sorted(changed & os.environ.keys() & project.variables(environ)) if changed else []
+    left, redactor = list(search.open), search.redactor
+    return Patch(before, search.texts, search.env_files, left, theirs, overridden, redactor)
 
 
 class _Search:
@@ -83,7 +106,9 @@ class _Search:
         serving: Recipe,
         environ: Mapping[str, str],
         gaps: Callable[[Filed], Gaps],
+        ours: Collection[str],
     ) -> None:
+        self._ours = ours
         self._project, self._serving, self._environ, self._gaps_of = project, serving, environ, gaps
         self._folder = project.folder or Path()
         self.env_files = project.env_files or [self._folder / ".env"]
@@ -95,54 +120,76 @@ class _Search:
         self.redactor.learn(serving)
         self.redactor.learn(as_filed(filed.recipe, serving))
 
+    @property
+    def open(self) -> Gaps:
+        return {name: gap for name, gap in self.gaps.items() if name in self._ours}
+
     def try_variables(self) -> None:
         """Sets variables in the .env file, where the service has one for the purpose."""
-        env_file, at_first = self.env_files[-1], self.gaps
-        passed_in = re.compile(rf"env_file\W[^:]*(path:[^:]*)?{re.escape(env_file.name)}")
-        if any(passed_in.search(self.texts[path]) for path in self._project.files):
-            return  # the containers would get the variable too
+        if not (env_file := self._env_file):
+            return
+        at_first = self.open
         for name in sorted(self._project.variables(self._environ)):
             reached = dict(at_first)
             with suppress(InputError):
                 traced = self._gaps_of(self._project.read({**self._environ, name: TRACER}))
                 reached = {key: gap for key, gap in reached.items() if traced.get(key) != gap}
             for gap in reached.values():
-                if gap.setting in self.gaps and gap.setting != PORTS:
+                if gap.setting in self.open and gap.setting != PORTS and not _is_secret(gap):
                     texts = (with_variable(self.texts[env_file], name, v) for v in guesses(gap))
                     any(self.keep_if_better({env_file: text}) for text in texts)
+
+    @property
+    def _env_file(self) -> Path | None:
+        """Returns the file to set a variable in, unless the containers would get it too."""
+        env_file = self.env_files[-1]
+        passed_in = re.compile(rf"env_file\W[^:]*(path:[^:]*)?{re.escape(env_file.name)}")
+        is_passed_in = any(passed_in.search(self.texts[path]) for path in self._project.files)
+        return None if is_passed_in else env_file
 
     def edits_for(self, gap: Change) -> Iterator[Texts]:
         """Yields edits of each file that has the service, from the one that has the last word."""
         service = ("services", self._project.service or "")
-        files = {path: YamlText(self.texts[path]) for path in reversed(self._project.files)}
-        for path, file in files.items():
-            if not file.get(*service):
+        for path in reversed(self._project.files):
+            if _is_secret(gap) or not (file := YamlText(self.texts[path])).get(*service):
                 continue
+            yield from ({path: text} for text in with_other_default(file.text, gap))
+            if gap.setting == PORTS:
+                yield from self._port_edits(path, service, gap)
             for edit in Edits(file, service, self._serving, self._folder).for_gap(gap):
-                try:
+                with suppress(CannotEdit, InputError, ValueError):
                     text = edit().text
-                except (CannotEdit, InputError, ValueError):
-                    continue
-                if self._secrets_in(text) <= self._secrets_in(file.text):
-                    yield {path: text}
+                    # A setting that goes may take its variable along.
+                    if len(references(file.text) - references(text)) <= (gap.after == "-"):
+                        yield {path: text}
+
+    def _port_edits(self, path: Path, service: YamlPath, gap: Change) -> Iterator[Texts]:
+        """Yields the port's line with its variable kept, and with that set in .env as well."""
+        for text, name, port in with_moved_port(YamlText(self.texts[path]), service, gap):
+            yield {path: text}
+            if env_file := self._env_file:
+                yield {path: text, env_file: with_variable(self.texts[env_file], name, port)}
 
     def keep_if_better(self, change: Texts) -> bool:
         if (texts := self.texts | change) == self.texts:
+            return False
+        if any(self._secrets_in(change[e]) > self._secrets_in(self.texts[e]) for e in change):
             return False
         try:
             filed = self._resolve(texts)
             gaps = self._gaps_of(filed)
         except InputError:
             return False
-        if (
-            is_better := gaps.keys() < self.gaps.keys()
-            and filed.other_services == self._other_services
-        ):
+        theirs = {name: gap for name, gap in self.gaps.items() if name not in self._ours}
+        leaves_the_rest = (
+            theirs.items() <= gaps.items() and filed.other_services == self._other_services
+        )
+        if is_better := gaps.keys() < self.gaps.keys() and leaves_the_rest:
             self.texts, self.gaps = texts, gaps
         return is_better
 
     def _secrets_in(self, text: str) -> int:
-        return self.redactor.text(text).count(MASK)
+        return str(self.redactor.settings(text)).count(MASK)
 
     def _resolve(self, texts: Texts) -> Filed:
         with TemporaryDirectory() as folder:
@@ -161,16 +208,5 @@ def _read(path: Path) -> str:
         raise InputError(f"{path} cannot be read as UTF-8 text ({error}).") from None
 
 
-def _write(path: Path, text: str) -> None:
-    """Replaces a file in one step, and keeps its owner and its mode. A new one is private."""
-    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-        draft = Path(file.name)
-    try:
-        draft.write_bytes(text.encode())
-        if path.exists():
-            shutil.copymode(path, draft)
-            with suppress(PermissionError):
-                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _is_secret(gap: Change) -> bool:
+    return gap.after != "-" and is_secret(gap.setting.rpartition(" ")[2])

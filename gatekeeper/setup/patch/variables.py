@@ -1,11 +1,48 @@
-"""Guesses at the value of a Compose variable, and sets it in the text of a .env file."""
+"""Guesses at the value of a Compose variable, and sets it in a .env file or as its default."""
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterator
 
 from gatekeeper.recipes.recipe import Change
+from gatekeeper.setup.patch.yaml_text import Path, YamlText
 
 _PARTS = re.compile(r"(?<=[/:=, ])")
+_DEFAULT = re.compile(r"(?<!\$)\$\{\w+:?-([^${}]+)\}")
+_PORT_BY_VARIABLE = re.compile(r"(?:.*:)??(\$\{?(\w+).*):(\d+(?:/tcp)?)")
+
+
+def references(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\$\{?(\w+)", text.replace("$$", "")))
+
+
+def changed_names(before: str, after: str) -> set[str]:
+    """Returns the variables whose defaults or whose lines in a .env file differ."""
+    settings = re.compile(r"\$\{\w+:?-[^}]*\}|^\W*(?:export )?\w+=.*", re.MULTILINE)
+    changed = " ".join(set(settings.findall(after)) - set(settings.findall(before)))
+    return set(re.findall(r"(\w+)(?::?-|=)", changed))
+
+
+def with_other_default(text: str, change: Change) -> Iterator[str]:
+    """Yields the text with one variable's default changed, wherever that may make the change."""
+    for found in _DEFAULT.finditer(text):
+        for value in guesses(change) if found[1] in change.before else ():
+            if value and re.fullmatch(r"[\w./:@+=-]+", value):
+                yield text[: found.start(1)] + value + text[found.end(1) :]
+
+
+def with_moved_port(
+    file: YamlText, service: Path, change: Change
+) -> Iterator[tuple[str, str, str]]:
+    """Yields the text with a port's new address and default, its variable, and the new port."""
+    for new in set(change.after.split()) - set(change.before.split()):
+        host, _, port = new.rpartition(":")[0].rpartition(":")
+        for at, item in enumerate(file.get(*service, "ports") or []):
+            if isinstance(item, str) and (found := _PORT_BY_VARIABLE.fullmatch(item)):
+                variable = re.sub(r"(?<=-)\d+(?=\})", port, found[1])
+                line = ":".join(filter(None, [host, variable, found[3]]))
+                yield file.set((*service, "ports", at), line).text, found[2], port
 
 
 def guesses(change: Change) -> list[str | None]:

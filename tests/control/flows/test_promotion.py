@@ -8,7 +8,7 @@ def test_approve_then_roll_back(site):
     passed, rival = site.canary(GOOD), site.canary(GOOD | {"model": "simulated/rival"})
     assert ending(passed) == ("passed", "restored") and site.serving() == BASELINE
 
-    promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+    promotion = site.finish(site.approve(passed))
 
     assert ending(promotion) == ("passed", "promoted") and verified(promotion)
     assert (promotion["kind"], promotion["parent"]) == ("promotion", passed["id"])

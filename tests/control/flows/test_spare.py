@@ -37,7 +37,7 @@ def test_no_client_notices_a_rejection_a_pass_a_promotion_or_a_rollback(site):
         passed = site.canary(GOOD)
         assert site.engines()[0].boot == boot and set(tally) == {BASELINE}
         assert scrape(f"{site.url}/metrics")("gatekeeper_lane_awaiting_approval") == [1]
-        promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+        promotion = site.finish(site.approve(passed))
         assert site.serving() == "simulated/new"
         rollback = site.finish(site.post("/lanes/agents/rollback"))
 
@@ -101,7 +101,7 @@ def test_a_promotion_goes_on_without_its_stand_in_and_counts_the_time(site):
     passed = site.start(spare={}).canary(
         GOOD | {"args": {"set": {"sim-boot-seconds": 1.5}}}, policy=ONLY_FIT
     )
-    run = site.reach(site.post(f"/runs/{passed['id']}/approve"), "promoting")
+    run = site.reach(site.approve(passed), "promoting")
     os.killpg(os.getpgid(site.spare_engines()[0].pid), signal.SIGKILL)
     until(lambda: not any(each.running for each in site.spare_engines()), "its end")
 
@@ -141,7 +141,7 @@ def test_two_rollbacks_take_turns_on_one_spare(site):
 def test_a_degraded_lane_is_served_from_the_spare_only_while_that_runs(site):
     site.start(spare={}, heartbeat="0.2s", drain={"poll": "1s"})
     passed = site.canary(GOOD, policy=ONLY_FIT)
-    run = site.reach(site.post(f"/runs/{passed['id']}/approve"), "draining")
+    run = site.reach(site.approve(passed), "draining")
     site.fault_file.write_text("boot_exit")
     assert site.finish(run)["outcome"] == "degraded"
     assert site.router().on_spare and site.serving() == "simulated/new"

@@ -37,7 +37,7 @@ def test_a_taken_port_is_blamed_on_no_candidate(site):
 
     passed = site.canary(GOOD, policy=ONLY_FIT)
     site.fault_file.write_text("boot_port_taken")
-    promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+    promotion = site.finish(site.approve(passed))
     assert ending(promotion) == ("error", "degraded") and "port is taken" in promotion["reason"]
 
 

@@ -54,4 +54,4 @@ def test_a_hook_makes_the_reckless_model_safe_and_counts_only_if_the_clients_use
     assert ending(site.canary(awq)) == ("rejected", "restored")
     site.kill()
     guard["used_by_clients"] = True
-    assert site.start().finish(site.post(f"/runs/{guarded['id']}/approve"))["outcome"] == "promoted"
+    assert site.start().finish(site.approve(guarded))["outcome"] == "promoted"

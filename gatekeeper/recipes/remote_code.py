@@ -1,0 +1,24 @@
+"""Keeps the trust that a baseline has in one repository's code from passing to another."""
+
+from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.flags import setting_of
+
+TRUST = "--trust-remote-code"
+HOW_TO_TRUST = f"If you have read that code, add --args={TRUST}."
+
+_REPOSITORIES = ("--tokenizer", "--hf-config-path", "--speculative-config.model")
+
+
+def untrusted_repository(
+    candidate: Candidate, args: EngineArgs, baseline: EngineArgs
+) -> str | None:
+    """Names a source of code that is new, unless the candidate itself settles whether to run it."""
+    if TRUST in map(setting_of, candidate.args.set):
+        return None
+    return min(_repositories(args) - _repositories(baseline), default=None)
+
+
+def _repositories(args: EngineArgs) -> set[str]:
+    named = [name for flag in _REPOSITORIES for name in args.get(flag) or [] if "/" in name]
+    return set(filter(None, [args.model, *named]))

@@ -1,0 +1,69 @@
+"""Which edits count as a change of what was tested."""
+
+import json
+
+import pytest
+
+from gatekeeper.host.files import EngineFiles
+from gatekeeper.host.fingerprint import fingerprint
+from gatekeeper.recipes.recipe import Recipe
+
+SCRIPT = """#!/bin/bash
+source "$(dirname "$0")/lib/steps"
+exec vllm serve "$@" > "$(dirname "$0")/status.json"
+"""
+FILES = {
+    "lane/start": SCRIPT,
+    "lane/lib/steps": '#!/bin/sh\nfor each in "$ROOT"/patches/*.py; do python "$each"; done',
+    "lane/status.json": "",
+    "lane/notes.txt": "",
+    "patches/fix.py": "",
+    "models/main/config.json": "{}",
+    "models/draft/config.json": "{}",
+    "models/draft/model.safetensors": "",
+    "models/other/config.json": "{}",
+    "models/other/modeling.py": "",
+    "cache/kernel.py": "",
+}
+
+
+@pytest.mark.parametrize("in_container", [True, False])
+@pytest.mark.parametrize(
+    ("edited", "counts"),
+    [
+        ("lane/start", True),
+        ("lane/lib/steps", True),
+        ("patches/fix.py", True),
+        ("patches/new.py", True),
+        ("models/draft/model.safetensors", True),
+        ("lane/status.json", False),
+        ("lane/notes.txt", False),
+        ("models/other/modeling.py", False),
+        ("cache/kernel.py", False),
+    ],
+)
+def test_an_edit(tmp_path, in_container, edited, counts):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    root, folders = "" if in_container else tmp_path, {name.split("/")[0] for name in FILES}
+    draft = json.dumps({"model": f"{root}/models/draft"})
+    recipe = Recipe(
+        command=[f"{root}/lane/start", f"{root}/models/main", "--speculative-config", draft],
+        env={"ROOT": str(root), "TRITON_CACHE_DIR": f"{root}/cache"},
+    )
+    if in_container:
+        recipe.image, recipe.mounts = "vllm", [f"{tmp_path}/{each}:/{each}" for each in folders]
+    before = fingerprint(EngineFiles(recipe, tmp_path))
+
+    (tmp_path / edited).write_text("edited")
+
+    now = fingerprint(EngineFiles(recipe, tmp_path))
+    assert any(now.get(path) != mark for path, mark in before.items()) == counts
+
+
+def test_a_mounted_patch_counts_though_only_the_images_own_script_names_it(tmp_path):
+    files = EngineFiles(Recipe(image="vllm", mounts=[f"{tmp_path}:/patches:ro"]), tmp_path)
+    before = fingerprint(files)
+    (tmp_path / "fix.patch").write_text("new")
+    assert before and fingerprint(files) != before
