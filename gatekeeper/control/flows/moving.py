@@ -125,10 +125,10 @@ async def _movable(lane: Lane, record: Narrator, url: str) -> Instance:
     old = await lane.occupant()
     if not (old and old.running):
         raise Stop("error", "The engine is not running. Start it first.")
-    await require_restorable(lane, replace(old, url=url))
     lane.accept(old)
     lane.redactor.learn(old.recipe)
     old = replace(old, url=url, recipe=lane.journal.baseline.recipe)
+    await require_restorable(lane, old)
     await lane.runtime.prepare(old.recipe)
     require_verified(await verify_directly(lane, old, record, "direct"))
     await require_restorable_weights(lane, old.recipe)
