@@ -100,6 +100,8 @@ async def test_what_an_earlier_release_stored_is_masked_once_and_for_all(databas
         store.save_samples(run.id, "fit", {"candidate": [{"log": SECRET}]})
         store.remember("samples", [{"log": SECRET}])
         database.write(lambda it: it.execute(text("UPDATE alembic_version SET version_num='0001'")))
+        if database_url.startswith("sqlite"):
+            database.write(lambda it: it.execute(text("PRAGMA user_version = 0")))
 
     with closing(Database(database_url).open()) as database:
         store = Store(database)

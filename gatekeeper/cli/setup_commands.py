@@ -186,7 +186,8 @@ def _written(files: dict[Path, str]) -> Iterator[None]:
         raise
     except (InputError, Failure):
         for path in files:
-            path.unlink(missing_ok=True)
             if path in before:
                 path.write_bytes(before[path])
+            else:
+                path.unlink(missing_ok=True)
         raise

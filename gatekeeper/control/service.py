@@ -267,7 +267,8 @@ class Service:
     async def awaiting_approval(self, name: str) -> list[Run]:
         passed = await self.store.awaiting_approval(name, self.serving_sha256(name))
         recent = [run for run in passed if now() - (run.finished_at or now()) < REMIND_FOR]
-        return [run for run in recent if not (run.shortfall or await self.promotion_refusal(run))]
+        whole = [run for run in recent if not self.with_shortfall(run).shortfall]
+        return [run for run in whole if not await self.promotion_refusal(run)]
 
     def rollback(self, name: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         worker = self._worker(name)

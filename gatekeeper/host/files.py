@@ -56,6 +56,14 @@ class EngineFiles:
         """Reads the shell scripts that its command runs, as far as they are in sight."""
         return list(self._search[1].values())
 
+    def settings(self) -> str:
+        """Reads the file that `--config` names, if it is in sight."""
+        name = "".join(self.recipe.args.get("--config") or [])
+        with suppress(OSError):
+            if name and (path := self.on_host(name)) and path.stat().st_size <= MAX_SCRIPT_BYTES:
+                return path.read_text(errors="replace")
+        return ""
+
     def named(self) -> dict[str, Path]:
         """Returns what exists of the paths that its command, variables and scripts name."""
         return self._search[0]
@@ -65,7 +73,7 @@ class EngineFiles:
         named: dict[str, Path] = {}
         scripts: dict[str, str] = {}
         values = [value for name, value in self.recipe.env.items() if name != "PATH"]
-        unread = [(" ".join([*self.recipe.argv, *values]), ".")]
+        unread = [(" ".join([*self.recipe.argv, *values]), "."), (self.settings(), ".")]
         while unread:
             for name, path in self._paths_in(*unread.pop()):
                 if name not in named and len(scripts) < MAX_SCRIPTS and (text := _script(path)):

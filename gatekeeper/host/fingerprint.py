@@ -17,7 +17,11 @@ MAX_MOUNTED = 500  # of one that is only mounted; a larger one is no folder of p
 _CODE = re.compile(r"\.(?:sh|bash|py|pth|so|whl|patch|diff|jinja2?|j2)$")
 _DATA = re.compile(r"\.(?:ya?ml|json|toml|env|gguf|safetensors)$")  # counted where it is named
 _INSTALLED = re.compile(r"(?:site|dist)-packages")
-_CHANGES_ANYWAY = re.compile(r"(?i)^/(?:tmp|var/tmp|var/log|run)$|^/(?:dev|proc|sys)\b|cache[^/]*$")
+_CHANGES_ANYWAY = re.compile(
+    r"^/(?:tmp|var/tmp|var/log|run)$|^/(?:dev|proc|sys)\b|/\.(?:cache|triton|nv)\b|/cache/"
+    r"|(?:^|[/_-])cache$|(?:site|dist)-packages"
+)
+_CACHE_VARIABLE = re.compile(r"\b(?:\w*CACHE\w*|HF_HOME|FLASHINFER_\w+_BASE)=[\"']?([\w./~-]+)")
 _OF_A_MODEL = ("config.json", "adapter_config.json", "params.json")
 
 
@@ -37,6 +41,7 @@ def _watched(files: EngineFiles) -> dict[Path, list[Path]]:
     args, named = files.recipe.args, files.named()
     given = [args.model, *(args.get("--tokenizer") or []), *(args.get("--chat-template") or [])]
     given += [str(target) for target in files.mounts if _INSTALLED.search(str(target))]
+    given += [files.recipe.env.get("VLLM_TUNED_CONFIG_FOLDER")]
     whole = [files.on_host(name) for name in given if name and len(name) < 250]
     whole += [source for source in files.bind_sources if os.path.isfile(source)]
     whole += [path for path in named.values() if _is_model(path) or _is_setting_or_code(path)]
@@ -46,10 +51,14 @@ def _watched(files: EngineFiles) -> dict[Path, list[Path]]:
         (name, path, MAX_LISTED) for name, path in named.items()
     ]
     folders += [(str(each), files.on_host(str(each)), MAX_MOUNTED) for each in files.mounts]
+    variables = [f"{name}={value}" for name, value in files.recipe.env.items()]
+    settings = " ".join([*variables, *files.scripts()])
+    caches = {files.on_host(name) for name in _CACHE_VARIABLE.findall(settings)}
     for name, folder, limit in folders:
-        is_left_out = _CHANGES_ANYWAY.search(name) or _INSTALLED.search(name) or "/.cache/" in name
-        if folder and os.path.isdir(folder) and not (folder in watched or is_left_out):
-            watched |= _code_in(folder, limit)
+        if not (folder and os.path.isdir(folder)) or folder in watched:
+            continue
+        if not (_CHANGES_ANYWAY.search(name) or caches & {folder, *folder.parents}):
+            watched |= _code_in(folder, limit, caches)
     return watched
 
 
@@ -75,7 +84,7 @@ def _all_in(path: Path) -> list[Path]:
     return [file for file in kept if os.path.isfile(file)]
 
 
-def _code_in(folder: Path, limit: int) -> dict[Path, list[Path]]:
+def _code_in(folder: Path, limit: int, caches: set[Path | None]) -> dict[Path, list[Path]]:
     """Lists the code in a folder, without other models'. One beyond the limit is not watched."""
     code, entries = [], 0
     for place, folders, names in os.walk(folder):
@@ -84,7 +93,8 @@ def _code_in(folder: Path, limit: int) -> dict[Path, list[Path]]:
         if "pyvenv.cfg" in names or (place != str(folder) and _is_model(place)):
             folders.clear()
             continue
-        folders[:] = [e for e in folders if not (_is_hidden(e) or _CHANGES_ANYWAY.search(e))]
+        others = [e for e in folders if not _is_hidden(e) and Path(place, e) not in caches]
+        folders[:] = [name for name in others if name not in ("cache", "torch_compile_cache")]
         code += [Path(place, name) for name in names if _CODE.search(name)]
     return {folder: sorted(filter(os.path.isfile, code))}
 

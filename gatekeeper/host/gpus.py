@@ -148,10 +148,10 @@ def visible_gpus(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
     return _named(names, visible)
 
 
-def gpus_in_use(recipe: Recipe, gpus: Sequence[Gpu]) -> list[Gpu]:
+def gpus_in_use(recipe: Recipe, gpus: Sequence[Gpu], needed: int) -> list[Gpu]:
     """Returns the GPUs that it may be using, since it can see more than it needs."""
     visible = visible_gpus(recipe, gpus)
-    return visible[: recipe.args.gpus_needed] if has_known_order(recipe, visible) else visible
+    return visible[:needed] if has_known_order(recipe, visible) else visible
 
 
 def has_known_order(recipe: Recipe, gpus: Sequence[Gpu]) -> bool:

@@ -148,6 +148,10 @@ class Runtime(ABC):
         """Tells whether the engine's process is none that the instance's own command started."""
         return False
 
+    async def is_being_stopped(self, instance_id: str) -> bool:
+        """Tells whether someone has asked it to stop, though it may still run."""
+        return False
+
     async def guard(self, recipe: Recipe | None) -> None:
         """Keeps clean-up tools from deleting what a stopped baseline needs. None ends that."""
         return

@@ -12,7 +12,6 @@ from typing import Any, Self, TypeVar
 
 from alembic import command
 from alembic.config import Config
-from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
@@ -83,14 +82,24 @@ class Database:
             else:  # controllers of other lanes may be starting too
                 connection.execute(select(func.pg_advisory_xact_lock(lock_number("/schema"))))
             config.attributes["connection"] = connection
-            before = MigrationContext.configure(connection).get_current_revision()
             command.upgrade(config, "head")
-            is_changed = before != MigrationContext.configure(connection).get_current_revision()
-        if before and is_changed and self.engine.name == "sqlite":
-            with self.engine.connect() as connection:  # free pages still hold what was replaced
-                connection = connection.execution_options(isolation_level="AUTOCOMMIT")
-                connection.exec_driver_sql("VACUUM")
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        if self.engine.name == "sqlite":
+            self._clear_free_pages()
+
+    def _clear_free_pages(self) -> None:
+        """Rewrites the file once, since its free pages still hold what a migration has masked."""
+        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            if connection.exec_driver_sql("PRAGMA user_version").scalar():
+                return
+            try:
+                for statement in (
+                    "VACUUM",
+                    "PRAGMA user_version = 1",
+                    "PRAGMA wal_checkpoint(TRUNCATE)",
+                ):
+                    connection.exec_driver_sql(statement)
+            except DBAPIError as error:
+                log.warning("the database is compacted at the next start: %s", _first_line(error))
 
     def write(self, work: Callable[[Connection], T]) -> "Future[T]":
         """Returns at once. While the database is away the write waits, and later ones behind it."""

@@ -166,3 +166,16 @@ def test_compose_during_a_trial_aborts_the_run_and_keeps_the_lane(compose, site,
 
     assert ending(site.finish(run)) == ("aborted", "restored")
     assert site.serving() == BASELINE and [each.role for each in site.engines()] == ["lane"]
+
+
+@pytest.mark.fault("`compose up` during a promotion")
+def test_compose_up_during_a_promotion_leaves_an_engine(compose, site):
+    slow = {"name": "new", "model": "simulated/new", "args": {"set": {"sim-boot-seconds": 4}}}
+    promotion = site.approve(site.canary(slow, policy=ONLY_FIT))
+    both = {("lane", True), ("retired", False)}
+    until(lambda: {(each.role, each.running) for each in site.engines()} == both, "two containers")
+
+    compose("up", "-d")
+
+    assert ending(site.finish(promotion)) == ("aborted", "restored")
+    assert site.serving() == BASELINE and [each.role for each in site.engines()] == ["lane"]

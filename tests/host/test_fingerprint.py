@@ -23,7 +23,9 @@ FILES = {
     "models/draft/model.safetensors": "",
     "models/other/config.json": "{}",
     "models/other/modeling.py": "",
+    "patches/prefix-cache-fix/fix.py": "",
     "cache/kernel.py": "",
+    "hub/modules/model.py": "",
 }
 
 
@@ -35,6 +37,8 @@ FILES = {
         ("lane/lib/steps", True),
         ("patches/fix.py", True),
         ("patches/new.py", True),
+        ("patches/prefix-cache-fix/fix.py", True),
+        ("hub/modules/model.py", False),
         ("models/draft/model.safetensors", True),
         ("lane/status.json", False),
         ("lane/notes.txt", False),
@@ -50,7 +54,7 @@ def test_an_edit(tmp_path, in_container, edited, counts):
     draft = json.dumps({"model": f"{root}/models/draft"})
     recipe = Recipe(
         command=[f"{root}/lane/start", f"{root}/models/main", "--speculative-config", draft],
-        env={"ROOT": str(root), "TRITON_CACHE_DIR": f"{root}/cache"},
+        env={"ROOT": str(root), "HF_HOME": f"{root}/hub"},
     )
     if in_container:
         recipe.image, recipe.mounts = "vllm", [f"{tmp_path}/{each}:/{each}" for each in folders]

@@ -275,6 +275,8 @@ def test_edits_that_have_not_been_brought_up_stay(tmp_path):
     [
         ("${PORT:-8000}", "", ['+- "127.0.0.1:${PORT:-8010}:8000"']),
         ("0.0.0.0:${A:-${PORT:-8000}}", "", ['+- "127.0.0.1:${A:-${PORT:-8010}}:8000"']),
+        ("${AT:-0.0.0.0}:${P:-8000}", "", ['+- "${AT:-127.0.0.1}:${P:-8010}:8000"']),
+        ("${AT:-0.0.0.0}:8000", "", ['+- "${AT:-127.0.0.1}:8010:8000"']),
         ("${PORT}", "PORT=8000\n", ['+- "127.0.0.1:${PORT}:8000"', "+PORT=8010"]),
     ],
 )
@@ -293,3 +295,16 @@ def test_a_variable_that_another_service_needs_is_neither_changed_nor_replaced(t
 def test_a_secret_is_not_written_into_the_env_file_either(tmp_path, secret):
     patch = patch_for(tmp_path, LISTS, variables={"HF_TOKEN": secret})
     assert patch.left == ["env HF_TOKEN"] and not patch.files
+
+
+def test_a_shell_that_overrides_the_new_default_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("PORT", "8000")
+    text = LISTS.replace("8000:8000 ", '"${PORT:-8000}:8000" ')
+    assert patch_for(tmp_path, text, port=8010).overridden == ["PORT"]
+
+
+def test_variables_that_an_anchor_lends_are_not_written_out(tmp_path):
+    shared = "x-env: &env [VLLM_TOGGLE, 'VLLM_DEPTH=${DRAFT}']\n"
+    text = shared + BORROWED.replace("    command: *", "    environment: *env\n    command: *")
+    patch = patch_for(tmp_path, text, env={"VLLM_NEW": "1"})
+    assert patch.left == ["env VLLM_NEW"] and not patch.files

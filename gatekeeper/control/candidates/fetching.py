@@ -2,15 +2,18 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments, reject
 from gatekeeper.control.candidates.models import Download, pin_models
 from gatekeeper.control.candidates.rehearsal import require_rehearsal
+from gatekeeper.control.candidates.sources import (
+    loads_from_cache,
+    require_own_weights,
+    require_trusted_code,
+)
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.lane import Lane
@@ -19,12 +22,8 @@ from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gates.common.errors import InputError
 from gates.policy import Policy
-
-IPC_CACHE = "ipc_cache"
-_TRUSTS = re.compile(r"(?m)^[^#\n]*(?<!no-)trust.remote.code")
 
 
 @dataclass
@@ -86,8 +85,9 @@ async def pin_candidate(
             )
         record.plan("It is the baseline's own recipe, tried against itself.")
     reject(hopeless_arguments(recipe, baseline, gpus, context))
-    _require_trusted_code(lane, candidate, recipe)
-    if _require_own_weights(lane, recipe):
+    require_trusted_code(lane, candidate, recipe)
+    require_own_weights(lane, recipe)
+    if loads_from_cache(lane, recipe):
         refresh = False  # the cache has the revision that serves
     pinned = Pinned(Served(name=candidate.name, recipe=recipe))
     if not lane.runtime.capabilities.local:
@@ -111,40 +111,6 @@ def require_mounts(lane: Lane, recipe: Recipe) -> None:
     files = lane.files_of(recipe)
     if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
-
-
-def _require_own_weights(lane: Lane, recipe: Recipe) -> bool:
-    """Refuses other weights than a weight cache holds. True if the recipe loads from one."""
-    given = [*(recipe.args.get("--load-format") or []), *lane.scripts_of(recipe)]
-    if not any(IPC_CACHE in each for each in given):
-        return False
-    baseline = lane.journal.baseline.recipe
-    had_cache = IPC_CACHE in " ".join([*baseline.argv, *lane.scripts_of(baseline)])
-    if not had_cache or _weights_of(lane, recipe) != _weights_of(lane, baseline):
-        raise InputError(
-            f"With --load-format {IPC_CACHE}, vLLM knows weights only by their headers, so the "
-            "trial could run on the baseline's. Add --args='--load-format auto'."
-        )
-    return True
-
-
-def _weights_of(lane: Lane, recipe: Recipe) -> object:
-    args, files = recipe.args, EngineFiles(recipe, lane.home)
-    names = [args.model or "", *(args.get("--speculative-config.model") or [])]
-    return [(name, files.on_host(name)) for name in names], args.get("--revision")
-
-
-def _require_trusted_code(lane: Lane, candidate: Candidate, recipe: Recipe) -> None:
-    """Refuses a new repository where the flag that runs its code is out of our reach."""
-    new = untrusted_repository(candidate, recipe.args, lane.journal.baseline.recipe.args)
-    texts, files = lane.scripts_of(recipe), lane.files_of(recipe)
-    config = "".join(recipe.args.get("--config") or [])
-    if new and files and config and (path := files.on_host(config)):
-        with suppress(OSError):
-            texts.append(path.read_text(errors="replace"))
-    is_its_own = candidate.recipe and recipe.args.get(TRUST) is not None
-    if new and not is_its_own and any(_TRUSTS.search(text) for text in texts):
-        raise InputError(f"The lane's script or config lets {new} run its own code. {HOW_TO_TRUST}")
 
 
 async def require_as_tested(lane: Lane, tested: Served) -> None:

@@ -72,7 +72,7 @@ async def placement_problem(lane: Lane, recipe: Recipe) -> str | None:
     assert lane.spare and lane.config.spare
     if not (cards := lane.config.spare.gpus):
         return None
-    if len(cards) < (needed := recipe.args.gpus_needed):
+    if len(cards) < (needed := await _cards_needed(lane, recipe)):
         return f"It needs {count(needed, 'GPU')}, and the spare has {len(cards)}."
     if not lane.spare.capabilities.local:
         return None
@@ -86,10 +86,19 @@ async def placement_problem(lane: Lane, recipe: Recipe) -> str | None:
     if sees_all and any(map(_CHOOSES_CARDS.search, scripts)):
         return "The engine's script sets CUDA_VISIBLE_DEVICES, which overrides `spare.gpus`."
     theirs = [gpu for at, gpu in enumerate(gpus) if {str(at), gpu.uuid} & set(cards)]
-    if shared := [gpu for gpu in gpus_in_use(baseline, gpus) if gpu in theirs]:
+    used = gpus_in_use(baseline, gpus, await _cards_needed(lane, baseline))
+    if shared := [gpu for gpu in used if gpu in theirs]:
         number = gpus.index(shared[0])
         return f"The lane's engine may use GPU {number}, which `spare.gpus` names too."
     return None
+
+
+async def _cards_needed(lane: Lane, recipe: Recipe) -> int:
+    """Counts them as the baseline logged, unless the recipe's own flags ask for another number."""
+    baseline, log = lane.journal.baseline, ""
+    if baseline.id and recipe.args.gpus_needed == baseline.recipe.args.gpus_needed:
+        log = await lane.runtime.logs(baseline.id, start=True)
+    return max(args.gpus_needed for args in await asyncio.to_thread(lane.arguments_of, recipe, log))
 
 
 async def read_cards(lane: Lane) -> Cards:
@@ -109,7 +118,7 @@ async def read_cards(lane: Lane) -> Cards:
     if not gpus:
         return Cards(place, are_shared=not config.gpus, differ=True)
     theirs = visible_gpus(placed, gpus)
-    used = gpus_in_use(recipe, gpus)
+    used = gpus_in_use(recipe, gpus, await _cards_needed(lane, recipe))
     kinds_here, kinds_there = ({(e.name, e.total) for e in side} for side in (used, theirs))
     return Cards(
         [*place, *hardware(theirs)],

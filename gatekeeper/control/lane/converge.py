@@ -56,7 +56,9 @@ async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tup
     instance = instances.get(wanted.id or "")
     if instance and instance.running and instance.role == "lane":
         return instance, False
-    if other := await engine_on_port(lane, wanted.recipe):  # it would answer the verification
+    is_running = instance and instance.running
+    if not is_running and (other := await engine_on_port(lane, wanted.recipe)):
+        # That one would answer the verification.
         raise RuntimeFailure(f"The lane's port is taken by another engine, which serves {other}.")
     if not instance:
         if wanted.id:

@@ -15,6 +15,7 @@ from gatekeeper.control.lane.journal_format import Served
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.gpus import Gpu, GpuReader
+from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runs import Contender
 from gatekeeper.runtimes.base import Instance, Runtime
@@ -22,6 +23,7 @@ from gatekeeper.secrets import Redactor
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint
 from gates.common.shell import script_position
+from gates.engine.settings import logged_arguments
 from gates.sandbox import NoSandbox, Sandbox
 
 SandboxFinder = Callable[[list[str]], Awaitable[Sandbox | NoSandbox]]  # given the programs needed
@@ -97,6 +99,14 @@ class Lane:
         files, inline = self.files_of(recipe), script_position(recipe.argv)
         scripts = files.scripts() if files else []
         return scripts if inline is None else [recipe.argv[inline], *scripts]
+
+    def arguments_of(self, recipe: Recipe, log: str = "") -> list[EngineArgs]:
+        """Returns its command's arguments, and those that vLLM logged or else its scripts give."""
+        if logged := logged_arguments(log):
+            words = [f"--{name}={value}" for name, value in logged.items() if value is not None]
+            return [recipe.args, EngineArgs(["vllm", "serve", *words], {})]
+        scripts = self.scripts_of(recipe)
+        return [recipe.args, *(EngineArgs(["sh", "-c", each], recipe.env) for each in scripts)]
 
     async def find(self, instance_id: str | None) -> Instance | None:
         return next((each for each in await self.runtime.observe() if each.id == instance_id), None)

@@ -11,7 +11,7 @@ from gatekeeper.host.gpus import visible_gpus
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.runtimes.base import Instance
 from gates.common.shell import SHELLS, TooIntricate, nodes, script_position, source_of, word_nodes
-from gates.engine.settings import arguments_line, logged_arguments
+from gates.engine.settings import arguments_line
 
 _IDLE = {"sleep", "tail", "cat", "true", ":", "wait", "trap", "echo"}
 _WRAPPERS = ("tini", "dumb-init", "docker-init", "nvidia_entrypoint.sh", "--")
@@ -38,7 +38,7 @@ async def what_a_stop_would_lose(lane: Lane, engine: Instance) -> Loss | None:
     log = await lane.runtime.logs(engine.id, start=True)
     scripts = await asyncio.to_thread(lane.scripts_of, engine.recipe)
     cards = len(visible_gpus(engine.recipe, await asyncio.to_thread(lane.read_gpus)))
-    for args in _views_of_its_arguments(engine, scripts, log):
+    for args in await asyncio.to_thread(lane.arguments_of, engine.recipe, log):
         if sign := _sign_of_other_machines(args, engine.recipe.env, cards):
             cause = f"it may span machines ({sign}), and its followers would not rejoin"
             return Loss(cause, "Only an engine on one machine can be swapped, and it needs no Ray.")
@@ -61,15 +61,6 @@ def _only_idles(argv: list[str]) -> bool:
         return False
     words = ([source_of(word) for word in each if source_of(word) != "exec"] for each in commands)
     return all(each[0] in _IDLE for each in words if each)
-
-
-def _views_of_its_arguments(engine: Instance, scripts: list[str], log: str) -> list[EngineArgs]:
-    """Returns them as vLLM logged them, or else as the command and each script give them."""
-    if logged := logged_arguments(log):
-        words = [f"--{name}={value}" for name, value in logged.items() if value is not None]
-        return [EngineArgs(["vllm", "serve", *words], {}), engine.recipe.args]
-    in_scripts = (EngineArgs(["sh", "-c", script], engine.recipe.env) for script in scripts)
-    return [engine.recipe.args, *in_scripts]
 
 
 def _sign_of_other_machines(args: EngineArgs, env: dict[str, str], cards: int) -> str | None:

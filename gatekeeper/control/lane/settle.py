@@ -53,12 +53,12 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
     """Starts `incoming` in the baseline's place, and makes it the baseline if it verifies."""
     record.phase("promoting")
     incoming, steps = await _prove(lane, record, incoming)
-    if failure := first_failure(steps):
-        engine = await lane.find(incoming.id)
-        if not engine or engine.stopped_by_request:
-            raise Stop(
-                "aborted", f"Someone else stopped {incoming.name} while it was being promoted."
-            )
+    failure, engine = first_failure(steps), await lane.find(incoming.id)
+    # A `compose up` stops it while the old container is still there, and it may answer meanwhile.
+    is_stopped = not failure and await lane.runtime.is_being_stopped(incoming.id or "")
+    if not engine or (failure and engine.stopped_by_request) or is_stopped:
+        raise Stop("aborted", f"Someone else stopped {incoming.name} while it was being promoted.")
+    if failure:
         if lane.runtime.capabilities.local:
             await lane.runtime.park(engine.id)  # so that whatever answers now is not ours
         if await has_lost_its_port(lane, replace(engine, running=False)):
@@ -245,6 +245,8 @@ async def _tidy(lane: Lane) -> None:
     kept = {served.id for served in lane.journal.state.history[-lane.config.keep_retired :]}
     with suppress(RuntimeFailure):
         await lane.runtime.guard(None)
+        if await lane.runtime.is_being_stopped(lane.journal.baseline.id or ""):
+            return  # a retired engine may soon be the only one
         for instance in await lane.runtime.observe():
             if instance.role == "retired" and not (instance.may_be_kept and instance.id in kept):
                 await lane.runtime.discard(instance.id)

@@ -95,7 +95,7 @@ class Watch:
         self._start_log: StartLog | None = None
         self._worked = False
         self._stalled_since: float | None = None
-        self._lost_its_port, self._excused_restarts = False, 0
+        self._engine, self._lost_its_port, self._excused_restarts = "", False, 0
 
     async def look(self, verified: bool = False) -> Trouble | None:
         """Looks for a reason to roll back. With `verified`, a run has just proved the engine."""
@@ -108,6 +108,8 @@ class Watch:
             return None
         if not engine:
             return None
+        if engine.id != self._engine:
+            self._engine, self._lost_its_port, self._excused_restarts = engine.id, False, 0
         if not self._rates or engine.boot != self._boot or not engine.running:
             self._start_log = StartLog(lane, engine.id)
             self._boot = engine.boot

@@ -157,14 +157,15 @@ class Project:
         given, withheld = (self._resolve({**environ, **each})[0] for each in (variables, others))
         return any(given.get(key) != withheld.get(key) for key in _READ)
 
-    def variables(self, environ: Mapping[str, str]) -> set[str]:
+    def variables(self, environ: Mapping[str, str], with_ports: bool = False) -> set[str]:
         """Returns the variables that the engine's service interpolates or passes on."""
         service, _ = self._resolve(environ, "--no-interpolate")
         entries = service.get("environment") or {}
         listed = (
             entries if isinstance(entries, list) else [k for k, v in entries.items() if v is None]
         )
-        text = json.dumps({k: v for k, v in service.items() if k in _READ}).replace("$$", "")
+        keys = _READ | {"ports"} if with_ports else _READ
+        text = json.dumps({k: v for k, v in service.items() if k in keys}).replace("$$", "")
         return {*re.findall(r"\$\{?(\w+)", text), *(name for name in listed if "=" not in name)}
 
     def _resolve(self, environ: Mapping[str, str], *options: str) -> tuple[Json, Json]:

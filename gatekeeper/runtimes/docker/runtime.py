@@ -92,6 +92,15 @@ class DockerRuntime(Runtime):
     async def was_started_by_hand(self, engine: Instance) -> bool:
         return await self._call(lambda: started_by_exec(self._api, engine))
 
+    async def is_being_stopped(self, instance_id: str) -> bool:
+        def look() -> bool:
+            with suppress(NotFound):
+                container = self._api.inspect_container(instance_id)
+                return "kill" in self._events(container, f"{_boot(container):.6f}")
+            return True
+
+        return await self._call(look)
+
     def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
         if spec.network_mode(recipe) == "host":
             return super().moved(recipe, host, port, in_place_of)
@@ -193,8 +202,8 @@ class DockerRuntime(Runtime):
             pid=state.get("Pid") or None,
         )
 
-    def _events(self, container: Json) -> set[str]:
-        since, filters = _started(container), {"container": container["Id"]}
+    def _events(self, container: Json, since: str | None = None) -> set[str]:
+        since, filters = since or _started(container), {"container": container["Id"]}
         stream = self._api.events(since, f"{time.time():.6f}", filters, decode=True)  # type: ignore[call-overload]
         return {event["Action"] for event in stream}
 

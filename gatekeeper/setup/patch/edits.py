@@ -87,7 +87,6 @@ class Edits:
             yield partial(self.file.remove, (*path, name))
         else:
             yield partial(self.file.set, (*path, name), _escaped(value))
-        yield self._set("environment", [f"{k}={v}" for k, v in self.serving.env.items()])
 
     def _items(self, key: str, wanted: list[str], pattern: str | None) -> Iterator[Edit]:
         """Puts a wanted item in the place of one that matches, adds it, or removes one."""

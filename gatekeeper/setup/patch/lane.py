@@ -3,6 +3,7 @@
 import os
 import re
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from gatekeeper.config.file import Config
@@ -27,8 +28,8 @@ def patch_for_lane(config: Config, name: str) -> Patch | None:
         return None
     try:
         with explained(runtime.host):
-            images, environ = Images(connect(runtime.host)), tool_environment()
-            readings = [project.read(environ), project.read(os.environ)]
+            images, environ = Images(connect(runtime.host)), _environment_for(project)
+            readings = [project.read(environ), project.read({**environ, **os.environ})]
             ours = {
                 setting
                 for filed in readings
@@ -38,6 +39,17 @@ def patch_for_lane(config: Config, name: str) -> Patch | None:
             return find_patch(project, baseline.recipe, environ, compare, ours)
     except RuntimeFailure as failure:
         raise InputError(str(failure)) from None
+
+
+def _environment_for(project: Project) -> dict[str, str]:
+    """Adds the variables that the files demand of the shell, without which Compose reads none."""
+    env_files = project.env_files or [(project.folder or Path()) / ".env"]
+    files, defined = (
+        "\n".join(each.read_text(errors="replace") for each in paths if os.access(each, os.R_OK))
+        for paths in (project.files, env_files)
+    )
+    demanded = set(re.findall(r"\$\{(\w+):?\?", files)) - set(re.findall(r"(\w+) *=", defined))
+    return tool_environment() | {name: os.environ.get(name, "1") for name in demanded}
 
 
 def _changed_by_us(filed: Filed, state: LaneRecord, lane: LaneConfig, images: Images) -> set[str]:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -94,7 +94,7 @@ def find_patch(
             any(map(search.keep_if_better, search.edits_for(gap)))
     theirs = [name for name in search.gaps if name not in ours]
     changed = {name for path in before for name in changed_names(before[path], search.texts[path])}
-    overridden = sorted(changed & os.environ.keys() & project.variables(environ)) if changed else []
+    overridden = sorted(changed & os.environ.keys() & search.variables)
     left, redactor = list(search.open), search.redactor
     return Patch(before, search.texts, search.env_files, left, theirs, overridden, redactor)
 
@@ -114,7 +114,7 @@ class _Search:
         self.env_files = project.env_files or [self._folder / ".env"]
         filed = project.read(environ)
         self._other_services = filed.other_services
-        self.gaps = gaps(filed)
+        self.gaps, self.variables = gaps(filed), project.variables(environ, with_ports=True)
         self.texts = {path: _read(path) for path in (*project.files, *self.env_files)}
         self.redactor = Redactor()
         self.redactor.learn(serving)
@@ -143,7 +143,9 @@ class _Search:
     def _env_file(self) -> Path | None:
         """Returns the file to set a variable in, unless the containers would get it too."""
         env_file = self.env_files[-1]
-        passed_in = re.compile(rf"env_file\W[^:]*(path:[^:]*)?{re.escape(env_file.name)}")
+        passed_in = re.compile(
+            rf"env_file\W[^:]*(path:[^:]*)?(?<![\w.-]){re.escape(env_file.name)}"
+        )
         is_passed_in = any(passed_in.search(self.texts[path]) for path in self._project.files)
         return None if is_passed_in else env_file
 
@@ -165,40 +167,46 @@ class _Search:
 
     def _port_edits(self, path: Path, service: YamlPath, gap: Change) -> Iterator[Texts]:
         """Yields the port's line with its variable kept, and with that set in .env as well."""
-        for text, name, port in with_moved_port(YamlText(self.texts[path]), service, gap):
+        for text, values in with_moved_port(YamlText(self.texts[path]), service, gap):
             yield {path: text}
             if env_file := self._env_file:
-                yield {path: text, env_file: with_variable(self.texts[env_file], name, port)}
+                lines = self.texts[env_file]
+                for name, value in values.items():
+                    is_set = with_variable(lines, name, None) != lines
+                    lines = with_variable(lines, name, value) if is_set else lines
+                yield {path: text, env_file: lines}
 
     def keep_if_better(self, change: Texts) -> bool:
         if (texts := self.texts | change) == self.texts:
             return False
         if any(self._secrets_in(change[e]) > self._secrets_in(self.texts[e]) for e in change):
             return False
-        try:
-            filed = self._resolve(texts)
-            gaps = self._gaps_of(filed)
-        except InputError:
-            return False
-        theirs = {name: gap for name, gap in self.gaps.items() if name not in self._ours}
-        leaves_the_rest = (
-            theirs.items() <= gaps.items() and filed.other_services == self._other_services
-        )
-        if is_better := gaps.keys() < self.gaps.keys() and leaves_the_rest:
-            self.texts, self.gaps = texts, gaps
-        return is_better
+        with suppress(InputError), self._as_project(texts) as project:
+            gaps = self._gaps_of(filed := project.read(self._environ))
+            theirs = {name: gap for name, gap in self.gaps.items() if name not in self._ours}
+            if not (gaps.keys() < self.gaps.keys() and theirs.items() <= gaps.items()):
+                return False
+            # The text alone does not show those that an anchor lent to the service.
+            variables = project.variables(self._environ, with_ports=True)
+            removed = sum(self.gaps[name].after == "-" for name in self.gaps.keys() - gaps.keys())
+            keeps_variables = len(self.variables - variables) <= removed
+            if keeps_variables and filed.other_services == self._other_services:
+                self.texts, self.gaps, self.variables = texts, gaps, variables
+                return True
+        return False
 
     def _secrets_in(self, text: str) -> int:
         return str(self.redactor.settings(text)).count(MASK)
 
-    def _resolve(self, texts: Texts) -> Filed:
+    @contextmanager
+    def _as_project(self, texts: Texts) -> Iterator[Project]:
         with TemporaryDirectory() as folder:
             copies = {path: Path(folder, f"{at}-{path.name}") for at, path in enumerate(texts)}
             for path, copy in copies.items():
                 copy.write_bytes(texts[path].encode())
             files = [copies[path] for path in self._project.files]
             env_files = [copies[path] for path in self.env_files]
-            return replace(self._project, files=files, env_files=env_files).read(self._environ)
+            yield replace(self._project, files=files, env_files=env_files)
 
 
 def _read(path: Path) -> str:

@@ -10,7 +10,7 @@ from gatekeeper.setup.patch.yaml_text import Path, YamlText
 
 _PARTS = re.compile(r"(?<=[/:=, ])")
 _DEFAULT = re.compile(r"(?<!\$)\$\{\w+:?-([^${}]+)\}")
-_PORT_BY_VARIABLE = re.compile(r"(?:.*:)??(\$\{?(\w+).*):(\d+(?:/tcp)?)")
+_PORT_PART = re.compile(r"(?:\$\{(?:[^{}]|\{[^{}]*\})*\}|\[[^]]*\]|[^:])+")
 
 
 def references(text: str) -> Counter[str]:
@@ -34,15 +34,22 @@ def with_other_default(text: str, change: Change) -> Iterator[str]:
 
 def with_moved_port(
     file: YamlText, service: Path, change: Change
-) -> Iterator[tuple[str, str, str]]:
-    """Yields the text with a port's new address and default, its variable, and the new port."""
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yields the text with one port moved and its variables kept, and the values that they need."""
     for new in set(change.after.split()) - set(change.before.split()):
         host, _, port = new.rpartition(":")[0].rpartition(":")
         for at, item in enumerate(file.get(*service, "ports") or []):
-            if isinstance(item, str) and (found := _PORT_BY_VARIABLE.fullmatch(item)):
-                variable = re.sub(r"(?<=-)\d+(?=\})", port, found[1])
-                line = ":".join(filter(None, [host, variable, found[3]]))
-                yield file.set((*service, "ports", at), line).text, found[2], port
+            *outside, inside = _PORT_PART.findall(str(item)) or [""]
+            if not (isinstance(item, str) and "$" in item and outside):
+                continue
+            parts, values = [], dict[str, str]()
+            for old, value in zip(["", *outside][-2:], (host, port), strict=True):
+                if "$" in old:
+                    values |= dict.fromkeys(references(old), value := value or "0.0.0.0")
+                    value = re.sub(r"(?<=-)[^${}]*(?=\})", value, old)
+                parts.append(value)
+            line = ":".join(filter(None, [*parts, inside]))
+            yield file.set((*service, "ports", at), line).text, values
 
 
 def guesses(change: Change) -> list[str | None]:

@@ -71,11 +71,12 @@ def test_another_repository_does_not_inherit_the_trust_in_remote_code(site):
 
     assert trusts({"name": "same", "args": {"set": {"seed": 1}}})
     assert not trusts(GOOD) and not trusts({"name": "draft", "args": {"set": draft}})
+    assert not trusts({"name": "a pull request", "args": {"set": {"revision": "refs/pr/7"}}})
     assert trusts(GOOD | {"args": {"set": {"trust-remote-code": True}}})
 
 
 def test_a_script_that_adds_that_trust_takes_the_operators_word(site):
-    behind_a_script(site, flags="--trust-remote-code")
+    behind_a_script(site, "# --load-format ipc_cache starts faster", "--trust-remote-code")
     run = site.start().canary(GOOD)
     assert ending(run) == ("error", "untouched") and "run its own code" in run["reason"]
     allowed = GOOD | {"args": {"set": {"trust-remote-code": True}}}

@@ -112,7 +112,7 @@ def test_a_baseline_that_never_repeats_a_text_is_compared_with_and_the_plan_says
     site.start()
 
     run = site.canary(GOOD)
-    against_itself = site.cli("check", site.lane_url, "--against", site.lane_url)
+    against_itself = site.cli("check", site.lane_url, "--against", site.lane_url, "-p", "smoke")
     alone = site.cli("check", site.lane_url)
 
     assert run["verdict"] == "passed" and against_itself.returncode == 0
