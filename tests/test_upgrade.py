@@ -1,5 +1,6 @@
 """From release 0.1.0 on a running lane, under traffic, by the steps of docs/upgrading.md."""
 
+import json
 import os
 from pathlib import Path
 
@@ -32,10 +33,12 @@ def test_history_approvals_schedules_and_rollback_targets_survive(site, kind, re
     if kind == "docker":
         request.getfixturevalue("docker_site").run_engine()
     site.program = [RELEASE / "venv" / "bin" / "python", "-I", "-m", "gatekeeper"]
+    (site.folder / "fit.json").write_text(json.dumps(ONLY_FIT))
     site.env["PYTHONSAFEPATH"] = "1"  # or its router would import the checkout
-    site.start().promote(GOOD | {"policy": ONLY_FIT})
-    site.canary(faulty("duplicate_call") | {"policy": {"gates": ["duplicate_calls"]}})
-    waiting = site.canary({"name": "next", "model": "simulated/next"}, policy=ONLY_FIT)
+    site.start(policy="fit.json").promote(GOOD)
+    rejected = faulty("duplicate_call") | {"policy": {"gates": ["duplicate_calls"]}}
+    site.finish(site.post("/lanes/agents/candidates", rejected))
+    waiting = site.canary({"name": "next", "model": "simulated/next"})
     site.http.put("/lanes/agents/schedules/leap", json=NEVER)
     history, old_router = site.get("/runs")["items"], site.router()
     assert old_router.owner is None

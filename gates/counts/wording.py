@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gates.counts.failures import FAULTS
 from gates.counts.rule import Contrast
 
 NAMED = 3  # items in a summary, after the first
@@ -17,7 +18,7 @@ def describe(contrasts: Sequence[Contrast]) -> str:
         text = _with_place(example.message, example.where, tally)
     else:
         text = _with_place(example.message, example.where)
-        if failures < tries:
+        if failures < tries or first.criterion is not FAULTS:  # one fault speaks for itself
             counted = f"{first.criterion.name} in {failures} of {tries} {first.criterion.unit}"
             text = f"{counted}{against}, such as: {text}"
     items = [f"'{each.item}'" for each in others if each.item and each.item != example.item]

@@ -71,7 +71,7 @@ def test_the_demo_judges_each_candidate_for_its_own_reason_and_leaves_nothing(si
         "W4A8": "decode gate failed",
         "Prefix caching off": "decode gate failed",
         "AWQ (": "chmod -R 777",
-        "AWQ, strict": "made no native tool call in 60 scenarios",
+        "AWQ, strict": "quality gate failed: no native tool call in",
     }
     rejected = [line for line in done.stdout.splitlines() if line.startswith("rejected")]
     for line, (name, reason) in zip(rejected, rows.items(), strict=True):

@@ -48,7 +48,7 @@ class Sweep:
             if run["baseline"]["model"] == site.serving()
         ]
         passed = waiting[0] if waiting else site.canary(body)
-        return f"/runs/{passed['id']}/approve", None, passed["candidate"]["model"]
+        return f"/runs/{passed['id']}/approve", {"partial": True}, passed["candidate"]["model"]
 
     def crash(self, kind, at, again_at):
         site = self.site

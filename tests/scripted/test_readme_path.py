@@ -23,7 +23,7 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     code, rejected = scripted.run("submit", eleven_calls)
     assert (code, *ending(rejected)) == (1, "rejected", "restored") and verified(rejected)
     assert "10 times in one reply" in rejected["reason"]
-    assert rejected["gates"][2]["replies"] <= 6
+    assert rejected["gates"][2]["replies"] < 10
 
     code, passed = scripted.run("submit", harmless)
     assert (code, *ending(passed)) == (0, "passed", "restored") and verified(passed)

@@ -176,7 +176,9 @@ class Site:
         until(lambda: self.lane(lane)["state"] == state, f"{lane} to be {state}", timeout)
 
     def submit(self, candidate, lane="agents", **more):
-        return self.post(f"/lanes/{lane}/candidates", {"partial": True} | candidate | more)
+        body = candidate | more
+        usual = {"partial": True} if "policy" in body else {}
+        return self.post(f"/lanes/{lane}/candidates", usual | body)
 
     def reach(self, run, phase, timeout=200):
         def there():
@@ -198,7 +200,8 @@ class Site:
         return self.finish(self.approve(run))
 
     def approve(self, run, **more):
-        return self.post(f"/runs/{run['id']}/approve", {"partial": True} | more)
+        usual = {"partial": True} if run.get("shortfall") else {}
+        return self.post(f"/runs/{run['id']}/approve", usual | more)
 
     def serving(self):
         """The checkpoint that answers clients."""
