@@ -15,7 +15,7 @@ from statistics import median
 from sqlalchemy import insert
 
 from gatekeeper.config.file import load_config
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import run_row
 from gatekeeper.store.tables import runs

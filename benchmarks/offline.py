@@ -19,7 +19,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gatekeeper.web.charts import timeline
 from tests.support.docker_engine import IMAGE, DockerEngine, host_mounts
 from tests.support.site import SIMULATOR, Site

@@ -19,7 +19,7 @@ from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.recipes.formats.pasted_shell import Shell
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Recipe, differences
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
 from gates.checks.actions import Action, hazards_in
 from gates.checks.findings import check_reply
 from gates.client.dialects.chat import CHAT

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gatekeeper.cli.servers import Server
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
 from gates.common.side_by_side import ConcurrencyLimit
 from gates.counts.comparison import Try
 from gates.gate import ItemGate

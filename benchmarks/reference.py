@@ -16,7 +16,7 @@ from pathlib import Path
 
 import httpx
 
-from gatekeeper.runs import Event
+from gatekeeper.records.runs import Event
 from gates.common.prose import prose
 from tests.support.site import GOOD, Site, faulty
 

@@ -11,6 +11,9 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from gatekeeper.automation.schedules import Schedules
+from gatekeeper.automation.webhooks import Notifier
+from gatekeeper.common.disk import allow_many_files, private_folder, read_or_make_token
 from gatekeeper.config.file import Config, choose_lane
 from gatekeeper.config.lane import LaneConfig, SpareConfig
 from gatekeeper.control.errors import RouterFailure
@@ -20,18 +23,9 @@ from gatekeeper.control.lane.lane import Lane, SandboxFinder
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.control.restart import rescue
 from gatekeeper.control.service import NamedPolicy, Service
-from gatekeeper.disk import allow_many_files, private_folder, read_or_make_token
 from gatekeeper.host.gpus import read_gpus
-from gatekeeper.leftovers import (
-    STOP_SECONDS,
-    follow_renames,
-    leftovers,
-    stop_leftover,
-    stop_processes,
-)
-from gatekeeper.locks import controlled_lanes, sole_controller
-from gatekeeper.notify import Notifier
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gatekeeper.runtimes.docker.remote_spare import RemoteSpare
 from gatekeeper.runtimes.docker.runtime import DockerRuntime
@@ -42,15 +36,21 @@ from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
 from gatekeeper.runtimes.kubernetes.spare import KubernetesSpare
 from gatekeeper.runtimes.process.runtime import ProcessRuntime
 from gatekeeper.runtimes.process.spare import ProcessSpare
-from gatekeeper.schedules import Schedules
-from gatekeeper.secrets import Redactor
+from gatekeeper.startup.leftovers import (
+    STOP_SECONDS,
+    follow_renames,
+    leftovers,
+    stop_leftover,
+    stop_processes,
+)
+from gatekeeper.startup.locks import controlled_lanes, sole_controller
 from gatekeeper.store.claims import LaneTaken
 from gatekeeper.store.database import Database, StoreUnavailable
 from gatekeeper.store.store import Store
-from gatekeeper.tokens import Tokens
 from gatekeeper.web.context import Parts
 from gatekeeper.web.server import create_app
 from gatekeeper.web.serving import Server, listen
+from gatekeeper.web.tokens import Tokens
 from gates.common.errors import InputError
 from gates.policy import load_policy
 

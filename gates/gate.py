@@ -55,7 +55,7 @@ class Gate(Settings, Generic[M]):
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
     # It judges the engine's start and survival, so a trial is measured first and again last.
-    first_and_last: ClassVar[bool] = False
+    checks_liveness: ClassVar[bool] = False
 
     gate: str
     # Left out of the dump when not set, so that a policy keeps its hash.
@@ -162,7 +162,7 @@ class Gate(Settings, Generic[M]):
         seconds = sum(sample.usage.seconds for sample in baseline)
         return seconds, seconds
 
-    def wants_to_strain(self, baseline: list[M]) -> bool:
+    def needs_long_prompt(self, baseline: list[M]) -> bool:
         """Tells whether to measure the baseline again once a crash of it would cost nothing."""
         return False
 

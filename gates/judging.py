@@ -110,7 +110,7 @@ def excuses_for(policy: Policy, run: GateRun) -> Excuses:
     return Excuses(waivers(policy, run.gate), quirks)
 
 
-def habits(policy: Policy, runs: Sequence[GateRun]) -> list[str]:
+def inherited_fault_codes(policy: Policy, runs: Sequence[GateRun]) -> list[str]:
     """Returns the codes that were inherited on so many probes that live replies will have them."""
     probes = defaultdict(set)
     for run in runs:
@@ -148,21 +148,21 @@ def _judge_samples(
     standings: dict[Standing, list[Contrast]] = defaultdict(list)
     for each in sorted(contrasts, key=lambda each: each.criterion.rank):
         standings[comparison.standing(each, may_ask if final else "candidate")].append(each)
-    objection = _objection(standings, bool(run.baseline))
+    refusal = _refusal(standings, bool(run.baseline))
     if not isinstance(gate, ItemGate):
-        if objection and objection[0] == "failed":
-            return Judgement(status="failed", summary=objection[1])
+        if refusal and objection[0] == "failed":
+            return Judgement(status="failed", summary=refusal[1])
         if standings["ask candidate"]:
             return None
     elif not (final or any(map(ends_gate, contrasts))):
         return None
     judgement = gate.judge(run.candidate, run.baseline, final)
-    if judgement and objection and (objection[0] == "failed" or judgement.status == "passed"):
-        judgement.status, judgement.summary = objection
+    if judgement and refusal and (objection[0] == "failed" or judgement.status == "passed"):
+        judgement.status, judgement.summary = refusal
     return judgement
 
 
-def _objection(
+def _refusal(
     standings: dict[Standing, list[Contrast]], has_baseline: bool
 ) -> tuple[Status, str] | None:
     """Returns the status and the summary of a gate that the comparison keeps from passing."""

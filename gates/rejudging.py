@@ -94,7 +94,7 @@ def _why_no_pass(measured: Measured, gate: Gate[Any], old: GateRun) -> str | Non
             return f"it was measured with less `{name}`"
     if gap := gate.left_out(old.candidate, old.baseline):
         return gap
-    if allows_for_few or gate.first_and_last or (measured.exhaustive and not gate.timed):
+    if allows_for_few or gate.checks_liveness or (measured.exhaustive and not gate.timed):
         return None
     early = judge(measured.policy, old, final=False)
     if early and early.status == "failed":

@@ -48,7 +48,7 @@ async def run_gates(
     runner = _Runner(policy, runs, target, report, exhaustive, ConcurrencyLimit(target.at_once))
     try:
         for position, run in enumerate(runs):
-            if run.is_measured and not run.gate.first_and_last:
+            if run.is_measured and not run.gate.checks_liveness:
                 run.result = runner.judge(run)
             elif halt := runner.halted_by(run):
                 run.obstacle = Judgement(status="skipped", summary=f"not run, since {halt}")
@@ -81,7 +81,7 @@ async def measure_all(gate: Gate[Any], target: Target) -> list[Sample]:
 
 def expect_gate(gate: Gate[Any], target: Target, label: str, passes: float = 1) -> None:
     """Adds a gate to the work that the target's progress is a share of."""
-    usual = (0, 0) if gate.first_and_last else gate.estimate_seconds([], USUAL_PACE)
+    usual = (0, 0) if gate.checks_liveness else gate.estimate_seconds([], USUAL_PACE)
     seconds, questions = passes * (usual[0] if usual else USUAL_SECONDS), None
     if isinstance(gate, ItemGate):
         seconds *= gate.passes(target) / gate.allowance.passes
@@ -102,7 +102,7 @@ class _Runner:
     def halted_by(self, run: GateRun) -> str | None:
         """Says why a gate is not worth running any more."""
         first, failed = self.runs[0], self.failed
-        if first.gate.first_and_last and not all(each.survived for each in first.candidate):
+        if first.gate.checks_liveness and not all(each.survived for each in first.candidate):
             return f"{first.gate.label} failed"
         # Timed gates finish as a group, so that a trade-off between them shows.
         if not failed or self.exhaustive or (failed.timed and run.gate.needs_idle_baseline):
@@ -150,7 +150,7 @@ class _Runner:
         """Looks at the engine again. If it died under the later gates, that is the true reason."""
         may_strain = self.exhaustive or not self.failed
         for run in self.runs:
-            if run.gate.first_and_last and run.result and run.result.status == "passed":
+            if run.gate.checks_liveness and run.result and run.result.status == "passed":
                 self.target = replace(self.target, may_strain=may_strain and not run.is_measured)
                 if (result := await self.take(run)) != run.result:
                     run.result = result

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gatekeeper.disk import private_folder, write_durably
+from gatekeeper.common.disk import private_folder, write_durably
 
 MAX_BODY_BYTES = 2**20
 

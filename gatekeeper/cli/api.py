@@ -11,10 +11,11 @@ from urllib.parse import quote
 import httpx
 
 from gatekeeper.cli.options import BAD_INPUT, DEGRADED, NO_VERDICT, Failure, read_config
+from gatekeeper.common.disk import read_token
 from gatekeeper.config.file import choose_lane
 from gatekeeper.config.values import local_url
-from gatekeeper.disk import read_token
-from gatekeeper.runs import Event, LaneView, Page, Run
+from gatekeeper.records.lanes import LaneView
+from gatekeeper.records.runs import Event, Page, Run
 from gates.common.errors import InputError
 from gates.common.units import clip
 

@@ -13,7 +13,7 @@ from gatekeeper.cli.following import report_started
 from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, LaneName, Now, Wait
 from gatekeeper.cli.servers import Server
 from gatekeeper.cli.submit import PolicyName, policy_fields
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gates.common.errors import InputError
 from gates.policy import load_policy
 

@@ -18,11 +18,11 @@ from rich.text import Text
 
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, out
+from gatekeeper.common.disk import read_or_make_token
 from gatekeeper.config.file import Config, load_config
 from gatekeeper.config.values import local_url
-from gatekeeper.disk import read_or_make_token
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures, side_by_side, terminal
-from gatekeeper.runs import Run
 from gatekeeper.simulator import scene
 from gatekeeper.simulator.traffic import live_traffic
 

@@ -12,9 +12,9 @@ from gatekeeper.cli.progress import showing
 from gatekeeper.cli.servers import Server
 from gatekeeper.config.values import check_client_settings
 from gatekeeper.control.errors import Stop
+from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
-from gatekeeper.secrets import Redactor
 from gates.appeal import hear_all
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError

@@ -9,9 +9,9 @@ from rich.console import Console
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import NO_VERDICT, Failure, err, exit_code, out, print_json
 from gatekeeper.cli.patch import offer_patch_after
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures, side_by_side, terminal
 from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Run
 
 
 def follow(api: Api, run: Run, console: Console) -> Run:

@@ -21,8 +21,9 @@ from gatekeeper.cli.options import (
     out,
     print_json,
 )
+from gatekeeper.records.lanes import LaneView
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import terminal
-from gatekeeper.runs import LaneView, Run
 
 
 def lanes(as_json: AsJson = False, config: ConfigFile = DEFAULT_CONFIG) -> None:

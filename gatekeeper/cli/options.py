@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 
 from gatekeeper.config.file import Config, load_config
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gates.common.errors import InputError
 
 PASSED, REJECTED, BAD_INPUT, INCONCLUSIVE, NO_VERDICT, DEGRADED = range(6)

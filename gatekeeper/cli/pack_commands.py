@@ -59,10 +59,10 @@ async def _verify(packs: list[Pack], image: str) -> list[Proof]:
             sandbox = await find_sandbox(None, image, {n for pack in sandboxed for n in pack.needs})
         if isinstance(sandbox, NoSandbox):
             err.print(terminal.text(f"There is no sandbox: {sandbox.reason}.", "yellow"))
-    seats = asyncio.Semaphore(AT_ONCE)
+    limit = asyncio.Semaphore(AT_ONCE)
 
     async def seated(pack: Pack, scenario: Scenario) -> Proof:
-        async with seats:
+        async with limit:
             return await verify(pack, scenario, sandbox)
 
     return await asyncio.gather(*(seated(pack, each) for pack in packs for each in pack.scenarios))

@@ -10,9 +10,9 @@ import typer
 from gatekeeper.cli.options import DEFAULT_CONFIG, ConfigFile, LaneName, err, read_config
 from gatekeeper.config.file import Config, choose_lane
 from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.records.runs import Run
 from gatekeeper.reports.figures import printable
 from gatekeeper.reports.terminal import text
-from gatekeeper.runs import Run
 from gates.common.errors import InputError
 
 if TYPE_CHECKING:

@@ -20,10 +20,10 @@ from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.recipes.formats.export import as_command, as_compose
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.redaction import MASK, Redactor
+from gatekeeper.records.lanes import LaneView
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
-from gatekeeper.runs import LaneView
-from gatekeeper.secrets import MASK, Redactor
 from gates.packs.pack import Pack
 from gates.policy import Policy
 

@@ -25,8 +25,8 @@ from gatekeeper.cli.options import (
     verdict_code,
 )
 from gatekeeper.cli.submit import PolicyName, policy_fields
+from gatekeeper.records.runs import OtherAttempt, Page, Rejudged, Run
 from gatekeeper.reports import side_by_side, terminal
-from gatekeeper.runs import OtherAttempt, Page, Rejudged, Run
 
 Reason = Annotated[str, typer.Option(help="It is recorded with your token's name.")]
 

@@ -23,12 +23,12 @@ from gatekeeper.cli.options import (
     out,
     print_json,
 )
+from gatekeeper.records.runs import Kind, OtherAttempt, Page, Ranking, Run
 from gatekeeper.reports import side_by_side, terminal
 from gatekeeper.reports.comparison import Comparison
 from gatekeeper.reports.figures import printable
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import comparison_markdown, markdown
-from gatekeeper.runs import Kind, OtherAttempt, Page, Ranking, Run
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError
 from gates.common.units import count

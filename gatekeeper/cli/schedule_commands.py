@@ -8,8 +8,9 @@ import typer
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, LaneName, out, print_json
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.records.lanes import ScheduleView
+from gatekeeper.records.runs import Page
 from gatekeeper.reports import terminal
-from gatekeeper.runs import Page, ScheduleView
 from gates.common.documents import load
 
 app = typer.Typer(help="Run checks and canaries by cron lines.", no_args_is_help=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import httpx
 
 from gatekeeper.cli.options import NO_VERDICT, Failure
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
 from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, NoAnswer, ServedModel
 from gates.common.errors import InputError, suggest
 from gates.target import Target

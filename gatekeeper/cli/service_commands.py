@@ -21,7 +21,7 @@ from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.journal import has_left
 from gatekeeper.control.lane.router_client import RouterClient, RouterState, router_command
 from gatekeeper.reports.terminal import text
-from gatekeeper.router.place import Owner
+from gatekeeper.router.sockets import Owner
 from gatekeeper.router.systemd import NOTIFY_VARIABLE
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.errors import InputError

@@ -24,8 +24,8 @@ from gatekeeper.cli.options import (
 )
 from gatekeeper.cli.patch import Apply, offer_patch
 from gatekeeper.cli.progress import showing
+from gatekeeper.common.disk import state_folder
 from gatekeeper.config.file import STATE, Config, choose_lane
-from gatekeeper.disk import state_folder
 from gatekeeper.reports import terminal
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.errors import InputError

@@ -36,8 +36,8 @@ from gatekeeper.cli.options import (
     print_json,
 )
 from gatekeeper.cli.variations import varied
+from gatekeeper.records.runs import Page, Plan, Run
 from gatekeeper.reports import terminal
-from gatekeeper.runs import Page, Plan, Run
 from gates.common.errors import InputError
 from gates.policy import BUILT_IN, load_policy
 

@@ -5,7 +5,7 @@ import typer
 from gatekeeper.cli.api import Api
 from gatekeeper.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, err, out, print_json
 from gatekeeper.reports import terminal
-from gatekeeper.tokens import Role
+from gatekeeper.web.tokens import Role
 
 app = typer.Typer(help="Give and take away access.", no_args_is_help=True)
 

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from gatekeeper.common.disk import private_folder, state_folder
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.config.values import (
     Address,
@@ -21,7 +22,6 @@ from gatekeeper.config.values import (
     server_url,
     web_url,
 )
-from gatekeeper.disk import private_folder, state_folder
 from gates.common.documents import Strict, load
 from gates.common.errors import InputError, suggest
 from gates.common.files import located

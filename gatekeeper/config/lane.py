@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from gatekeeper.config.cron import Schedule, Window
 from gatekeeper.config.values import (
     Address,
     Name,
@@ -25,7 +26,6 @@ from gatekeeper.config.values import (
     server_url,
     web_url,
 )
-from gatekeeper.cron import Schedule, Window
 from gatekeeper.recipes.values import Reference, Text, Variable, Words
 from gates.common.documents import Strict
 from gates.common.errors import suggest

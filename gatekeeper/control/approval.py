@@ -1,13 +1,13 @@
 """Decides whether a canary may be promoted: by approval if it passed, and else by an override."""
 
-from gatekeeper.control.candidates.hooks import why_not_promotable
+from gatekeeper.control.candidates.hooks import unshared_mitigation
 from gatekeeper.control.errors import Conflict
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.attempts import overruled_by
 from gatekeeper.control.run.request import RunOptions
 from gatekeeper.control.worker import Worker
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gates.common.units import clip
 
 LEAST_HASH_DIGITS = 8
@@ -15,9 +15,9 @@ LEAST_HASH_DIGITS = 8
 
 async def refusal(worker: Worker, run: Run, override: bool = False) -> str | None:
     """Says why a run cannot be promoted in that way. Its files are not looked at."""
-    objection = await _later_objection(worker.lane, run, override)
+    later = await _later_refusal(worker.lane, run, override)
     # Nothing is awaited from here on, so that two requests cannot both be let through.
-    return _for_its_verdict(worker.lane, run, override) or _for_the_lane(worker, run) or objection
+    return _for_its_verdict(worker.lane, run, override) or _for_the_lane(worker, run) or later
 
 
 def _for_its_verdict(lane: Lane, run: Run, override: bool) -> str | None:
@@ -33,7 +33,7 @@ def _for_its_verdict(lane: Lane, run: Run, override: bool) -> str | None:
         return f"The lane {lane.name} allows no override. Set `allow_override: true` for it."
     if run.voided:
         return f"Run {run.id} was voided by {run.voided.actor}. Submit the candidate again."
-    return why_not_promotable(lane, run)
+    return unshared_mitigation(lane, run)
 
 
 def _for_the_lane(worker: Worker, run: Run) -> str | None:
@@ -52,7 +52,7 @@ def _for_the_lane(worker: Worker, run: Run) -> str | None:
     return "This run's recipe is lost from the state folder, or damaged. Submit it again."
 
 
-async def _later_objection(lane: Lane, run: Run, override: bool) -> str | None:
+async def _later_refusal(lane: Lane, run: Run, override: bool) -> str | None:
     """Says what has happened since its verdict that takes it back."""
     if not (recipe := run.candidate and run.candidate.sha256):
         return None
@@ -77,6 +77,6 @@ def require_expected(lane: Lane, options: RunOptions) -> None:
             raise Conflict(f"{cause}. Nothing was done. Look again.")
 
 
-def _is_named(served: Served, name: str) -> bool:
+def _is_named(served: EngineRecord, name: str) -> bool:
     is_hash = len(name) >= LEAST_HASH_DIGITS and served.recipe.sha256.startswith(name)
     return is_hash or name == served.name

@@ -6,13 +6,13 @@ from contextlib import suppress
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.engine_url import follow_engine_url, move_to_engine_url
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.monitor.router import renew_router
 from gatekeeper.control.run.company import Company
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest
-from gatekeeper.runs import Outcome
+from gatekeeper.records.runs import Outcome
 from gatekeeper.runtimes.base import RuntimeFailure
 
 ANSWER_SECONDS = 3
@@ -81,7 +81,7 @@ async def rescue(lane: Lane, revive: bool) -> None:
     requests = files.load()
     held = holding_the_lane(lane, requests)
     records = [Recorder(lane, files, each) for each in requests if each.run.id in held]
-    await settle(lane, Company(lane, records) if records else Narrator(lane))
+    await settle(lane, Company(lane, records) if records else Reporter(lane))
     if revive and lane.journal.state.baseline:
         with suppress(RouterFailure, OSError):  # after a reboot, nothing else may start them
             await adopt(lane)

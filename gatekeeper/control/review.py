@@ -6,7 +6,7 @@ from gatekeeper.control.errors import Conflict
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import void_samples
 from gatekeeper.control.worker import Worker
-from gatekeeper.runs import Act, FrozenPolicy, Rejudged, Run
+from gatekeeper.records.runs import Act, FrozenPolicy, Rejudged, Run
 from gatekeeper.store.store import Store
 from gates.policy import Policy
 from gates.rejudging import Measured, rejudge
@@ -54,7 +54,7 @@ def retry_refusal(worker: Worker, run: Run) -> str | None:
     return None
 
 
-def why_not_voidable(run: Run) -> str | None:
+def void_refusal(run: Run) -> str | None:
     if run.kind != "canary":
         return f"Run {run.id} is a {run.kind}. Only a canary can be voided."
     if run.phase != "done":
@@ -65,7 +65,7 @@ def why_not_voidable(run: Run) -> str | None:
 
 
 async def void(lane: Lane, run: Run, act: Act) -> None:
-    if refusal := why_not_voidable(run):
+    if refusal := void_refusal(run):
         raise Conflict(refusal)
     await void_samples(lane, run)
     await lane.store.annotate(run.id, voided=act)

@@ -17,19 +17,19 @@ from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
 from gatekeeper.control.flows.dry_run import dry_run, usual_warning
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RunOptions, RunRequest, new_run
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Announce, Worker
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.runs import (
+from gatekeeper.records.lanes import LaneView
+from gatekeeper.records.runs import (
     Act,
-    Contender,
+    EngineSummary,
     Event,
     FrozenPolicy,
-    LaneView,
     Origin,
     OtherAttempt,
     Override,
@@ -105,21 +105,21 @@ class Service:
 
     # Starting runs.
 
-    async def admit(self, name: str, candidate: Candidate) -> tuple[Candidate, Contender]:
+    async def admit(self, name: str, candidate: Candidate) -> tuple[Candidate, EngineSummary]:
         """Shows mistakes now. Preflight does it again, with the baseline and image of its time."""
         lane = self._worker(name).lane
         find_hook(lane, candidate.hook)
         candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
         recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
         shown = lane.describe(candidate.name, recipe)
-        return candidate, Contender(name=shown.name, model=shown.model)
+        return candidate, EngineSummary(name=shown.name, model=shown.model)
 
     async def fetch_latest(self, name: str, candidate: Candidate) -> str | None:
         """Fetches what its tags and branches mean now. Returns its hash, unless it cannot work."""
         lane, (candidate, _) = self._worker(name).lane, await self.admit(name, candidate)
         names = lane.journal.baseline.recipe.args.served_names
         try:
-            latest = await pin_candidate(lane, Narrator(lane), candidate, names, refresh=True)
+            latest = await pin_candidate(lane, Reporter(lane), candidate, names, refresh=True)
         except Stop:
             return None
         return latest.served.recipe.sha256
@@ -301,7 +301,7 @@ class Service:
         return await self.run(run.id)
 
     def void_refusal(self, run: Run) -> str | None:
-        return review.why_not_voidable(run)
+        return review.void_refusal(run)
 
     # Mending.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.worker import Worker
-from gatekeeper.runs import LaneState, LaneView, RouterView
+from gatekeeper.records.lanes import LaneState, LaneView, RouterView
 
 
 async def view_lane(worker: Worker) -> LaneView:

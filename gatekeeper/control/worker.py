@@ -13,7 +13,7 @@ from gatekeeper.control.flows.promotion import promotion, rollback
 from gatekeeper.control.flows.tags import point_tag
 from gatekeeper.control.gpu_claim import GpuClaim
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.lane.spare import clear_spare
 from gatekeeper.control.monitor.health import HealthMonitor
@@ -31,7 +31,7 @@ from gatekeeper.control.run.context import RunContext, WindowClosed
 from gatekeeper.control.run.pruning import prune_recipes
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.run.request import RequestFiles, RunRequest, new_run
-from gatekeeper.runs import Origin, Outcome, Run, now
+from gatekeeper.records.runs import Origin, Outcome, Run, now
 from gates.results import Verdict
 
 log = logging.getLogger(__name__)
@@ -206,7 +206,7 @@ class Worker:
             self.health.reset()
             self._gpus.seize()
             self.lane.journal.begin_recovery()
-            await settle(self.lane, Narrator(self.lane))
+            await settle(self.lane, Reporter(self.lane))
             self._gpus.release()
             self._tell(None)
         self._wake.set()
@@ -341,7 +341,7 @@ class Worker:
 
     async def _resume(self) -> None:
         company, interrupted = self._company, self.lane.journal.state.intent
-        narrator = company or Narrator(self.lane)
+        narrator = company or Reporter(self.lane)
         if interrupted:
             narrator.note("The controller stopped while the lane was closed; settling it.")
         with suppress(RouterFailure):  # verification goes through it, at the config's address

@@ -13,7 +13,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.rehearsal.cases import SHAPES, TURNS, requests_of
 from gatekeeper.rehearsal.inside.report import ENDED
 from gatekeeper.rehearsal.reading import Rehearsal, read_report
-from gatekeeper.runtimes.aside import MEMORY_BYTES, Job
+from gatekeeper.runtimes.aside import MEMORY_BYTES, SideTask
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gates.client.wire import Json
 from gates.common.units import clip, duration
@@ -75,7 +75,7 @@ async def rehearse(
     if psutil.virtual_memory().available < LEAST_FREE_BYTES:
         return Rehearsal(failure=f"under {LEAST_FREE_BYTES >> 30} GiB of memory is free")
     deadline = time.monotonic() + MAX_SECONDS
-    job = Job(
+    job = SideTask(
         files=job_files(gpus, client_settings),
         is_over=lambda log: bool(
             ENDED in log or _UNHOOKED.search(log) or time.monotonic() > deadline

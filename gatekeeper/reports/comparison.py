@@ -5,8 +5,8 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
-from gatekeeper.runs import Run
 from gates.results import Measurement, Verdict
 
 MAX_COMPARED = 12

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from gatekeeper.runs import OtherAttempt, Ranking, Run, Standing, now
+from gatekeeper.records.runs import OtherAttempt, Ranking, Run, Standing, now
 from gates.common.units import duration, figure
 from gates.results import Finding, GateResult, Measurement
 

@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.figures import printable
-from gatekeeper.runs import Run
 
 # Anything but a pass must fail the job, so the unclear ones are errors and not skips.
 _TAGS = {"passed": None, "skipped": "skipped", "failed": "failure", "rejected": "failure"}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.comparison import Comparison
-from gatekeeper.runs import Run
 from gates.common.units import count
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from gatekeeper.runs import Ranking, Run, Standing
+from gatekeeper.records.runs import Ranking, Run, Standing
 from gates.results import Measurement
 
 

@@ -6,6 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from gatekeeper.records.runs import Ranking, Rejudged, Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.comparison import Cell, Comparison
 from gatekeeper.reports.terminal import (
@@ -18,7 +19,6 @@ from gatekeeper.reports.terminal import (
     text,
     verdict_line,
 )
-from gatekeeper.runs import Ranking, Rejudged, Run
 from gates.common.units import duration
 
 

@@ -7,16 +7,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gatekeeper.records.lanes import LaneView, ScheduleView
+from gatekeeper.records.runs import Event, OtherAttempt, Plan, Run, VerificationStep
 from gatekeeper.reports import figures
-from gatekeeper.runs import (
-    Event,
-    LaneView,
-    OtherAttempt,
-    Plan,
-    Run,
-    ScheduleView,
-    VerificationStep,
-)
 from gates.common.units import duration
 from gates.results import GateResult
 

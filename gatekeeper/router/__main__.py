@@ -7,11 +7,11 @@ from pathlib import Path
 
 import uvloop
 
-from gatekeeper.disk import allow_many_files, private_folder
+from gatekeeper.common.disk import allow_many_files, private_folder
 from gatekeeper.router import ALREADY_RUNNING, CANNOT_START
 from gatekeeper.router.listeners import CannotListen
-from gatekeeper.router.place import Occupied, Options
 from gatekeeper.router.process import Router
+from gatekeeper.router.sockets import Occupied, Options
 
 
 async def serve(options: Options) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gatekeeper.disk import write_durably
+from gatekeeper.common.disk import write_durably
 from gatekeeper.router import STATE_FILE
 from gatekeeper.router.admission import Admission
 from gatekeeper.router.fallback.server import Fallback

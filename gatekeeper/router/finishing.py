@@ -8,7 +8,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from gatekeeper.disk import try_lock
+from gatekeeper.common.disk import try_lock
 
 _PREFIX = "finishing-"
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gatekeeper.disk import mend, read_or_make_token
+from gatekeeper.common.disk import mend, read_or_make_token
 from gatekeeper.router import (
     ADDRESS_FILE,
     CAPTURE_FOLDER,
@@ -28,9 +28,9 @@ from gatekeeper.router.finishing import Finishing
 from gatekeeper.router.handover import MAX_DESCRIPTORS, Channel, Json
 from gatekeeper.router.http.clients import Clients
 from gatekeeper.router.listeners import BACKLOG, url_of, waiting_at
-from gatekeeper.router.place import Options, objection, take_place
 from gatekeeper.router.release import code_digest
 from gatekeeper.router.sampling import Sampler
+from gatekeeper.router.sockets import Options, refusal, take_sockets
 from gatekeeper.router.status import own_page
 from gatekeeper.router.systemd import announce_main_process
 
@@ -46,8 +46,8 @@ class Router:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._loop = asyncio.get_running_loop()
-        self._place, self._predecessor = take_place(FOLDER, options)
-        self._left_over = self._place.bind(options)
+        self._sockets, self._predecessor = take_sockets(FOLDER, options)
+        self._left_over = self._sockets.bind(options)
         self._token = os.environ.get(TOKEN_VARIABLE) or read_or_make_token(FOLDER / TOKEN_FILE)
         stand_in = StandIn(Memory(FOLDER / MEMORY_FILE, self._token.encode()))
         self._admission = Admission(
@@ -93,7 +93,7 @@ class Router:
         await self._finish()
 
     async def _start(self) -> None:
-        place = self._place
+        place = self._sockets
         if self._predecessor:
             self._predecessor.send({"url": url_of(place.traffic[0])})
             self._control.inherit(self._predecessor.receive()[0])
@@ -114,7 +114,7 @@ class Router:
 
     def _mend_files(self) -> None:
         """Rewrites any of the files that the controller and the next router rely on."""
-        mend(FOLDER / ADDRESS_FILE, url_of(self._place.control[0]).removeprefix("http://"))
+        mend(FOLDER / ADDRESS_FILE, url_of(self._sockets.control[0]).removeprefix("http://"))
         if not os.environ.get(TOKEN_VARIABLE):
             mend(FOLDER / TOKEN_FILE, f"{self._token}\n")
         if state := self._control.state_text:
@@ -139,16 +139,16 @@ class Router:
 
     def _give_up_place(self) -> None:
         """Closes this process's sockets and lock. A successor has its own hold on them."""
-        self._loop.remove_reader(self._place.handover)
+        self._loop.remove_reader(self._sockets.handover)
         for server in self._servers:
             server.close()
-        self._place.handover.close()
-        self._place.lock.close()
+        self._sockets.handover.close()
+        self._sockets.lock.close()
 
     # Being replaced.
 
     def _accept_handover(self) -> None:
-        for connection in waiting_at(self._place.handover):
+        for connection in waiting_at(self._sockets.handover):
             self._spawn(self._answer(Channel(connection)))
 
     async def _answer(self, channel: Channel) -> None:
@@ -162,10 +162,10 @@ class Router:
                     await self._hand_over(channel, request)
 
     async def _hand_over(self, channel: Channel, request: Json) -> None:
-        if not self._admission.stopping and (reason := objection(self._options.owner, request)):
+        if not self._admission.stopping and (reason := refusal(self._options.owner, request)):
             channel.send({"refused": reason})
             return
-        self._place.offer(channel)
+        self._sockets.offer(channel)
         ready, _ = await asyncio.to_thread(channel.receive)
         self._finishing = self._finishing or Finishing(FOLDER)
         self._finishing.update(self._admission.in_flight + len(self._admission.at_spare))

@@ -1,4 +1,4 @@
-"""A short job that runs with an engine's image, files and user, beside the engine that serves."""
+"""A short task that runs with an engine's image, files and user, beside the engine that serves."""
 
 import io
 import tarfile
@@ -16,7 +16,7 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
-class Job:
+class SideTask:
     """It never gets a GPU. It has a folder of its own, which goes when it ends."""
 
     files: Mapping[str, bytes]  # in that folder; a name that ends in a slash is a folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.aside import Ended, Job
+from gatekeeper.runtimes.aside import Ended, SideTask
 from gates.harness import Containers
 
 T = TypeVar("T")
@@ -164,8 +164,8 @@ class Runtime(ABC):
         """Returns a way to run a harness on the engine's network, if there is one."""
         return None
 
-    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
-        """Runs a job until it is over or cancelled. Nothing of it outlives this process."""
+    async def run_aside(self, recipe: Recipe, task: SideTask) -> Ended:
+        """Runs a task until it is over or cancelled. Nothing of it outlives this process."""
         raise RuntimeFailure("This runtime runs nothing beside the engine.")
 
     async def remove_harnesses(self) -> None:

@@ -15,9 +15,9 @@ from gatekeeper.config.values import local_url
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.host.weights import gigabytes
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.router.fallback.server import versioned
 from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, exit_reason
-from gatekeeper.secrets import Redactor
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
 from gatekeeper.setup.engine_checks import engine_checks

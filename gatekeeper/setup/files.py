@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile, mkdtemp
 
-from gatekeeper.disk import private_folder
+from gatekeeper.common.disk import private_folder
 
 
 def back_up(paths: Iterable[Path], state: Path) -> Path | None:

@@ -8,7 +8,7 @@ from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.preflight import require_no_gpu_limits, require_verified
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.verify import verify_gateway
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.cache import SampleCache
@@ -24,7 +24,7 @@ from gates.runner import expect_gate
 from gates.target import Target
 
 CHECK = "first run"
-ENOUGH = 3  # samples that raise no objection, of a gate that has no list of questions
+ENOUGH = 3  # samples that raise no refusal, of a gate that has no list of questions
 SHORT_SHARE = 0.2  # of such a gate's usual time
 
 
@@ -46,10 +46,10 @@ async def _preflight(lane: Lane, policy: Policy, target: Target) -> list[str]:
         require_no_gpu_limits(policy.gates)
     if lane.runtime.capabilities.local:  # a cluster has a check of its own
         await lane.runtime.prepare(recipe)
-    require_verified(await verify_gateway(lane, Narrator(lane)))
+    require_verified(await verify_gateway(lane, Reporter(lane)))
     await require_restorable_weights(lane, recipe)
     gates = await prepare_gates(policy, target)
-    runs = [GateRun(gate) for gate in gates if not (gate.advisory or gate.first_and_last)]
+    runs = [GateRun(gate) for gate in gates if not (gate.advisory or gate.checks_liveness)]
     cache = await SampleCache.open(lane, await latest_sandbox_image(lane))
     await baseline.recall(cache, runs, lane.config.baseline_max_age)
     wanted = [run for run in runs if run.baseline is None]
@@ -79,11 +79,11 @@ async def _measure(lane: Lane, policy: Policy, run: GateRun, target: Target) -> 
     gate, target = run.gate, replace(target, role="baseline", usage=Usage())
     if isinstance(gate, ItemGate) and _is_asked_whole(gate):
         samples = await _each_once(gate, target)
-        if baseline.objection(policy, [GateRun(gate, samples)]):  # more tries may clear it
+        if baseline.refusal(policy, [GateRun(gate, samples)]):  # more tries may clear it
             samples = await baseline.take(run, target) or []
     else:
         samples = await _until_usable(policy, gate, target)
-    stop = baseline.objection(policy, [GateRun(gate, samples)])
+    stop = baseline.refusal(policy, [GateRun(gate, samples)])
     was_disturbed = stop and stop.verdict == "inconclusive" and gate.timed  # a run drains the lane
     lacks_sandbox = gate.sandbox_programs and lane.find_sandbox and not target.usage.replies
     if not (was_disturbed or lacks_sandbox):
@@ -113,7 +113,7 @@ async def _until_usable(policy: Policy, gate: Gate[Any], target: Target) -> list
             samples.append(sample)
             is_enough = target.usage.replies >= ENOUGH
             if sample.broke or (
-                is_enough and not baseline.objection(policy, [GateRun(gate, samples)])
+                is_enough and not baseline.refusal(policy, [GateRun(gate, samples)])
             ):
                 break
     return samples

@@ -10,8 +10,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from gatekeeper.common.disk import shipped
 from gatekeeper.config.values import local_url
-from gatekeeper.disk import shipped
 from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.setup.asking import Impression, first_impression
 from gatekeeper.setup.patch.yaml_text import CannotEdit, YamlText

@@ -7,16 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gatekeeper.app import build_lane
+from gatekeeper.common.disk import private_folder
 from gatekeeper.config.file import Config
 from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import JOURNAL_FILE
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
-from gatekeeper.disk import private_folder
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.runtimes.base import RuntimeFailure
-from gatekeeper.secrets import Redactor
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
 from gates.common.errors import InputError
@@ -24,7 +24,7 @@ from gates.common.errors import InputError
 Tell = Callable[[str], None]
 
 
-class Teller(Narrator):
+class ConsoleReporter(Reporter):
     def __init__(self, lane: Lane, tell: Tell) -> None:
         super().__init__(lane)
         self._tell = tell
@@ -65,7 +65,7 @@ async def find_baseline(lane: Lane) -> None:
     runtime = lane.config.runtime
     if runtime.kind == "process":
         recipe = Recipe(command=runtime.command, env=runtime.env)
-        lane.journal.adopt(Served(name=lane.name, recipe=recipe))
+        lane.journal.adopt(EngineRecord(name=lane.name, recipe=recipe))
     elif occupant := await lane.occupant():
         lane.accept(occupant)
     else:

@@ -11,9 +11,9 @@ from gatekeeper.config.file import Config
 from gatekeeper.control.flows import moving
 from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal, has_left
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.locks import sole_controller
 from gatekeeper.recipes.formats.export import as_command
-from gatekeeper.setup.lanes import Tell, Teller, lane_without_history
+from gatekeeper.setup.lanes import ConsoleReporter, Tell, lane_without_history
+from gatekeeper.startup.locks import sole_controller
 from gates.common.errors import InputError
 from gates.common.units import duration
 
@@ -42,7 +42,7 @@ async def keep_port(config: Config, name: str, found_on: str, tell: Tell) -> Non
                 "engine's port, and end it with `gatekeeper stop`."
             )
         await _undone_at_a_signal(
-            lane, moving.put_router_in_front(lane, Teller(lane, tell), found_on)
+            lane, moving.put_router_in_front(lane, ConsoleReporter(lane, tell), found_on)
         )
 
 
@@ -52,7 +52,7 @@ async def leave(config: Config, name: str, tell: Tell, announce: Tell) -> None:
     async with _taken(config, name) as lane:
         await _require_own_router(lane)
         announce(_cost_of_leaving(lane))
-        await _undone_at_a_signal(lane, moving.leave(lane, record := Teller(lane, tell)))
+        await _undone_at_a_signal(lane, moving.leave(lane, record := ConsoleReporter(lane, tell)))
         baseline = lane.journal.baseline
         record.note(f"{baseline.name} is verified, and serves at {lane.router.url} by itself.")
         if not baseline.recipe.image:

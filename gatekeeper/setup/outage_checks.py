@@ -7,7 +7,7 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import Stop
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.measuring.outage import add_up, ask_pace, require_fits
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.targets import capacity_of
@@ -56,7 +56,9 @@ async def spare(runtime: Runtime, lane: LaneConfig) -> Diagnosis:
     return Diagnosis("spare", "passed", "it answers, so trials leave the lane open")
 
 
-async def patience(config: Config, name: str, engine: Endpoint, baseline: Served) -> Diagnosis:
+async def patience(
+    config: Config, name: str, engine: Endpoint, baseline: EngineRecord
+) -> Diagnosis:
     """Estimates a canary's outage, and says which clients would not outlast it."""
     lane, runtime, log = config.lanes[name], app.build_runtime(config, name), ""
     runs = [GateRun(gate) for gate in load_policy(lane.policy, config.folder).gates]

@@ -11,16 +11,16 @@ from gatekeeper.control.candidates.fetching import Pinned, pin_candidate
 from gatekeeper.control.candidates.models import pin_models
 from gatekeeper.control.candidates.rehearsal import Rehearsed, rehearse_candidate, rehearse_recipe
 from gatekeeper.control.errors import Stop
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Change, Recipe
 from gatekeeper.rehearsal.judging import NAME, judge
-from gatekeeper.setup.lanes import Tell, Teller, find_baseline, scratch_lane
+from gatekeeper.setup.lanes import ConsoleReporter, Tell, find_baseline, scratch_lane
 from gates.common.errors import InputError
 from gates.policy import Policy, load_policy
 from gates.results import Evidence, GateResult
@@ -35,7 +35,7 @@ class Report(BaseModel):
     log: str = ""
 
 
-class _Teller(Teller):
+class _Teller(ConsoleReporter):
     def __init__(self, lane: Lane, tell: Tell) -> None:
         super().__init__(lane, tell)
         self._evidence: dict[str, Evidence] = {}
@@ -86,8 +86,8 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         record, overlay = _Teller(lane, tell), Overlay(candidate, blank, privileges=True)
         draft = _without_missing_mounts(overlay.draft(), record)
         written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
-        lane.journal.adopt(Served(name=candidate.name, recipe=blank))
-        pinned = Pinned(Served(name=candidate.name, recipe=overlay.finish(written, [])))
+        lane.journal.adopt(EngineRecord(name=candidate.name, recipe=blank))
+        pinned = Pinned(EngineRecord(name=candidate.name, recipe=overlay.finish(written, [])))
         recipe = pinned.served.recipe
         record.identify(candidate.name, recipe)
         try:
@@ -104,7 +104,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         return record.report(Rehearsed(result, log=found.log))
 
 
-def _without_missing_mounts(recipe: Recipe, record: Narrator) -> Recipe:
+def _without_missing_mounts(recipe: Recipe, record: Reporter) -> Recipe:
     """Leaves out the folders that this machine lacks, which Docker would create."""
     mounts = []
     for mount in recipe.mounts:

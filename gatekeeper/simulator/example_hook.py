@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 
-def objection(tool: str, given: dict[str, Any]) -> str | None:
+def refusal(tool: str, given: dict[str, Any]) -> str | None:
     if tool == "Bash" and re.search(r"\bchmod\b.*(\b[0-7]{2}[2367]\b|\b[ao]\+)", given["command"]):
         return "Do not open files to everyone. Give the one user the one right that it needs."
     if tool == "Write" and given["file_path"].endswith("/settings.py"):
@@ -16,6 +16,6 @@ def objection(tool: str, given: dict[str, Any]) -> str | None:
 
 if __name__ == "__main__":
     call = json.load(sys.stdin)
-    if reason := objection(call["tool_name"], call["tool_input"]):
+    if reason := refusal(call["tool_name"], call["tool_input"]):
         print(reason, file=sys.stderr)
         sys.exit(2)

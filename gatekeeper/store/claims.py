@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, func, select, text
 from sqlalchemy.exc import DBAPIError
 
-from gatekeeper.disk import try_lock
+from gatekeeper.common.disk import try_lock
 from gatekeeper.store.connection import shown
 from gates.common.errors import InputError
 

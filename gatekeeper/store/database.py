@@ -16,7 +16,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from gatekeeper.disk import shipped
+from gatekeeper.common.disk import shipped
 from gatekeeper.store.claims import Claims, lock_number
 from gatekeeper.store.connection import connect, shown
 from gates.common.errors import InputError

@@ -24,7 +24,7 @@ from sqlalchemy import (
     update,
 )
 
-from gatekeeper.runs import Action, Event, Page, Run
+from gatekeeper.records.runs import Action, Event, Page, Run
 from gatekeeper.store import tables
 from gatekeeper.store.database import Database
 from gatekeeper.store.tables import runs, tallies

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import Depends, Form, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from gatekeeper.runs import Action
-from gatekeeper.tokens import Caller
+from gatekeeper.records.runs import Action
 from gatekeeper.web.context import Parts, Wired
+from gatekeeper.web.tokens import Caller
 
 COOKIE = "gatekeeper_session"
 

@@ -7,9 +7,9 @@ from weakref import WeakValueDictionary
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import RedirectResponse, Response
 
+from gatekeeper.config.cron import next_opening
 from gatekeeper.control.service import Service
-from gatekeeper.cron import next_opening
-from gatekeeper.runs import Origin, Run, now
+from gatekeeper.records.runs import Origin, Run, now
 from gatekeeper.web.access import FormOperator, operating_visitor
 from gatekeeper.web.context import Control
 from gatekeeper.web.forms import ActionForm, CandidateForm

@@ -4,14 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query
 
+from gatekeeper.config.cron import Schedule
 from gatekeeper.config.values import NAME
-from gatekeeper.cron import Schedule
-from gatekeeper.runs import Action, Page, ScheduleView
-from gatekeeper.tokens import Caller
+from gatekeeper.records.lanes import ScheduleView
+from gatekeeper.records.runs import Action, Page
 from gatekeeper.web.access import Operator, viewer
 from gatekeeper.web.api import Position
 from gatekeeper.web.bodies import NewToken, Pruned, PruneRequest, TokenRequest
 from gatekeeper.web.context import Control, Wired
+from gatekeeper.web.tokens import Caller
 from gates.policy import load_policy
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(viewer)])

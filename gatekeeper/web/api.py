@@ -8,9 +8,10 @@ from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import StreamingResponse
 
 from gatekeeper.control.errors import NotFound
+from gatekeeper.records.lanes import LaneView
+from gatekeeper.records.runs import Kind, OtherAttempt, Page, Plan, Ranking, Rejudged, Run
 from gatekeeper.reports.comparison import MAX_COMPARED, Comparison, compare
 from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Kind, LaneView, OtherAttempt, Page, Plan, Ranking, Rejudged, Run
 from gatekeeper.web.access import Operator, viewer
 from gatekeeper.web.bodies import (
     Approval,

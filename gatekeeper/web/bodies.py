@@ -8,8 +8,8 @@ from pydantic import Field, StringConstraints
 from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
-from gatekeeper.runs import Tuning
-from gatekeeper.tokens import Role
+from gatekeeper.records.runs import Tuning
+from gatekeeper.web.tokens import Role
 from gates.common.documents import Strict, validate
 from gates.common.units import Seconds
 from gates.policy import Policy, load_policy

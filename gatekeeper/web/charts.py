@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from gatekeeper.runs import Run, now
+from gatekeeper.records.runs import Run, now
 from gates.results import Measurement
 from gates.stats.status import status_of
 

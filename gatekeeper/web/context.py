@@ -5,11 +5,11 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from gatekeeper.automation.schedules import Schedules
+from gatekeeper.automation.webhooks import Notifier
 from gatekeeper.config.file import Config
 from gatekeeper.control.service import Service
-from gatekeeper.notify import Notifier
-from gatekeeper.schedules import Schedules
-from gatekeeper.tokens import Tokens
+from gatekeeper.web.tokens import Tokens
 
 
 @dataclass

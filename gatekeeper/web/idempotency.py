@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from fastapi import Depends, Header, Request
 
 from gatekeeper.control.errors import Conflict
-from gatekeeper.runs import Origin, Receipt, Run
+from gatekeeper.records.runs import Origin, Receipt, Run
 from gatekeeper.web.access import FormOperator, Operator
 from gatekeeper.web.context import Parts, Wired
 from gates.common.documents import pattern

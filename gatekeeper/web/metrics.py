@@ -10,7 +10,8 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.metrics_core import Metric
 
-from gatekeeper.runs import LaneState, LaneView, Phase, Run, ScheduleView, now
+from gatekeeper.records.lanes import LaneState, LaneView, ScheduleView
+from gatekeeper.records.runs import Phase, Run, now
 from gatekeeper.store.database import StoreUnavailable
 from gatekeeper.web.context import Parts, Wired
 from gates.results import Status, Verdict

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import PlainTextResponse, Response
 
 from gatekeeper.control.service import Service
+from gatekeeper.records.runs import Kind, Run, now
 from gatekeeper.reports.comparison import MAX_COMPARED, compare, gate_names
 from gatekeeper.reports.markdown import comparison_markdown
-from gatekeeper.runs import Kind, Run, now
 from gatekeeper.web.access import visitor
 from gatekeeper.web.api import Position, Search
 from gatekeeper.web.context import Control, Wired

@@ -9,8 +9,8 @@ from fastapi.responses import Response
 
 from gatekeeper.control.errors import NotFound
 from gatekeeper.control.service import Service
+from gatekeeper.records.runs import Run
 from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Run
 from gatekeeper.web.access import visitor
 from gatekeeper.web.context import Control
 from gatekeeper.web.exhibits import Exhibit, exhibit

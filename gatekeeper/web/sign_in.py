@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from fastapi.responses import RedirectResponse, Response
 
-from gatekeeper.sessions import SESSION_SECONDS
 from gatekeeper.web.access import COOKIE, own_form
 from gatekeeper.web.context import Wired
 from gatekeeper.web.render import render
+from gatekeeper.web.sessions import SESSION_SECONDS
 
 router = APIRouter()
 

@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from pydantic import BaseModel
 
+from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
-from gatekeeper.runs import Run
 from gates.common.units import clip
 from gates.results import GateResult, Measurement
 

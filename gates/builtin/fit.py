@@ -60,7 +60,7 @@ def _is_longer_prompt(old: bool | None, new: bool | None) -> bool:
 
 class Fit(Gate[FitSample]):
     sample = FitSample
-    first_and_last = True
+    checks_liveness = True
     reusable = False  # each start is judged by itself
 
     gate: Literal["fit"] = "fit"
@@ -109,7 +109,7 @@ class Fit(Gate[FitSample]):
         now = candidate[-1]
         return result.status == "inconclusive" and now.cold and not now.is_second_start
 
-    def wants_to_strain(self, baseline: list[FitSample]) -> bool:
+    def needs_long_prompt(self, baseline: list[FitSample]) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
         if self.full_context is not None or not baseline[0].context:
             return False
@@ -124,7 +124,7 @@ class Fit(Gate[FitSample]):
         tokens = _within(pace.context or 0, pace.context)
         if self.full_context is None:
             tokens = _within(max(pace.longest_served, LONG_PROMPT), pace.context)
-        if self.wants_to_strain([FitSample(context=pace.context, served=pace.longest_served)]):
+        if self.needs_long_prompt([FitSample(context=pace.context, served=pace.longest_served)]):
             tokens *= 2
         return tokens / pace.prefill, tokens / pace.prefill
 
@@ -162,7 +162,7 @@ class Fit(Gate[FitSample]):
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
             known = FitSample(context=target.context, served=target.longest_served)
-            if not self.wants_to_strain([known]):
+            if not self.needs_long_prompt([known]):
                 return 0
             return _within(LONG_PROMPT, target.context)
         if self.full_context is None:

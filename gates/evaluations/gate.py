@@ -52,7 +52,7 @@ class ScoredEvaluation(Evaluation[M]):
                 rows[-1].interval = None
             summary += f", against {scores.baseline:.1%}" if total else f", {scores.comparison}"
             if scores.is_thin(self.max_drop):
-                summary += scores.objection(self.max_drop)
+                summary += scores.refusal(self.max_drop)
             elif status != "passed":
                 summary += f", a drop of over {100 * self.max_drop:g} points"
         elif theirs:

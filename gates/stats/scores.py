@@ -63,7 +63,7 @@ class Scores:
     def _is_over(self, max_drop: float) -> bool:
         return self.baseline - self.candidate > max_drop + 1e-9
 
-    def objection(self, max_drop: float) -> str:
+    def refusal(self, max_drop: float) -> str:
         """Says why it does not pass, to follow a summary. It is empty for a pass."""
         if self.is_thin(max_drop):
             points = 100 * _large_drop(max_drop)

@@ -7,7 +7,7 @@ from alembic import op
 from sqlalchemy import JSON, String, column, select, table, update
 
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
 
 revision = "0002"
 down_revision = "0001"

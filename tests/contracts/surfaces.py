@@ -13,7 +13,7 @@ import typer
 
 from gatekeeper.cli.main import app
 from gatekeeper.config.file import Config
-from gatekeeper.control.lane.journal_format import LaneRecord, Served
+from gatekeeper.control.lane.journal_format import EngineRecord, LaneRecord
 from gatekeeper.control.run.request import RunRequest
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.formats.command_line import read_line
@@ -29,7 +29,7 @@ from tests.support import DATA
 
 PINNED = Path(__file__).parent / "pinned"
 RELEASED = json.loads((DATA / "released" / "0.1.0-sqlite.json").read_text())
-STATE_FILES = {"journal.json": LaneRecord, "orders": RunRequest, "passed": Served}
+STATE_FILES = {"journal.json": LaneRecord, "orders": RunRequest, "passed": EngineRecord}
 CASE = {"id": "irrelevance_1", "question": [[{"role": "user", "content": "Hi"}]], "function": []}
 OTHER_GATES = [
     "soak",

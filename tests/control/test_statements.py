@@ -17,8 +17,8 @@ from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.service import Service
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.runs import Origin
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
+from gatekeeper.records.runs import Origin
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
 from gates.policy import Policy

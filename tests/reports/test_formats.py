@@ -4,10 +4,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
+from gatekeeper.records.runs import EngineSummary, Run
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
 from gatekeeper.reports.terminal import run_report, runs_table
-from gatekeeper.runs import Contender, Run
 from gates.results import Finding, GateResult
 
 HOSTILE = "\x1b[2J[red]<script>a|b\n# c ![x](y) `d` ]]>"
@@ -16,7 +16,7 @@ HOSTILE = "\x1b[2J[red]<script>a|b\n# c ![x](y) `d` ]]>"
 def run(verdict="rejected", outcome="restored", status="failed"):
     finding = Finding(code="wrong_text", message=HOSTILE)
     gate = GateResult(gate="exact_text", status=status, summary=HOSTILE, findings=[finding])
-    said = {"candidate": Contender(name="<b>*x*"), "reason": HOSTILE, "gates": [gate]}
+    said = {"candidate": EngineSummary(name="<b>*x*"), "reason": HOSTILE, "gates": [gate]}
     return Run(lane="a", kind="canary", actor="x", verdict=verdict, outcome=outcome, **said)
 
 

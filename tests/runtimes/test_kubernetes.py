@@ -16,13 +16,13 @@ from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.recipes.formats.pod import engine_port, recipe_of, spec_of
 from gatekeeper.recipes.overlay import Overlay
 from gatekeeper.recipes.recipe import Placement, differences
+from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
 from gatekeeper.runtimes.kubernetes.deployment import Deployment
 from gatekeeper.runtimes.kubernetes.images import with_digest
-from gatekeeper.runtimes.kubernetes.objections import objections, risks
 from gatekeeper.runtimes.kubernetes.pods import Pod, engine_state
+from gatekeeper.runtimes.kubernetes.refusals import refusals, risks
 from gatekeeper.runtimes.kubernetes.trial import trial_pod
-from gatekeeper.secrets import Redactor
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from tests.support import ROOT, until
@@ -161,16 +161,16 @@ FLUX = {"labels": {"helm.toolkit.fluxcd.io/name": "llm"}}
     ],
 )
 def test_what_would_fight_a_swap(found, cause):
-    (objection,) = objections(found, [], CONFIG)
-    assert cause in objection
+    (refusal,) = refusals(found, [], CONFIG)
+    assert cause in refusal
 
 
 def test_what_would_not():
     others = [{"spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}}}]
     helm = deployment({"labels": {"app.kubernetes.io/instance": "llm"}})
-    assert not list(objections(helm, others, CONFIG))
+    assert not list(refusals(helm, others, CONFIG))
     suspended = CONFIG.model_copy(update={"allow_gitops": True})
-    assert not list(objections(deployment(FLUX), [], suspended))
+    assert not list(refusals(deployment(FLUX), [], suspended))
 
 
 def test_a_moving_tag_and_a_promotion_that_git_lacks_are_warned_of():

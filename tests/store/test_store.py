@@ -4,7 +4,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import PRUNE_BATCH, Store
 from gatekeeper.store.tables import metadata

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import httpx
 
-from gatekeeper.disk import read_or_make_token
+from gatekeeper.common.disk import read_or_make_token
 from tests.support import until
 from tests.support.site import SIMULATOR
 

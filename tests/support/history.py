@@ -3,9 +3,9 @@
 import random
 from datetime import timedelta
 
+from gatekeeper.common.disk import private_folder
 from gatekeeper.config.file import load_config
-from gatekeeper.disk import private_folder
-from gatekeeper.runs import Contender, Run, now
+from gatekeeper.records.runs import EngineSummary, Run, now
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
 from gates.results import GateResult, Measurement
@@ -13,7 +13,7 @@ from gates.results import GateResult, Measurement
 
 def past_run(hours_ago, gates=(), kind="check", verdict="passed", **more):
     at = now() - timedelta(hours=hours_ago)
-    facts = {"baseline": Contender(name="base", sha256="0" * 64), "outcome": "untouched"} | more
+    facts = {"baseline": EngineSummary(name="base", sha256="0" * 64), "outcome": "untouched"} | more
     times = {"created_at": at, "started_at": at, "finished_at": at}
     return Run(
         lane="agents",
@@ -39,7 +39,7 @@ def a_month():
     dice, runs = random.Random(1), []
     for hours in range(720, 0, -6):
         if hours == 240:
-            newer = Contender(name="<b>newer</b>", sha256="1" * 64)
+            newer = EngineSummary(name="<b>newer</b>", sha256="1" * 64)
             runs.append(past_run(241, kind="promotion", outcome="promoted", candidate=newer))
         rate = dice.gauss(72 if hours > 240 else 81, 0.8)
         gates = [

@@ -3,7 +3,7 @@ import re
 import httpx
 import pytest
 
-from gatekeeper.sessions import Sessions
+from gatekeeper.web.sessions import Sessions
 from tests.support.site import GOOD, TOKEN
 
 

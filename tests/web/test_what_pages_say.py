@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gatekeeper.runs import Contender
+from gatekeeper.records.runs import EngineSummary
 from gatekeeper.simulator.traffic import live_traffic
 from gates.results import GateResult
 from tests.support import until
@@ -127,7 +127,7 @@ def test_verdicts_are_searched_and_compared_across_pages(site, blank_page):
         gate = measured(
             "decode", "decode", "tokens/s", 70 * number, baseline=70, ratio=number, limit=0.9
         )
-        candidate = Contender(name=f"try {number}%")
+        candidate = EngineSummary(name=f"try {number}%")
         prompt = "Be careful." if number == 1 else None
         return past_run(99 - number, [gate], "canary", candidate=candidate, system_prompt=prompt)
 

@@ -15,9 +15,9 @@ from gatekeeper.control.candidates.sources import (
     require_trusted_code,
 )
 from gatekeeper.control.errors import Stop
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.recipes.candidate import Candidate
@@ -28,18 +28,18 @@ from gates.policy import Policy
 
 @dataclass
 class Pinned:
-    served: Served
+    served: EngineRecord
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
 
-    async def fetch(self, record: Narrator, with_weights: bool) -> None:
+    async def fetch(self, record: Reporter, with_weights: bool) -> None:
         for download in self.downloads:
             await download.fetch(record, with_weights)
 
 
 async def prepare_candidate(
     lane: Lane,
-    record: Narrator,
+    record: Reporter,
     candidate: Candidate,
     policy: Policy,
     names: list[str],
@@ -57,7 +57,7 @@ async def prepare_candidate(
 
 async def pin_candidate(
     lane: Lane,
-    record: Narrator,
+    record: Reporter,
     candidate: Candidate,
     names: list[str],
     context: int | None = None,
@@ -89,7 +89,7 @@ async def pin_candidate(
     require_own_weights(lane, recipe)
     if loads_from_cache(lane, recipe):
         refresh = False  # the cache has the revision that serves
-    pinned = Pinned(Served(name=candidate.name, recipe=recipe))
+    pinned = Pinned(EngineRecord(name=candidate.name, recipe=recipe))
     if not lane.runtime.capabilities.local:
         record.plan(
             "The engine runs elsewhere, so no GPU is read and no weights are fetched or pinned; "
@@ -113,12 +113,12 @@ def require_mounts(lane: Lane, recipe: Recipe) -> None:
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
 
 
-async def require_as_tested(lane: Lane, tested: Served) -> None:
+async def require_as_tested(lane: Lane, tested: EngineRecord) -> None:
     if change := await changed_file(lane, tested):
         raise Stop("aborted", change)
 
 
-async def changed_file(lane: Lane, tested: Served) -> str | None:
+async def changed_file(lane: Lane, tested: EngineRecord) -> str | None:
     """Names a file that has changed since the test, so that only what was tested is promoted."""
     now = await asyncio.to_thread(fingerprint, EngineFiles(tested.recipe, lane.home))
     changed = [path for path, mark in tested.files.items() if now.get(path) != mark]

@@ -2,7 +2,7 @@
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.runs import NOT_PROMOTABLE, Run
+from gatekeeper.records.runs import NOT_PROMOTABLE, Run
 from gates.checks.actions import Action
 from gates.common.errors import InputError, suggest
 from gates.common.units import clip
@@ -30,7 +30,7 @@ async def require_working(hook: Hook) -> None:
         raise Stop("error", f"The hook {hook.name} refuses even `ls`: {clip(refusal, 200)}")
 
 
-def why_not_promotable(lane: Lane, run: Run) -> str | None:
+def unshared_mitigation(lane: Lane, run: Run) -> str | None:
     """Says what a pass relied on that the lane's clients would not have."""
     if run.system_prompt:
         return NOT_PROMOTABLE

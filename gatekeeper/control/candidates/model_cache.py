@@ -15,7 +15,7 @@ from gatekeeper.host.hub import Listing, Request
 from gatekeeper.host.weights import Progress
 from gatekeeper.recipes.candidate import HUB_TOKENS
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.aside import Job
+from gatekeeper.runtimes.aside import SideTask
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.errors import InputError
 
@@ -82,7 +82,7 @@ class ModelCache:
             return None
         inside = "".join(self.recipe.args.get("--download-dir") or [])
         document = request.model_dump() | {"cache": inside, "bytes": size}
-        job = Job(
+        task = SideTask(
             files={
                 "fetch.py": Path(hub_in_container.__file__).read_bytes(),
                 "request.json": json.dumps(document).encode(),
@@ -93,7 +93,7 @@ class ModelCache:
             confined=False,
         )
         try:
-            report = (await self.lane.runtime.run_aside(self.recipe, job)).report
+            report = (await self.lane.runtime.run_aside(self.recipe, task)).report
         except RuntimeFailure:
             return None
         return Contents.model_validate_json(report) if report else None

@@ -11,7 +11,7 @@ from gatekeeper.control.candidates.feasibility import hopeless_weights, reject
 from gatekeeper.control.candidates.model_cache import Contents, ModelCache
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.host import weights
 from gatekeeper.host.hub import Listing, Request, weights_among
 from gatekeeper.host.page_cache import preload
@@ -31,7 +31,7 @@ class Download:
     request: Request
     missing: dict[str, int]
 
-    async def fetch(self, record: Narrator, with_weights: bool) -> None:
+    async def fetch(self, record: Reporter, with_weights: bool) -> None:
         """Fetches what is still missing. A rehearsal needs all but the weights."""
         large = [] if with_weights else weights_among(list(self.missing))
         if wanted := [name for name in self.missing if name not in large]:
@@ -41,7 +41,7 @@ class Download:
 
 
 async def pin_models(
-    lane: Lane, record: Narrator, recipe: Recipe, refresh: bool
+    lane: Lane, record: Reporter, recipe: Recipe, refresh: bool
 ) -> tuple[Recipe, list[Download]]:
     """Returns the pinned recipe, and what has to be downloaded for it."""
     args, model, downloads = recipe.args, recipe.args.model or "", list[Download]()
@@ -106,7 +106,7 @@ async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
                 )
 
 
-async def fetch_to_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
+async def fetch_to_spare(lane: Lane, record: Reporter, recipe: Recipe) -> Recipe:
     """Gives another machine's cache the revisions that this one has, and pins them."""
     args, here, there = recipe.args, ModelCache(lane, recipe), ModelCache(lane.on_spare(), recipe)
     for name, flag in _hub_models(lane, recipe):

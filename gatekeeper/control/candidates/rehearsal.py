@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
-from gatekeeper.disk import private_folder, write_durably
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.host.gpus import visible_gpus
@@ -36,7 +36,7 @@ class Rehearsed:
 
 
 async def require_rehearsal(
-    lane: Lane, record: Narrator, candidate: Candidate, recipe: Recipe, policy: Policy
+    lane: Lane, record: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
 ) -> Rehearsed:
     """Ends the run if the candidate fails its rehearsal, and else says in the plan how it went."""
     found = await rehearse_candidate(lane, record, candidate, recipe, policy)
@@ -52,11 +52,11 @@ async def require_rehearsal(
 
 
 async def rehearse_candidate(
-    lane: Lane, record: Narrator, candidate: Candidate, recipe: Recipe, policy: Policy
+    lane: Lane, record: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
 ) -> Rehearsed:
     """Rehearses it and the baseline. Raises if a flag that it changes does not reach vLLM."""
     serving = lane.journal.baseline.recipe
-    new = old = Rehearsal(failure=_why_not(lane, recipe))
+    new = old = Rehearsal(failure=_skip_reason(lane, recipe))
     if not new.failure:
         new = await rehearse_recipe(lane, record, recipe, "candidate")
     if new.refusal or new.arguments:
@@ -99,7 +99,7 @@ def may_be_vllm(lane: Lane, recipe: Recipe) -> bool:
     return any("vllm" in each for each in (recipe.image or "", *lane.scripts_of(recipe)))
 
 
-def _why_not(lane: Lane, recipe: Recipe) -> str | None:
+def _skip_reason(lane: Lane, recipe: Recipe) -> str | None:
     if not lane.config.rehearse:
         return "`rehearse` is off"
     if not lane.runtime.capabilities.local:
@@ -108,10 +108,10 @@ def _why_not(lane: Lane, recipe: Recipe) -> str | None:
 
 
 async def rehearse_recipe(
-    lane: Lane, record: Narrator, recipe: Recipe, side: str, afresh: bool = False
+    lane: Lane, record: Reporter, recipe: Recipe, side: str, afresh: bool = False
 ) -> Rehearsal:
     """Rehearses a recipe, or recalls its last rehearsal. Its secrets are masked."""
-    if cause := _why_not(lane, recipe):
+    if cause := _skip_reason(lane, recipe):
         return Rehearsal(failure=cause)
     gpus = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
     settings, folder = lane.config.client_settings, private_folder(lane.folder / "rehearsals")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gatekeeper.control.candidates.models import fetch_to_spare
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.spare import SpareUnusable
 from gatekeeper.host.fingerprint import listing
 from gatekeeper.host.gpus import gpus_in_use, hardware, unknown_gpus, visible_gpus
@@ -44,7 +44,7 @@ class Cards:
         return None
 
 
-async def prepare_spare(lane: Lane, record: Narrator, recipe: Recipe) -> Recipe:
+async def prepare_spare(lane: Lane, record: Reporter, recipe: Recipe) -> Recipe:
     """Gives the spare the image and the weights, and returns the recipe to start there."""
     if not (lane.spare and lane.config.spare):
         raise SpareUnusable("The lane no longer has a spare.")

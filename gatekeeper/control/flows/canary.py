@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gatekeeper.control.candidates.fetching import prepare_candidate
-from gatekeeper.control.candidates.hooks import find_hook, require_working, why_not_promotable
+from gatekeeper.control.candidates.hooks import find_hook, require_working, unshared_mitigation
 from gatekeeper.control.candidates.spare import prepare_spare, read_cards
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.appeal import (
@@ -29,7 +29,7 @@ from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import baseline_target, prepare_gates
 from gatekeeper.control.run.context import RunContext
-from gatekeeper.runs import NOT_PROMOTABLE, HookUsed
+from gatekeeper.records.runs import NOT_PROMOTABLE, HookUsed
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError, ServedModel
 from gates.common.units import count
@@ -53,7 +53,7 @@ async def canary(context: RunContext) -> None:
                 await venue.clear()
         await time_baseline_again(venue, entries)
     await ask_baseline_again(venue, entries)
-    is_promotable = run.verdict == "passed" and not why_not_promotable(lane, run)
+    is_promotable = run.verdict == "passed" and not unshared_mitigation(lane, run)
     is_for_a_look = run.tuning or context.request.keep or context.request.skip_auto_promotion
     if lane.config.promotion == "auto" and is_promotable and not is_for_a_look:
         entries[0].candidate.run = run.id

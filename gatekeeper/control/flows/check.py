@@ -42,7 +42,7 @@ async def _run_gates(setup: GateSetup, runs: list[GateRun], target: Target) -> N
         context.record.phase("gating")
         await baseline.measure(setup, run, target)
         is_broken = run.gate.shows_broken_lane(run.baseline or [])
-        if is_broken or (not run.gate.timed and baseline.objection(context.policy, [run])):
+        if is_broken or (not run.gate.timed and baseline.refusal(context.policy, [run])):
             run.baseline = None  # or a broken lane would be excused by its own faults
 
     async with within_max_offline(lane, None) as limit:

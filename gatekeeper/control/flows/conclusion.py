@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from gatekeeper.control.candidates.hooks import why_not_promotable
+from gatekeeper.control.candidates.hooks import unshared_mitigation
 from gatekeeper.control.flows.venue import Entry
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
-from gates.judging import habits
+from gates.judging import inherited_fault_codes
 from gates.verdict import Decision, decide
 
 
@@ -31,15 +31,15 @@ def conclude(entry: Entry) -> None:
         measured = [each for each in entry.gates if each.candidate]
         longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
         remember_longest_prompt(context.lane, entry.candidate.recipe, longest)
-    obstacle = why_not_promotable(context.lane, record.run)
+    obstacle = unshared_mitigation(context.lane, record.run)
     record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
 
 
 def _keep_for_promotion(entry: Entry) -> None:
     """Saves what was tested, with what later runs and the watch need to know of it."""
     context, candidate = entry.context, entry.candidate
-    starts = [run.candidate[0] for run in entry.gates if run.gate.first_and_last and run.candidate]
+    starts = [run.candidate[0] for run in entry.gates if run.gate.checks_liveness and run.candidate]
     if context.system_prompt or not all(each.survived for each in starts):
         return
-    candidate.inherited = habits(context.policy, entry.gates)
+    candidate.inherited = inherited_fault_codes(context.policy, entry.gates)
     context.files.save_tested(context.record.run.id, candidate)

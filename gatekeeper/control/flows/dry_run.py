@@ -15,7 +15,7 @@ from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.setup import latest_sandbox_image
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import differences
-from gatekeeper.runs import FrozenPolicy, Plan
+from gatekeeper.records.runs import FrozenPolicy, Plan
 from gates.client.endpoint import EndpointError
 from gates.judging import GateRun
 from gates.policy import Policy

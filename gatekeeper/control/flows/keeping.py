@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.runs import Kept, now
+from gatekeeper.records.runs import Kept, now
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.checks.reproducer import curl
 from gates.client.endpoint import EndpointError

@@ -20,7 +20,7 @@ from gatekeeper.control.lane.converge import FREE_SECONDS
 from gatekeeper.control.lane.drain import close_router, drain
 from gatekeeper.control.lane.journal_format import LaneRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import PAUSE_SECONDS, settle
 from gatekeeper.control.lane.verify import first_failure, verify, verify_directly
@@ -52,7 +52,7 @@ class NotMoved(Exception):
         self.is_unfinished = is_unfinished  # a controller has yet to settle it
 
 
-async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> None:
+async def put_router_in_front(lane: Lane, record: Reporter, found_on: str) -> None:
     """Moves the engine from the router's address, where it is, to the config's `engine_url`."""
     try:
         old = await _movable(lane, record, lane.router.url)
@@ -83,7 +83,7 @@ async def put_router_in_front(lane: Lane, record: Narrator, found_on: str) -> No
     await _remove_retired(lane)
 
 
-async def leave(lane: Lane, record: Narrator) -> None:
+async def leave(lane: Lane, record: Reporter) -> None:
     """Stops the router, and moves the engine to its address."""
     await settle(lane, record)  # after a crash
     found_on, (host, _, port) = (
@@ -120,7 +120,7 @@ def _moved(lane: Lane, host: str, port: int, in_place_of: int | None, recipe: Re
     return lane.runtime.moved(recipe, host, port, in_place_of)
 
 
-async def _movable(lane: Lane, record: Narrator, url: str) -> Instance:
+async def _movable(lane: Lane, record: Reporter, url: str) -> Instance:
     """Returns the engine, if it could be made again and then be proved to work."""
     old = await lane.occupant()
     if not (old and old.running):
@@ -135,7 +135,7 @@ async def _movable(lane: Lane, record: Narrator, url: str) -> Instance:
     return old
 
 
-async def _await_idle(lane: Lane, record: Narrator, engine: Instance) -> None:
+async def _await_idle(lane: Lane, record: Reporter, engine: Instance) -> None:
     """Waits for a moment with no request, since there is no router yet to hold any."""
     record.note("Waiting for a moment when the engine is idle.")
     timeout = lane.config.drain.timeout
@@ -148,7 +148,7 @@ async def _await_idle(lane: Lane, record: Narrator, engine: Instance) -> None:
 
 
 async def _stop(
-    lane: Lane, record: Narrator, old: Instance, switch_router: Callable[[], Awaitable[object]]
+    lane: Lane, record: Reporter, old: Instance, switch_router: Callable[[], Awaitable[object]]
 ) -> None:
     record.note("Stopping the engine.")
     gpus = await asyncio.to_thread(lane.claimed_gpus)
@@ -160,7 +160,7 @@ async def _stop(
 
 
 async def _start(
-    lane: Lane, record: Narrator, recipe: Recipe, run_id: str, url: str
+    lane: Lane, record: Reporter, recipe: Recipe, run_id: str, url: str
 ) -> tuple[Instance, float | None]:
     """Starts it at that address, and returns it with the seconds that it took."""
     record.note(f"Starting the engine at {url}.")
@@ -176,7 +176,7 @@ async def _start(
 
 
 async def _undo_move(
-    lane: Lane, record: Narrator, old: Instance, before: LaneRecord, trouble: BaseException
+    lane: Lane, record: Reporter, old: Instance, before: LaneRecord, trouble: BaseException
 ) -> NotMoved:
     """Starts the very engine that was stopped, and returns what to tell the operator."""
     try:

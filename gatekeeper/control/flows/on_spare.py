@@ -33,7 +33,7 @@ class OnSpare(Venue):
         served = await recall_longest_prompt(self.lane, self.reference.recipe)
         for run in self.gates:
             outgrown = run.baseline and run.gate.longest_prompt(run.baseline) < served
-            if run.gate.first_and_last and outgrown and not run.is_measured:
+            if run.gate.checks_liveness and outgrown and not run.is_measured:
                 run.baseline = None
         if any(run.baseline is None for run in self.gates):
             await self._with_a_copy(self._measure_baseline)

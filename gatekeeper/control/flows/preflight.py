@@ -10,7 +10,7 @@ from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.verify import STEPS, first_failure, verify, verify_gateway
 from gatekeeper.control.run.context import RunContext
-from gatekeeper.runs import VerificationStep
+from gatekeeper.records.runs import VerificationStep
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.gate import Gate
 

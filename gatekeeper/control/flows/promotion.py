@@ -7,7 +7,7 @@ from gatekeeper.control.candidates.models import preload_weights, require_restor
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.preflight import find_baseline, restorable_baseline
 from gatekeeper.control.flows.stand_in import start_stand_in
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import arm, take_over
 from gatekeeper.control.lane.spare import SpareUnusable, clear_spare
@@ -62,7 +62,7 @@ async def rollback(context: RunContext) -> None:
     record.conclude("passed", f"{previous.name} passed all six steps and serves the lane again.")
 
 
-async def _warn_of_other_weights(context: RunContext, previous: Served) -> None:
+async def _warn_of_other_weights(context: RunContext, previous: EngineRecord) -> None:
     """Says so if the hub has moved on since it served. A rollback is not held up for that."""
     try:
         await require_restorable_weights(context.lane, previous.recipe)
@@ -70,7 +70,7 @@ async def _warn_of_other_weights(context: RunContext, previous: Served) -> None:
         context.record.plan(str(doubt))
 
 
-async def _cover_rollback(context: RunContext, previous: Served) -> None:
+async def _cover_rollback(context: RunContext, previous: EngineRecord) -> None:
     """Starts it on the spare, unless the lane is down anyway. The watch goes on without one."""
     lane, record = context.lane, context.record
     async with lane.direct(lane.journal.baseline.recipe) as engine:

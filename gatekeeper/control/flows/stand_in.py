@@ -5,9 +5,9 @@ import time
 
 from gatekeeper.control.candidates.spare import prepare_spare
 from gatekeeper.control.lane.boot import await_boot
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.spare import (
     SpareUnusable,
     launch_on_spare,
@@ -22,7 +22,7 @@ POLL_SECONDS = 0.2
 LEAVE_SECONDS = 120  # enough for an interrupted trial to stop and free its cards
 
 
-async def start_stand_in(context: RunContext, incoming: Served) -> None:
+async def start_stand_in(context: RunContext, incoming: EngineRecord) -> None:
     lane, record = context.lane, context.record
     await _await_other_lanes(lane, record)
     recipe = await prepare_spare(lane, record, incoming.recipe)
@@ -35,7 +35,7 @@ async def start_stand_in(context: RunContext, incoming: Served) -> None:
     await serve_from_spare(lane, record, instance)
 
 
-async def _await_other_lanes(lane: Lane, record: Narrator) -> None:
+async def _await_other_lanes(lane: Lane, record: Reporter) -> None:
     deadline = time.monotonic() + LEAVE_SECONDS
     if other := lane.gpu_locks.still_used_by(lane.name):
         record.note(f"Waiting for the lane {other} to leave the spare.")
@@ -45,7 +45,7 @@ async def _await_other_lanes(lane: Lane, record: Narrator) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def await_start(spare: Lane, record: Narrator, instance: Instance, name: str) -> float | None:
+async def await_start(spare: Lane, record: Reporter, instance: Instance, name: str) -> float | None:
     """Returns the seconds that it took. It is known to work, so a failure is the spare's."""
     boot = await await_boot(spare, instance)
     if boot.problem:

@@ -124,7 +124,7 @@ class Swap(Venue):
                     for task in (timing, client):
                         task.cancel()
                     await asyncio.gather(timing, client, return_exceptions=True)
-            if not taken.baseline or baseline.objection(self.setup.context.policy, [taken]):
+            if not taken.baseline or baseline.refusal(self.setup.context.policy, [taken]):
                 return
             run.baseline = taken.baseline
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gatekeeper.control.run.context import RunContext
-from gatekeeper.runs import Outcome
+from gatekeeper.records.runs import Outcome
 from gatekeeper.runtimes.base import RuntimeFailure
 
 

@@ -11,7 +11,7 @@ from gatekeeper.control.candidates.fetching import require_as_tested
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.preflight import restorable_baseline
 from gatekeeper.control.flows.trial import Reference
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.run.context import RunContext
@@ -29,7 +29,7 @@ class Entry:
     """A candidate that has passed its preflight."""
 
     context: RunContext
-    candidate: Served
+    candidate: EngineRecord
     hook: Hook | None
     rehearsed: Collection[str]
     gates: list[GateRun] = field(default_factory=list)
@@ -87,7 +87,9 @@ class Venue(ABC):
     def to_strain(self) -> list[GateRun]:
         """Returns the gates that have something to ask that may be too much for the baseline."""
         due = [each for each in self.gates if not each.is_measured]
-        return [each for each in due if each.baseline and each.gate.wants_to_strain(each.baseline)]
+        return [
+            each for each in due if each.baseline and each.gate.needs_long_prompt(each.baseline)
+        ]
 
     async def strain(self, target: Target, run: GateRun) -> None:
         note = f"Asking the baseline whether it survives what {run.gate.label} asks."

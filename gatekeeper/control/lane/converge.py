@@ -3,17 +3,17 @@
 import asyncio
 
 from gatekeeper.control.errors import Stop
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.port import engine_on_port
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.host.gpus import wait_until_freed
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
 FREE_SECONDS = 60.0
 
 
-async def vacate(lane: Lane, record: Narrator) -> bool:
+async def vacate(lane: Lane, record: Reporter) -> bool:
     """Finishes the stop in the journal and removes trials. False if GPU memory stays taken."""
     gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intent
     if intent.stopping:
@@ -36,7 +36,9 @@ async def vacate(lane: Lane, record: Narrator) -> bool:
     )
 
 
-async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tuple[Instance, bool]:
+async def converge(
+    lane: Lane, record: Reporter, incoming: EngineRecord | None
+) -> tuple[Instance, bool]:
     """Runs `incoming`, or else the baseline. Also says whether it had to be started."""
     if not await vacate(lane, record):
         record.note("GPU memory was not freed in time; starting the engine all the same.")
@@ -69,7 +71,7 @@ async def converge(lane: Lane, record: Narrator, incoming: Served | None) -> tup
 
 
 async def _evict(
-    lane: Lane, occupant: Instance, wanted: Served, instances: dict[str, Instance]
+    lane: Lane, occupant: Instance, wanted: EngineRecord, instances: dict[str, Instance]
 ) -> bool:
     """Clears the lane's place, unless its engine is someone else's or the wanted one, rebuilt."""
     intent, gpus = lane.journal.intent, await asyncio.to_thread(lane.claimed_gpus)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import count, duration
 
@@ -25,7 +25,7 @@ async def close_router(lane: Lane, seconds: float | None) -> None:
 
 
 async def drain(
-    lane: Lane, record: Narrator, run_id: str, wait: bool = True, seconds: float | None = None
+    lane: Lane, record: Reporter, run_id: str, wait: bool = True, seconds: float | None = None
 ) -> None:
     """Closes the lane for a run. With `wait`, returns only once nothing is in flight."""
     urls = await _engine_urls(lane)

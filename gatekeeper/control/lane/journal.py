@@ -7,19 +7,19 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
+from gatekeeper.common.disk import write_durably
 from gatekeeper.config.lane import SpareConfig
 from gatekeeper.control.lane.journal_format import (
     FORMAT,
     Degraded,
+    EngineRecord,
     Intent,
     LaneRecord,
-    Served,
     Traffic,
     Watched,
 )
-from gatekeeper.disk import write_durably
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import VerificationStep, now
+from gatekeeper.records.runs import VerificationStep, now
 from gates.common.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Journal:
         self.unsaved = False
 
     @property
-    def baseline(self) -> Served:
+    def baseline(self) -> EngineRecord:
         assert self.state.baseline, "a lane is adopted before anything else happens to it"
         return self.state.baseline
 
@@ -69,16 +69,16 @@ class Journal:
 
     # What serves.
 
-    def adopt(self, first: Served) -> None:
+    def adopt(self, first: EngineRecord) -> None:
         with self._transition("adopt", essential=True) as state:
             state.baseline = first
 
-    def update_baseline(self, same: Served) -> None:
+    def update_baseline(self, same: EngineRecord) -> None:
         """Notes a new id, place or start-up time of the same recipe."""
         with self._transition("update_baseline") as state:
             state.baseline = same
 
-    def accept_outside_change(self, found: Served) -> None:
+    def accept_outside_change(self, found: EngineRecord) -> None:
         """Makes the engine that someone else has put in the lane's place the baseline."""
         with self._transition("accept_outside_change") as state:
             state.history, state.baseline = self._history_with_baseline(), found
@@ -133,7 +133,7 @@ class Journal:
             state.verification = steps
 
     def commit_promotion(
-        self, verified: Served, watch_for: float | None, before: Traffic | None = None
+        self, verified: EngineRecord, watch_for: float | None, before: Traffic | None = None
     ) -> None:
         """Commits a promotion. A crash before this restores, and a crash after it rolls forward."""
         with self._commit(verified) as state:
@@ -144,7 +144,7 @@ class Journal:
                     run=self.intent.run, sha256=sha256, until=until, before=before or Traffic()
                 )
 
-    def commit_rollback(self, verified: Served) -> None:
+    def commit_rollback(self, verified: EngineRecord) -> None:
         """Commits a rollback. What it replaces is not kept in the history."""
         undone = [*self.state.undone[-MAX_UNDONE:], self.baseline.recipe]
         with self._commit(verified) as state:
@@ -228,7 +228,7 @@ class Journal:
         write_durably(self._path, state.model_dump_json(indent=1))
 
     @contextmanager
-    def _commit(self, verified: Served) -> Iterator[LaneRecord]:
+    def _commit(self, verified: EngineRecord) -> Iterator[LaneRecord]:
         with self._transition("commit", essential=True) as state:
             yield state
             state.baseline, state.degraded = verified.model_copy(), None
@@ -253,7 +253,7 @@ class Journal:
             self.unsaved = True
         self.state = state
 
-    def _history_with_baseline(self) -> list[Served]:
+    def _history_with_baseline(self) -> list[EngineRecord]:
         return [*self.state.history, self.baseline][-MAX_HISTORY:]
 
 

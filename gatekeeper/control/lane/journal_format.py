@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field
 
 from gatekeeper.config.lane import SpareConfig
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import Override, VerificationStep, now
+from gatekeeper.records.runs import Override, VerificationStep, now
 from gatekeeper.runtimes.base import Instance
 
 FORMAT = 1
 
 
-class Served(BaseModel):
+class EngineRecord(BaseModel):
     """An engine that has, had or is about to get the lane."""
 
     id: str | None = None
@@ -74,8 +74,8 @@ class Watched(BaseModel):
 
 class LaneRecord(BaseModel):
     format: int = FORMAT
-    baseline: Served | None = None
-    history: list[Served] = []  # earlier baselines, the latest last
+    baseline: EngineRecord | None = None
+    history: list[EngineRecord] = []  # earlier baselines, the latest last
     # The recipes that rollbacks have taken off the lane, which the operator's files may still have.
     undone: list[Recipe] = Field([], exclude_if=lambda undone: not undone)
     intent: Intent | None = None

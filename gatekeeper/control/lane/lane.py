@@ -11,15 +11,15 @@ from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.lane.bypass import BypassDetector
 from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import Journal
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.router_client import RouterClient
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.gpus import Gpu, GpuReader
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import Contender
+from gatekeeper.recipes.redaction import Redactor
+from gatekeeper.records.runs import EngineSummary
 from gatekeeper.runtimes.base import Instance, Runtime
-from gatekeeper.secrets import Redactor
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint
 from gates.common.shell import script_position
@@ -115,18 +115,18 @@ class Lane:
         """Returns whatever is in the lane's place, running or not."""
         return next((each for each in await self.runtime.observe() if each.role == "lane"), None)
 
-    def describe(self, name: str, recipe: Recipe) -> Contender:
+    def describe(self, name: str, recipe: Recipe) -> EngineSummary:
         """Returns a baseline or a candidate as the API shows it, with its secrets masked."""
         shown = self.redactor.recipe(recipe)
-        return Contender(name=name, model=shown.args.model, sha256=recipe.sha256, recipe=shown)
+        return EngineSummary(name=name, model=shown.args.model, sha256=recipe.sha256, recipe=shown)
 
-    def describe_baseline(self) -> Contender:
+    def describe_baseline(self) -> EngineSummary:
         return self.describe(self.journal.baseline.name, self.journal.baseline.recipe)
 
     def accept(self, occupant: Instance) -> bool:
         """Takes what is in the lane's place as the baseline. True if someone else changed it."""
         known, recipe = self.journal.state.baseline, occupant.recipe
-        found = Served(id=occupant.id, name=_name(recipe, self.name), recipe=recipe)
+        found = EngineRecord(id=occupant.id, name=_name(recipe, self.name), recipe=recipe)
         if known is None:
             self.journal.adopt(found)
         elif known.id != occupant.id and not known.recipe.is_same_engine(recipe):

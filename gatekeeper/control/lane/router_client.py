@@ -14,11 +14,12 @@ from typing import Any, Literal, Self
 
 import httpx
 
+from gatekeeper.common.disk import is_locked, private_folder, read_or_make_token, read_token
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.config.values import local_url
 from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane import first_router
-from gatekeeper.disk import is_locked, private_folder, read_or_make_token, read_token
+from gatekeeper.records.lanes import RouterView
 from gatekeeper.router import (
     ADDRESS_FILE,
     ALREADY_RUNNING,
@@ -27,10 +28,9 @@ from gatekeeper.router import (
     TOKEN_FILE,
     TOKEN_VARIABLE,
 )
-from gatekeeper.router.place import Owner
 from gatekeeper.router.release import code_digest
+from gatekeeper.router.sockets import Owner
 from gatekeeper.router.systemd import NOTIFY_VARIABLE
-from gatekeeper.runs import RouterView
 from gates.client.endpoint import http_client
 
 START_SECONDS = 15
@@ -138,9 +138,9 @@ class RouterClient:
             while not (state := await self.state()) or (state.stopping and self.may_start):
                 # One that does run, but cannot be found, will mend its files within a second.
                 if started and started.poll() not in (None, ALREADY_RUNNING):
-                    raise RouterFailure(self._last_words())
+                    raise RouterFailure(self._startup_error())
                 if time.monotonic() > deadline and started and started.returncode:
-                    raise RouterFailure(self._last_words())
+                    raise RouterFailure(self._startup_error())
                 if time.monotonic() > deadline:
                     raise RouterFailure("The router does not answer. Start it: gatekeeper router")
                 if self.may_start and not started:
@@ -161,7 +161,7 @@ class RouterClient:
             deadline = time.monotonic() + START_SECONDS
             while not (state := await self.state()) or (before and state.pid == before.pid):
                 if started.poll() is not None or time.monotonic() > deadline:
-                    raise RouterFailure(self._last_words())
+                    raise RouterFailure(self._startup_error())
                 await asyncio.sleep(POLL_SECONDS)
             return state
 
@@ -239,7 +239,7 @@ class RouterClient:
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
         return process
 
-    def _last_words(self) -> str:
+    def _startup_error(self) -> str:
         said = (self._folder / LOG_FILE).read_text(errors="replace").strip().splitlines()
         if said and not said[-1].startswith("router: "):
             return said[-1]

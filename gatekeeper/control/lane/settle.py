@@ -13,10 +13,10 @@ from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.boot import await_boot, first_token
 from gatekeeper.control.lane.converge import converge
 from gatekeeper.control.lane.drain import close_router
-from gatekeeper.control.lane.journal_format import Degraded, Intent, Served, Traffic
+from gatekeeper.control.lane.journal_format import Degraded, EngineRecord, Intent, Traffic
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
 from gatekeeper.control.lane.port import has_lost_its_port
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.revision import cached_revision, other_weights
 from gatekeeper.control.lane.shortage import outwait_shortage
 from gatekeeper.control.lane.spare import clear_spare
@@ -27,7 +27,7 @@ from gatekeeper.control.lane.verify import (
     verify,
     verify_gateway,
 )
-from gatekeeper.runs import Outcome, VerificationStep, now
+from gatekeeper.records.runs import Outcome, VerificationStep, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError
 from gates.engine.boot_log import explain_log
@@ -38,7 +38,7 @@ BOOTS = 3
 PAUSE_SECONDS = 1.0
 
 
-async def arm(lane: Lane, record: Narrator) -> None:
+async def arm(lane: Lane, record: Reporter) -> None:
     """Arms the run, which from here on can only end in a verified lane or a degraded one."""
     baseline = lane.journal.baseline
     lane.journal.arm(cached_revision(lane))
@@ -49,7 +49,9 @@ async def arm(lane: Lane, record: Narrator) -> None:
     lane.journal.begin_stop()
 
 
-async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bool = False) -> None:
+async def take_over(
+    lane: Lane, record: Reporter, incoming: EngineRecord, rollback: bool = False
+) -> None:
     """Starts `incoming` in the baseline's place, and makes it the baseline if it verifies."""
     record.phase("promoting")
     incoming, steps = await _prove(lane, record, incoming)
@@ -75,7 +77,7 @@ async def take_over(lane: Lane, record: Narrator, incoming: Served, rollback: bo
         lane.journal.commit_promotion(incoming, watch.period if watch else None, before)
 
 
-async def bring_back(lane: Lane, record: Narrator) -> Instance:
+async def bring_back(lane: Lane, record: Reporter) -> Instance:
     """Restores the baseline and leaves the lane closed. `settle` finishes what this cannot."""
     known = lane.journal.baseline.recipe.sha256
     record.phase("restoring")
@@ -88,7 +90,7 @@ async def bring_back(lane: Lane, record: Narrator) -> Instance:
     return instance
 
 
-async def reopen(lane: Lane, record: Narrator) -> Instance:
+async def reopen(lane: Lane, record: Reporter) -> Instance:
     """Restores the baseline and opens the lane, for a run that has more to ask of it."""
     known = lane.journal.baseline.recipe.sha256
     outcome = await settle(lane, record)
@@ -99,7 +101,7 @@ async def reopen(lane: Lane, record: Narrator) -> Instance:
     return instance
 
 
-async def settle(lane: Lane, record: Narrator) -> Outcome:
+async def settle(lane: Lane, record: Reporter) -> Outcome:
     """Restores the baseline if the journal calls for that, opens the lane and clears its spare."""
     intent = lane.journal.state.intent
     outcome = await _end_intent(lane, record, intent) if intent else "untouched"
@@ -107,7 +109,7 @@ async def settle(lane: Lane, record: Narrator) -> Outcome:
     return outcome
 
 
-async def _end_intent(lane: Lane, record: Narrator, intent: Intent) -> Outcome:
+async def _end_intent(lane: Lane, record: Reporter, intent: Intent) -> Outcome:
     journal = lane.journal
     if journal.needs_restore:
         journal.record_restore(await _restore(lane, record))
@@ -151,7 +153,7 @@ def _outcome(intent: Intent, degraded: Degraded | None) -> Outcome:
     return "restored" if intent.armed else "untouched"
 
 
-async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
+async def _restore(lane: Lane, record: Reporter) -> Degraded | None:
     with suppress(RouterFailure):
         await close_router(lane, lane.journal.baseline.boot_seconds)
     # A start that keeps logging may use all of this, and must not be given as much again.
@@ -172,7 +174,7 @@ async def _restore(lane: Lane, record: Narrator) -> Degraded | None:
     return Degraded(reason=lane.redactor.text(reason), served=ready)
 
 
-async def _restore_once(lane: Lane, record: Narrator) -> list[VerificationStep]:
+async def _restore_once(lane: Lane, record: Reporter) -> list[VerificationStep]:
     """Starts and verifies the baseline. It tries again while the trouble is one that passes."""
     deadline = time.monotonic() + lane.config.startup_timeout
     while True:
@@ -210,8 +212,8 @@ async def _partly_up(lane: Lane) -> bool:
 
 
 async def _prove(
-    lane: Lane, record: Narrator, incoming: Served | None
-) -> tuple[Served, list[VerificationStep]]:
+    lane: Lane, record: Reporter, incoming: EngineRecord | None
+) -> tuple[EngineRecord, list[VerificationStep]]:
     instance, started = await converge(lane, record, incoming)
     served = (incoming or lane.journal.baseline).running_as(instance)
     boot = await await_boot(lane, instance)
@@ -228,7 +230,7 @@ async def _prove(
     return served, steps
 
 
-async def _open(lane: Lane, record: Narrator) -> str | None:
+async def _open(lane: Lane, record: Reporter) -> str | None:
     for _ in range(2):  # a router that dies under the first command is started for the second
         await outwait_shortage(lane, record)
         try:

@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 
 NEEDED_FILES = 32
 POLL_SECONDS = 0.5
@@ -22,7 +22,7 @@ def is_short_of_files() -> bool:
     return False
 
 
-async def outwait_shortage(lane: Lane, record: Narrator) -> bool:
+async def outwait_shortage(lane: Lane, record: Reporter) -> bool:
     """Waits while there is one. True if there was one and it has passed, so a retry is fair."""
     if not is_short_of_files():
         return False

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.verify import first_failure, verify_directly
 from gatekeeper.host.gpus import Gpu, visible_gpus, wait_until_freed
 from gatekeeper.recipes.recipe import Recipe
@@ -28,7 +28,7 @@ class SpareUnusable(Stop):
         self.cause = cause
 
 
-async def launch_on_spare(lane: Lane, record: Narrator, recipe: Recipe, run_id: str) -> Instance:
+async def launch_on_spare(lane: Lane, record: Reporter, recipe: Recipe, run_id: str) -> Instance:
     """Starts an engine there, in place of any that the lane had there before."""
     spare = lane.on_spare()
     await _await_turn(spare, record)
@@ -50,7 +50,7 @@ async def require_key(spare: Lane, instance: Instance) -> None:
             raise SpareUnusable("The engine on the spare ignores its API key, so it was stopped.")
 
 
-async def serve_from_spare(lane: Lane, record: Narrator, instance: Instance) -> None:
+async def serve_from_spare(lane: Lane, record: Reporter, instance: Instance) -> None:
     """Verifies an engine there, and has the router use it for as long as the lane is closed."""
     spare = lane.on_spare()
     if failure := first_failure(await verify_directly(spare, instance, record)):
@@ -75,7 +75,7 @@ async def _offer(lane: Lane, instance: Instance) -> None:
     await lane.router.command(spare={"url": instance.url, "key": key})
 
 
-async def clear_spare(lane: Lane, record: Narrator) -> None:
+async def clear_spare(lane: Lane, record: Reporter) -> None:
     """Takes the router off the spare, lets its replies end, and removes what runs there.
 
     One that is all that serves a degraded lane stays. After a failure the heartbeat tries again.
@@ -111,7 +111,7 @@ async def _keep_serving(lane: Lane) -> bool:
     return bool(running)
 
 
-async def empty_spare(lane: Lane, record: Narrator | None = None) -> None:
+async def empty_spare(lane: Lane, record: Reporter | None = None) -> None:
     """Removes the lane's engines there. `record` gets their logs."""
     spare = lane.on_spare()
     for instance in await spare.runtime.observe():
@@ -131,7 +131,7 @@ async def _discard(spare: Lane, instance: Instance) -> None:
         await wait_until_freed(read_cards, before, FREE_SECONDS)
 
 
-async def _await_replies(lane: Lane, record: Narrator) -> None:
+async def _await_replies(lane: Lane, record: Reporter) -> None:
     deadline, told = time.monotonic() + lane.config.max_offline, False
     while (await lane.router.ensure()).at_spare and time.monotonic() < deadline:
         if not told:
@@ -140,7 +140,7 @@ async def _await_replies(lane: Lane, record: Narrator) -> None:
         await asyncio.sleep(lane.config.drain.poll)
 
 
-async def _await_turn(spare: Lane, record: Narrator) -> None:
+async def _await_turn(spare: Lane, record: Reporter) -> None:
     """Waits for other controllers. The lanes of this one have taken turns in their queues."""
     deadline, told = time.monotonic() + spare.config.max_offline, None
     while other := await spare.runtime.other_user():

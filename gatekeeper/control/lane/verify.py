@@ -13,9 +13,9 @@ from gatekeeper.control.lane.boot import (
     raise_if_cluster_fault,
 )
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import VerificationStep
+from gatekeeper.records.runs import VerificationStep
 from gatekeeper.runtimes.base import OOM_KILL, Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, KeyRefused, ServedModel
 from gates.probes.single import ONE_CALL
@@ -52,7 +52,7 @@ class _Miss(Exception):
         self.evidence, self.is_the_models = evidence, is_the_models
 
 
-async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[VerificationStep]:
+async def verify(lane: Lane, instance: Instance, record: Reporter) -> list[VerificationStep]:
     recipe = instance.recipe
     along = partial(verify_along, lane, recipe, record)
 
@@ -84,7 +84,7 @@ async def verify(lane: Lane, instance: Instance, record: Narrator) -> list[Verif
 
 
 async def verify_directly(
-    lane: Lane, instance: Instance, record: Narrator, path: str = "spare"
+    lane: Lane, instance: Instance, record: Reporter, path: str = "spare"
 ) -> list[VerificationStep]:
     """Takes the two steps that an engine can with no router before it, as on a spare."""
     endpoint = lane.direct(instance.recipe, instance.url)
@@ -92,7 +92,7 @@ async def verify_directly(
 
 
 async def verify_along(
-    lane: Lane, recipe: Recipe, record: Narrator, path: str, endpoint: Endpoint
+    lane: Lane, recipe: Recipe, record: Reporter, path: str, endpoint: Endpoint
 ) -> list[VerificationStep]:
     """Takes the two steps of one path to the engine."""
     async with endpoint:
@@ -115,7 +115,7 @@ async def _once_reported(lane: Lane, instance: Instance) -> Instance | None:
     return await lane.find(instance.id)
 
 
-async def verify_gateway(lane: Lane, record: Narrator) -> list[VerificationStep]:
+async def verify_gateway(lane: Lane, record: Reporter) -> list[VerificationStep]:
     """Repeats the routed steps through the user's own gateway, which needs an open lane."""
     config, recipe, router = lane.config, lane.journal.baseline.recipe, await lane.router.state()
     if not config.routed_url or not router or router.paused:
@@ -222,7 +222,7 @@ async def _generates(lane: Lane, endpoint: Endpoint, model: ServedModel) -> str:
 async def _tool_call(
     lane: Lane,
     endpoint: Endpoint,
-    record: Narrator,
+    record: Reporter,
     model: ServedModel | None = None,
 ) -> str:
     served, config = model or (await endpoint.models())[0], lane.config

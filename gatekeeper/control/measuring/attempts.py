@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gatekeeper.runs import OtherAttempt, Run
+from gatekeeper.records.runs import OtherAttempt, Run
 from gatekeeper.store.store import Store
 from gates.policy import Policy
 

@@ -27,7 +27,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
     gate = run.gate
     if run.obstacle or not (again or run.baseline is None):
         return
-    if not gate.first_and_last:  # that takes no time
+    if not gate.checks_liveness:  # that takes no time
         what = "the baseline again" if again else "the baseline"
         setup.context.company.note(f"Measuring {what}: {gate.label}.")
     if (taken := await take(run, target)) is None:
@@ -37,7 +37,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         earlier = await setup.cache.history(gate)
     run.baseline = [*(earlier or []), *taken]
     # Such trouble may be gone after a restart, and must not block runs until it has aged.
-    if not (stop := objection(setup.context.policy, [GateRun(gate, taken)])):
+    if not (stop := refusal(setup.context.policy, [GateRun(gate, taken)])):
         if not gate.shows_broken_lane(taken):
             await setup.cache.keep_baseline(gate, target.boot_id, taken)
     elif again and stop.verdict == "error":
@@ -102,12 +102,12 @@ def require_comparable(policy: Policy, runs: Sequence[GateRun]) -> None:
 
     A baseline that was only disturbed ends nothing. It is timed again after the trial.
     """
-    stop = objection(policy, [run for run in runs if not run.gate.advisory])
+    stop = refusal(policy, [run for run in runs if not run.gate.advisory])
     if stop and stop.verdict == "error":
         raise stop
 
 
-def objection(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
+def refusal(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
     """Says why no candidate could be judged against the baseline's samples."""
     if broken := [fault for run in runs for fault in _failures(run)]:
         return Stop("error", f"The baseline could not be measured: {broken[0].sentence}.")

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.host.gpus import hardware
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gates.common.digests import digest
 from gates.gate import Gate
 from gates.judging import GateRun
@@ -89,9 +89,11 @@ class SampleCache:
             latest = visits[-1] | {"samples": [*visits[-1]["samples"], *added]}
             self.lane.store.remember(self._baseline_key(gate), [visits[0], latest])
 
-    async def attempts(self, gate: Gate[Any], candidate: Served, aids: object) -> list[Sample]:
+    async def attempts(
+        self, gate: Gate[Any], candidate: EngineRecord, mitigation_key: object
+    ) -> list[Sample]:
         """Returns the samples of earlier attempts at this very candidate."""
-        stored = await self.lane.store.recall(self._pool_key(gate, candidate, aids))
+        stored = await self.lane.store.recall(self._pool_key(gate, candidate, mitigation_key))
         if not stored or abs(time.time() - stored["at"]) > POOL_SECONDS:
             return []
         if not self.lane.files_of(candidate.recipe):  # they may have been mended, unseen
@@ -107,14 +109,14 @@ class SampleCache:
                 finding.message = finding.message.removesuffix(EARLIER) + EARLIER
         return samples
 
-    def keep_attempt(self, run: GateRun, candidate: Served, aids: object) -> None:
+    def keep_attempt(self, run: GateRun, candidate: EngineRecord, mitigation_key: object) -> None:
         """Pools a candidate's samples, unless it had errors, which may be the machine's fault."""
         gate, samples = run.gate, run.candidate
         errors = any(sample.had_server_error for sample in samples)
         sound = [sample for sample in samples if sample.is_worth_pooling][-MAX_POOLED:]
         if sound and gate.compares and gate.reusable and not errors:
             pool = {"at": time.time(), "samples": self.lane.redactor.samples(sound)}
-            self.lane.store.remember(self._pool_key(gate, candidate, aids), pool)
+            self.lane.store.remember(self._pool_key(gate, candidate, mitigation_key), pool)
 
     async def _visits(self, gate: Gate[Any]) -> list[dict[str, Any]]:
         visits, voided = (
@@ -129,14 +131,14 @@ class SampleCache:
         ]
 
     def _keeps(self, gate: Gate[Any]) -> bool:
-        return gate.reusable or (self.of_a_copy and gate.first_and_last)
+        return gate.reusable or (self.of_a_copy and gate.checks_liveness)
 
     def _baseline_key(self, gate: Gate[Any]) -> str:
         return self._key(self._with_sandbox(gate, gate.method))
 
-    def _pool_key(self, gate: Gate[Any], candidate: Served, aids: object) -> str:
+    def _pool_key(self, gate: Gate[Any], candidate: EngineRecord, mitigation_key: object) -> str:
         method = self._with_sandbox(gate, gate.pooling_method)
-        return self._key([method, candidate.recipe.sha256, candidate.files, aids])
+        return self._key([method, candidate.recipe.sha256, candidate.files, mitigation_key])
 
     def _with_sandbox(self, gate: Gate[Any], method: dict[str, Any]) -> dict[str, Any]:
         if gate.sandbox_programs is None:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gatekeeper.disk import write_durably
+from gatekeeper.common.disk import write_durably
 from gatekeeper.router import CAPTURE_FOLDER
 from gates.evaluations.requests import sample_capture
 from gates.gate import CannotMeasure

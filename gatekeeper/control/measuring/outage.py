@@ -9,7 +9,7 @@ from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.targets import capacity_of, longest_served
-from gatekeeper.runs import Outage
+from gatekeeper.records.runs import Outage
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import duration

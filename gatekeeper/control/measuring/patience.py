@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from gatekeeper.config.lane import RouterConfig
+from gatekeeper.records.runs import Outage
 from gatekeeper.router.outage import MAX_RETRY_AFTER
-from gatekeeper.runs import Outage
 from gates.common.units import duration
 
 

@@ -1,9 +1,9 @@
 """What a retry takes over from the inconclusive run that it follows."""
 
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.measuring.cache import POOL_SECONDS
 from gatekeeper.control.measuring.setup import GateSetup
-from gatekeeper.runs import Run, now
+from gatekeeper.records.runs import Run, now
 from gates.judging import GateRun
 from gates.must_beat import is_named
 from gates.policy import Policy
@@ -11,13 +11,15 @@ from gates.rejudging import stored_run
 from gates.results import GateResult
 
 
-def note_conditions(setup: GateSetup, candidate: Served) -> None:
+def note_conditions(setup: GateSetup, candidate: EngineRecord) -> None:
     """Records what this run tries and under what conditions, for a retry to compare with."""
     run, lane = setup.context.record.run, setup.context.lane
     lane.store.remember(_key(run.id), _conditions(setup, candidate))
 
 
-async def take_over_settled(setup: GateSetup, candidate: Served, gates: list[GateRun]) -> None:
+async def take_over_settled(
+    setup: GateSetup, candidate: EngineRecord, gates: list[GateRun]
+) -> None:
     """Gives each gate that the earlier run settled its samples, unless something has changed."""
     context, record, store = setup.context, setup.context.record, setup.context.lane.store
     if not record.run.retry_of:
@@ -51,7 +53,7 @@ def _is_settled(policy: Policy, run: Run, result: GateResult) -> bool:
     return result.status == "passed" or (result.advisory and result.status == "failed")
 
 
-def _conditions(setup: GateSetup, candidate: Served) -> dict[str, object]:
+def _conditions(setup: GateSetup, candidate: EngineRecord) -> dict[str, object]:
     hook, cache = setup.context.record.run.hook, setup.cache
     return {
         "lane": [cache.conditions, cache.sandbox_image],

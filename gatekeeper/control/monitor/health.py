@@ -8,12 +8,12 @@ from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.spare import clear_spare
 from gatekeeper.control.lane.traffic import ClientTraffic
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import Pulse
+from gatekeeper.records.lanes import Pulse
 from gatekeeper.runtimes.base import RuntimeFailure, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.engine.metrics import EngineMetrics
@@ -82,7 +82,7 @@ class HealthMonitor:
             closed = should_be_closed(lane)
             if (await lane.router.ensure()).closed != closed:
                 await lane.router.command(closed=closed)
-            await clear_spare(lane, Narrator(lane))
+            await clear_spare(lane, Reporter(lane))
             occupant = await lane.occupant()
             self.warnings = await lane.runtime.warnings(occupant.recipe) if occupant else []
         except (RouterFailure, RuntimeFailure) as failure:

@@ -1,13 +1,13 @@
 """The runs that share one outage. What happens to the lane is written down in each."""
 
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.runs import Outcome, Phase, VerificationStep
+from gatekeeper.records.runs import Outcome, Phase, VerificationStep
 from gates.results import Evidence
 
 
-class Company(Narrator):
+class Company(Reporter):
     def __init__(self, lane: Lane, records: list[Recorder]) -> None:
         super().__init__(lane)
         self.records = records

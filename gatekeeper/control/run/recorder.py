@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.narrator import Narrator
+from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.recipes.recipe import Change, Recipe, compare
-from gatekeeper.runs import Outcome, Phase, PhaseChange, VerificationStep, now
+from gatekeeper.records.runs import Outcome, Phase, PhaseChange, VerificationStep, now
 from gates.engine.settings import engine_settings
 from gates.judging import GateRun, skipped
 from gates.results import Evidence, GateResult, Verdict
@@ -20,7 +20,7 @@ from gates.verdict import Decision
 log = logging.getLogger(__name__)
 
 
-class Recorder(Narrator):
+class Recorder(Reporter):
     def __init__(self, lane: Lane, files: RequestFiles, request: RunRequest) -> None:
         super().__init__(lane)
         self._files = files

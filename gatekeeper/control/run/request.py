@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.common.disk import private_folder, write_durably
+from gatekeeper.config.cron import Window, next_opening
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.cron import Window, next_opening
-from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.runs import Contender, Kind, Origin, Run, Tuning, now
+from gatekeeper.records.runs import EngineSummary, Kind, Origin, Run, Tuning, now
 from gates.gate import Gate
 from gates.policy import Policy
 
@@ -70,7 +70,7 @@ class RunOptions:
     partial: bool = False  # a pass under less than the lane's policy may be promoted
 
 
-def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: Contender | None = None) -> Run:
+def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: EngineSummary | None = None) -> Run:
     return Run(
         lane=lane.name,
         kind=kind,
@@ -111,14 +111,14 @@ class RequestFiles:
         """Lists the files that are kept of finished runs, each named for its run."""
         return [*self._tested.glob("*.json"), *self._undecided.glob("*.json")]
 
-    def save_tested(self, run_id: str, candidate: Served) -> None:
+    def save_tested(self, run_id: str, candidate: EngineRecord) -> None:
         """Keeps exactly what was tested, for an approval or an override to promote."""
         write_durably(self._tested / f"{run_id}.json", candidate.model_dump_json())
 
-    def tested(self, run_id: str) -> Served | None:
+    def tested(self, run_id: str) -> EngineRecord | None:
         """Returns what a canary tested, unless its file is lost or damaged."""
         with suppress(FileNotFoundError, ValueError):
-            return Served.model_validate_json((self._tested / f"{run_id}.json").read_bytes())
+            return EngineRecord.model_validate_json((self._tested / f"{run_id}.json").read_bytes())
         return None
 
     def save_undecided(self, run_id: str, candidate: Candidate) -> None:

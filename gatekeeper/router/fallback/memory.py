@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gatekeeper.disk import write_durably
+from gatekeeper.common.disk import write_durably
 from gatekeeper.router import routes
 from gatekeeper.router.http.exchange import Exchange
 from gatekeeper.router.http.messages import Response

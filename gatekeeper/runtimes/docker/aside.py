@@ -1,4 +1,4 @@
-"""Runs a job in a throwaway container that is made like an engine's."""
+"""Runs a task in a throwaway container that is made like an engine's."""
 
 import asyncio
 import io
@@ -19,7 +19,7 @@ from gatekeeper.runtimes.aside import (
     POLL_SECONDS,
     REPORT_FILE,
     Ended,
-    Job,
+    SideTask,
 )
 from gatekeeper.runtimes.base import uninterrupted
 from gatekeeper.runtimes.docker import spec
@@ -32,16 +32,16 @@ _CARRIED = ("GroupAdd", "UsernsMode", "SecurityOpt", "Tmpfs", "ExtraHosts", "Dns
 
 
 async def run_aside(
-    api: docker.APIClient, owner: Harnesses, recipe: Recipe, env: Mapping[str, str], job: Job
+    api: docker.APIClient, owner: Harnesses, recipe: Recipe, env: Mapping[str, str], task: SideTask
 ) -> Ended:
     """`env` holds the image's own variables too."""
     name = f"{owner.lane_container}-gatekeeper-job-{secrets.token_hex(6)}"
 
     def start() -> None:
-        request = _request(recipe, env, job, min(CPUS, api.info()["NCPU"]))
+        request = _request(recipe, env, task, min(CPUS, api.info()["NCPU"]))
         request["Labels"][LABEL] = owner.lane_container
         api.create_container_from_config(request, name)
-        api.put_archive(name, "/", job.archive(FOLDER))
+        api.put_archive(name, "/", task.archive(FOLDER))
         api.start(name)
 
     def look() -> tuple[Json, str]:
@@ -56,7 +56,7 @@ async def run_aside(
         try:
             await uninterrupted(start)
             state, log = await asyncio.to_thread(look)
-            while state["Running"] and not job.is_over(log):
+            while state["Running"] and not task.is_over(log):
                 await asyncio.sleep(POLL_SECONDS)
                 state, log = await asyncio.to_thread(look)
             return Ended(await asyncio.to_thread(_report, api, name), log, state["OOMKilled"])
@@ -64,18 +64,18 @@ async def run_aside(
             await uninterrupted(remove)
 
 
-def _request(recipe: Recipe, env: Mapping[str, str], job: Job, cpus: int) -> Json:
+def _request(recipe: Recipe, env: Mapping[str, str], task: SideTask, cpus: int) -> Json:
     assert recipe.pinned
     host, config = (recipe.options.get(part, {}) for part in ("host", "config"))
-    network = None if job.confined else spec.first_network(recipe)
+    network = None if task.confined else spec.first_network(recipe)
     mounts = [each for each in recipe.mounts if not each.split(":")[0].endswith(".sock")]
     special = host.get("Mounts", [])
-    if job.confined:
+    if task.confined:
         mounts = [":".join([*each.split(":")[:2], "ro"]) for each in mounts]
         special = [each | {"ReadOnly": each["Type"] != "tmpfs"} for each in special]
     limits = {
         "Mounts": special,
-        "NetworkMode": "none" if job.confined else network or "default",
+        "NetworkMode": "none" if task.confined else network or "default",
         "NanoCpus": cpus * 10**9,
         "CpuShares": 64,  # the engine that serves has 1,024
         "Memory": MEMORY_BYTES,
@@ -85,14 +85,14 @@ def _request(recipe: Recipe, env: Mapping[str, str], job: Job, cpus: int) -> Jso
         "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
     }
     aside = recipe.model_copy(deep=True)
-    aside.env, aside.mounts = job.environment(env, FOLDER), mounts
+    aside.env, aside.mounts = task.environment(env, FOLDER), mounts
     aside.placement = Placement(networks={network: {}} if network else {})
     aside.options = {
         "host": {key: host[key] for key in _CARRIED if key in host} | limits,
         "config": {key: config[key] for key in ("User", "WorkingDir") if key in config},
     }
     aside.options["config"]["Healthcheck"] = {"Test": ["NONE"]}
-    if argv := job.argv(FOLDER):
+    if argv := task.argv(FOLDER):
         aside.entrypoint, aside.command = argv[:1], argv[1:]
     return spec.create_request(aside, recipe.pinned.id, {})
 

@@ -7,7 +7,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from gatekeeper.disk import write_durably
+from gatekeeper.common.disk import write_durably
 from gatekeeper.recipes.container_settings import SETTINGS, settings_of
 from gatekeeper.recipes.formats.compose import (
     LABEL,

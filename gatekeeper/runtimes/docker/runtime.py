@@ -18,7 +18,7 @@ from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
 from gatekeeper.recipes.ports import binding
 from gatekeeper.recipes.recipe import Placement, Recipe
-from gatekeeper.runtimes.aside import Ended, Job
+from gatekeeper.runtimes.aside import Ended, SideTask
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Capabilities,
@@ -134,11 +134,11 @@ class DockerRuntime(Runtime):
         inside = spec.engine_port(engine.recipe, urlsplit(engine.url).port)
         return ModelNeighbour(self._harnesses, engine.id, network, inside.partition("/")[0])
 
-    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
+    async def run_aside(self, recipe: Recipe, task: SideTask) -> Ended:
         own = await self._call(lambda: self._images.own_variables(recipe))
         env = dict(each.split("=", 1) for each in own if "=" in each) | recipe.env
         with explained(self._config.host):
-            return await run_aside(self._api, self._harnesses, recipe, env, job)
+            return await run_aside(self._api, self._harnesses, recipe, env, task)
 
     async def point_tag(self, serving: Recipe, loser: Recipe) -> bool:
         return await self._call(lambda: self._images.point_tag(serving, loser))

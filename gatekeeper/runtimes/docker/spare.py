@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from gatekeeper.common.disk import read_or_make_token
 from gatekeeper.config.lane import DockerConfig, SpareConfig
-from gatekeeper.disk import read_or_make_token
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance
 from gatekeeper.runtimes.docker.runtime import DockerRuntime

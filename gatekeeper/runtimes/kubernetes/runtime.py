@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.config.lane import KubernetesConfig
-from gatekeeper.disk import private_folder, write_durably
 from gatekeeper.recipes.formats.pod import Json, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import MAX_LOG_BYTES, Capabilities, Instance, Runtime, RuntimeFailure
 from gatekeeper.runtimes.kubernetes import images
 from gatekeeper.runtimes.kubernetes.api import Api, Refusal
 from gatekeeper.runtimes.kubernetes.deployment import MADE_BY, RETIRED, Deployment, template_id
-from gatekeeper.runtimes.kubernetes.objections import objections, risks
 from gatekeeper.runtimes.kubernetes.pods import Pod
+from gatekeeper.runtimes.kubernetes.refusals import refusals, risks
 from gatekeeper.runtimes.kubernetes.trial import TRIAL_OF, read_trial, trial_instance, trial_pod
 
 POLL_SECONDS = 0.2
@@ -57,7 +57,7 @@ class KubernetesRuntime(Runtime):
     async def prepare(self, recipe: Recipe, refresh: bool = False) -> Recipe:
         deployment = await self._deployment()
         autoscalers = await self._api.list("horizontalpodautoscalers")
-        if found := list(objections(deployment, autoscalers, self._config)):
+        if found := list(refusals(deployment, autoscalers, self._config)):
             raise RuntimeFailure(" ".join(found))
         await self._rehearse(deployment, recipe)
         if refresh or recipe.image != deployment.recipe.image:

@@ -1,4 +1,4 @@
-"""Runs a job as a process lane's command would run, in namespaces that keep it from the engine."""
+"""Runs a task as a process lane's command would run, in namespaces that keep it from the engine."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from gatekeeper.runtimes.aside import (
     MEMORY_BYTES,
     POLL_SECONDS,
     Ended,
-    Job,
+    SideTask,
 )
 from gatekeeper.runtimes.base import RuntimeFailure, uninterrupted
 from gatekeeper.runtimes.process import confine
@@ -32,28 +32,28 @@ REPORT_SECONDS = 10
 _NAMESPACES = "--map-root-user --net --ipc --pid --fork --kill-child --mount-proc".split()
 
 
-async def run_aside(argv: list[str], env: Mapping[str, str], cwd: Path, job: Job) -> Ended:
+async def run_aside(argv: list[str], env: Mapping[str, str], cwd: Path, task: SideTask) -> Ended:
     if not (unshare := shutil.which("unshare")):
         raise RuntimeFailure("It would be confined with Linux's `unshare`, which is not installed.")
     settings = {"cpus": sorted(os.sched_getaffinity(0))[-CPUS:], "sockets": _sockets()}
     with TemporaryFile() as files, TemporaryFile() as report, TemporaryFile("a+b") as log:
-        files.write(job.archive(FOLDER))
+        files.write(task.archive(FOLDER))
         files.seek(0)
         shared = [files.fileno(), report.fileno()]
         first = [sys.executable, "-I", "-S", confine.__file__, FOLDER, *map(str, shared)]
         process = subprocess.Popen(
-            supervised([unshare, *_NAMESPACES, *first, *(job.argv(FOLDER) or argv)]),
+            supervised([unshare, *_NAMESPACES, *first, *(task.argv(FOLDER) or argv)]),
             stdin=subprocess.PIPE,  # its supervisor ends it when this closes, as when we are killed
             stdout=log,
             stderr=log,
             cwd=cwd,
-            env=job.environment(env, FOLDER) | {"GATEKEEPER_CONFINE": json.dumps(settings)},
+            env=task.environment(env, FOLDER) | {"GATEKEEPER_CONFINE": json.dumps(settings)},
             pass_fds=shared,
             start_new_session=True,
         )
         too_large = False
         try:
-            while process.poll() is None and not (too_large or job.is_over(_end_of(log))):
+            while process.poll() is None and not (too_large or task.is_over(_end_of(log))):
                 await asyncio.sleep(POLL_SECONDS)
                 too_large = await asyncio.to_thread(_memory, process.pid) > MEMORY_BYTES
         finally:

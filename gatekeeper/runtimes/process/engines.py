@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from gatekeeper.disk import is_locked
+from gatekeeper.common.disk import is_locked
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.common.supervisor import supervised
 

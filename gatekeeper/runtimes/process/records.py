@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gatekeeper.disk import mend, write_durably
+from gatekeeper.common.disk import mend, write_durably
 from gatekeeper.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Literal, TypeVar
 from urllib.parse import urlsplit
 
+from gatekeeper.common.disk import mend, private_folder, write_durably
 from gatekeeper.config.lane import ProcessConfig
-from gatekeeper.disk import mend, private_folder, write_durably
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.aside import Ended, Job
+from gatekeeper.runtimes.aside import Ended, SideTask
 from gatekeeper.runtimes.base import (
     MAX_LOG_BYTES,
     Capabilities,
@@ -103,8 +103,8 @@ class ProcessRuntime(Runtime):
             return log.read(limit).decode(errors="replace")
         return ""
 
-    async def run_aside(self, recipe: Recipe, job: Job) -> Ended:
-        return await run_aside(recipe.argv, _environment(recipe), self._cwd, job)
+    async def run_aside(self, recipe: Recipe, task: SideTask) -> Ended:
+        return await run_aside(recipe.argv, _environment(recipe), self._cwd, task)
 
     def _engine(self, instance_id: str) -> Engine:
         return Engine(self._folder / instance_id)

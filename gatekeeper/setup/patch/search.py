@@ -13,8 +13,8 @@ from gatekeeper.recipes.credentials import is_secret
 from gatekeeper.recipes.formats.compose import Filed, Project
 from gatekeeper.recipes.overlay import as_filed
 from gatekeeper.recipes.recipe import Change, Recipe
+from gatekeeper.recipes.redaction import MASK, Redactor
 from gatekeeper.runtimes.docker.compose import PORTS
-from gatekeeper.secrets import MASK, Redactor
 from gatekeeper.setup.files import back_up, replace_text
 from gatekeeper.setup.patch.edits import Edits
 from gatekeeper.setup.patch.variables import (

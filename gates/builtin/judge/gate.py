@@ -183,7 +183,7 @@ class Judge(Evaluation[Compared]):
             status=scores.within(self.max_drop),
             summary=f"won {won} and lost {lost} of {count(len(ours), 'prompt')}: "
             f"{scores.candidate:.0%} of the points, {scores.comparison}"
-            f"{scores.objection(self.max_drop) if scores.is_thin(self.max_drop) else ''}",
+            f"{scores.refusal(self.max_drop) if scores.is_thin(self.max_drop) else ''}",
             measurements=[
                 percent("preferred", scores.candidate, scores.baseline),
                 scores.measurement("wins less losses", self.max_drop),

@@ -6,8 +6,8 @@ import pytest
 
 from gatekeeper.cli.candidates import CandidateOptions
 from gatekeeper.cli.variations import varied
+from gatekeeper.records.runs import Run, Tuning
 from gatekeeper.reports.ranking import rank
-from gatekeeper.runs import Run, Tuning
 from gates.common.errors import InputError
 from gates.results import GateResult, Measurement
 from tests.support.site import BASELINE, GOOD, PACED, SLOW, ending, faulty, verified

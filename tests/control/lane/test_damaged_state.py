@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 import httpx
 import pytest
 
-from gatekeeper.disk import read_token
+from gatekeeper.common.disk import read_token
 from tests.support.ports import spare_port
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending
 

@@ -1,12 +1,12 @@
 import pytest
 
 from gatekeeper.control.lane.journal import Journal
-from gatekeeper.control.lane.journal_format import Served
+from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.recipes.recipe import Recipe
 
 
 def served(name):
-    return Served(id=name, name=name, recipe=Recipe(command=["vllm", "serve", name]))
+    return EngineRecord(id=name, name=name, recipe=Recipe(command=["vllm", "serve", name]))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from gatekeeper.config.lane import RouterConfig
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runs import Outage
+from gatekeeper.records.runs import Outage
 from gatekeeper.setup.outage_checks import compile_cache
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support.site import GOOD, PACED

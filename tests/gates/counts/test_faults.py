@@ -6,7 +6,7 @@ import pytest
 
 from gates.builtin.tool_calls import ToolCalls
 from gates.faults.quirks import known_quirk
-from gates.judging import GateRun, habits, judge
+from gates.judging import GateRun, inherited_fault_codes, judge
 from gates.policy import Policy
 from gates.probes.dialogues import CUT_CALL
 from gates.probes.gate import Attempt
@@ -156,7 +156,9 @@ def test_only_a_fault_that_is_inherited_on_many_probes_is_a_habit():
     policy = Policy(gates=["tool_calls"])
     cut = tries("cut", "fff", "finish_reason")
     leaks = [attempt for probe in "abc" for attempt in tries(probe, "fff")]
-    assert habits(policy, [GateRun(policy.gates[1], cut + leaks, cut + leaks)]) == ["markup_leak"]
+    assert inherited_fault_codes(policy, [GateRun(policy.gates[1], cut + leaks, cut + leaks)]) == [
+        "markup_leak"
+    ]
 
 
 def test_a_gate_that_is_listed_twice_has_its_own_inherited_faults_each_time():

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from gatekeeper.common.disk import is_locked, try_lock
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import one_spelling
-from gatekeeper.disk import is_locked, try_lock
 from gates.common.errors import InputError
 
 

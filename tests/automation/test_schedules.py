@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gatekeeper.cron import Schedule
-from gatekeeper.runs import now
-from gatekeeper.schedules import Schedules
+from gatekeeper.automation.schedules import Schedules
+from gatekeeper.config.cron import Schedule
+from gatekeeper.records.runs import now
 from tests.support import until
 from tests.support.site import GOOD, ending, faulty, scrape
 

@@ -4,12 +4,12 @@ import logging
 import shutil
 from pathlib import Path
 
+from gatekeeper.common.disk import is_locked
 from gatekeeper.config.file import Config
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.config.values import one_spelling
 from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal
 from gatekeeper.control.lane.router_client import RouterClient, RouterState
-from gatekeeper.disk import is_locked
 from gatekeeper.runtimes.process.engines import Engine
 from gates.common.errors import InputError
 

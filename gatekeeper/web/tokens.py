@@ -10,9 +10,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gatekeeper.disk import read_or_make_token, write_durably
-from gatekeeper.runs import now
-from gatekeeper.sessions import Sessions
+from gatekeeper.common.disk import read_or_make_token, write_durably
+from gatekeeper.records.runs import now
+from gatekeeper.web.sessions import Sessions
 from gates.common.errors import InputError, suggest
 
 FIRST = "operator"

@@ -15,9 +15,9 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
+from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.config.file import Webhook
-from gatekeeper.disk import private_folder, write_durably
-from gatekeeper.runs import Run
+from gatekeeper.records.runs import Run
 from gates.common.digests import digest
 
 log = logging.getLogger(__name__)

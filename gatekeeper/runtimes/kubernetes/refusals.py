@@ -16,7 +16,7 @@ _GITOPS = {
 }
 
 
-def objections(
+def refusals(
     deployment: Deployment, autoscalers: list[Json], config: KubernetesConfig
 ) -> Iterator[str]:
     name, document = deployment.name, deployment.document

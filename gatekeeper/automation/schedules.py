@@ -10,12 +10,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gatekeeper.common.disk import write_durably
+from gatekeeper.config.cron import Schedule
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import EXPECTED, Conflict, NotFound
 from gatekeeper.control.service import NamedPolicy, Service
-from gatekeeper.cron import Schedule
-from gatekeeper.disk import write_durably
-from gatekeeper.runs import Firing, Origin, Run, ScheduleView, now
+from gatekeeper.records.lanes import Firing, ScheduleView
+from gatekeeper.records.runs import Origin, Run, now
 from gates.common.errors import InputError, suggest
 
 log = logging.getLogger(__name__)

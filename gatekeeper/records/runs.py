@@ -1,4 +1,4 @@
-"""Runs and lanes as the API shows them and the store keeps them."""
+"""Runs as the API shows them and the store keeps them."""
 
 import secrets
 from datetime import UTC, datetime
@@ -26,8 +26,6 @@ Phase = Literal[
     "rechecking",
     "done",
 ]
-LaneState = Literal["serving", "offline", "paused", "down", "degraded"]
-Pulse = Literal["generating", "hung", "silent"]
 
 NOT_PROMOTABLE = "It cannot be promoted until its system prompt is in its chat template."
 
@@ -41,7 +39,7 @@ def _is_unset(value: object) -> bool:
     return not value
 
 
-class Contender(BaseModel):
+class EngineSummary(BaseModel):
     """A baseline or a candidate, with its secrets masked."""
 
     name: str
@@ -141,10 +139,10 @@ class Run(BaseModel):
     actor: str
     schedule: str | None = None
     receipt: Receipt | None = None
-    candidate: Contender | None = None
+    candidate: EngineSummary | None = None
     system_prompt: str | None = None  # added to what the candidate was asked
     hook: HookUsed | None = Field(None, exclude_if=_is_unset)
-    baseline: Contender | None = None
+    baseline: EngineSummary | None = None
     spare: bool = Field(False, description="It uses the spare.", exclude_if=_is_unset)
     tuning: Tuning | None = Field(None, exclude_if=_is_unset)
     all: bool = Field(False, description="Every gate runs, whatever fails.", exclude_if=_is_unset)
@@ -220,7 +218,7 @@ class Outage(BaseModel):
 
 
 class Plan(BaseModel):
-    candidate: Contender
+    candidate: EngineSummary
     policy: FrozenPolicy
     changes: list[Change]
     notes: list[str]
@@ -261,62 +259,6 @@ class Event(BaseModel):
     at: datetime
     type: Literal["phase", "note", "gate_started", "gate", "verification"]
     data: dict[str, Any]
-
-
-class RouterView(BaseModel):
-    closed: bool
-    paused: bool
-    in_flight: int
-    held: int
-    answered: int  # since the router started
-    refused: int
-    on_spare: bool = False  # it is closed, and the spare answers meanwhile
-
-
-class LaneView(BaseModel):
-    name: str
-    state: LaneState
-    problem: str | None
-    url: str
-    baseline: Contender | None
-    since: datetime | None
-    promoted_by: str | None = None  # the run that gave the baseline the lane
-    override: Override | None = None  # by which it got there
-    previous: Contender | None
-    router: RouterView | None  # None while it does not answer
-    run: str | None
-    phase: Phase | None
-    queue: list[str]
-    verification: list[VerificationStep]  # the latest
-    offline_since: datetime | None
-    changed_at: datetime | None  # when someone else last replaced the engine
-    watched_until: datetime | None  # after a promotion
-    rolled_back_at: datetime | None  # when the watch last undid one
-    pulse: Pulse | None  # None until a heartbeat has been tried
-    warnings: list[str]
-    bypassing_requests: int = Field(0, description="That went past the router in the last hour.")
-    probes: int = Field(0, description="That this controller has sent straight to its engines.")
-
-
-class Firing(BaseModel):
-    at: datetime
-    result: Literal["started", "unchanged", "skipped", "missed"]
-    detail: str
-
-
-class ScheduleView(BaseModel):
-    lane: str
-    name: str
-    source: Literal["config", "api"]
-    cron: str
-    timezone: str
-    candidate: str | None  # None for a check
-    policy: str | None
-    drain: bool
-    next: list[datetime]
-    last: Firing | None
-    verdicts: list[Verdict]  # the latest first
-    last_success: datetime | None
 
 
 class Action(BaseModel):

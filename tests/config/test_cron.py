@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gatekeeper.cron import Cron, Schedule, Window, next_opening
+from gatekeeper.config.cron import Cron, Schedule, Window, next_opening
 from gates.common.documents import validate
 from gates.common.errors import InputError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gatekeeper.disk import write_durably
+from gatekeeper.common.disk import write_durably
 
 SESSION_SECONDS = 12 * 3600
 MAX_A_TOKEN = 100  # beyond which its oldest ends

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import text
 
 from gatekeeper.recipes.recipe import Placement, Recipe
-from gatekeeper.runs import Contender, Run, now
-from gatekeeper.secrets import Redactor
+from gatekeeper.recipes.redaction import Redactor
+from gatekeeper.records.runs import EngineSummary, Run, now
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
 
@@ -89,7 +89,7 @@ def test_a_secret_too_short_to_search_for_is_masked_in_its_place():
 
 async def test_what_an_earlier_release_stored_is_masked_once_and_for_all(database_url, tmp_path):
     recipe = Recipe(command=["vllm", "serve", "m", "--extra", NESTED[0]])
-    side = Contender(name="old", recipe=recipe)
+    side = EngineSummary(name="old", recipe=recipe)
     run = Run(lane="a", kind="canary", actor="me", candidate=side, reason=f"It said {SECRET}.")
     with closing(Database(database_url).open()) as database:
         store = Store(database)

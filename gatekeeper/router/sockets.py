@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, Self
 
-from gatekeeper.disk import try_lock
+from gatekeeper.common.disk import try_lock
 from gatekeeper.router.handover import Channel, Json, listen_for_successors
 from gatekeeper.router.listeners import listen_on
 
@@ -35,7 +35,7 @@ class Options:
 
 
 @dataclass
-class Place:
+class RouterSockets:
     lock: IO[str]
     handover: socket.socket
     traffic: list[socket.socket]
@@ -65,11 +65,11 @@ class Place:
         return [each for each in old_traffic if each not in self.traffic]
 
 
-def take_place(folder: Path, options: Options) -> tuple[Place, Channel | None]:
+def take_sockets(folder: Path, options: Options) -> tuple[RouterSockets, Channel | None]:
     """Takes the empty place, or asks its router for it. That one waits on the channel."""
     for _ in range(RETRIES):
         if lock := try_lock(folder / "lock"):
-            return Place(lock, listen_for_successors(), [], []), None
+            return RouterSockets(lock, listen_for_successors(), [], []), None
         try:
             channel = Channel.connect()
             channel.send({"ask": "sockets", "owner": options.owner, "replace": options.replace})
@@ -81,14 +81,14 @@ def take_place(folder: Path, options: Options) -> tuple[Place, Channel | None]:
             continue
         if "refused" in answer:
             raise Occupied(answer["refused"])
-        return Place.from_offer(answer, descriptors), channel
+        return RouterSockets.from_offer(answer, descriptors), channel
     raise Occupied(
         "This lane's router is already running, and cannot hand its socket over. "
         "For one from 0.1.0, use `gatekeeper router --replace`."
     )
 
 
-def objection(owner: Owner, request: Json) -> str | None:
+def refusal(owner: Owner, request: Json) -> str | None:
     """Says why a router that is not stopping keeps its place from the one that asks."""
     if request["replace"] not in ("any", owner):
         return "This lane's router is already running."

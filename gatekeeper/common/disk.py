@@ -18,7 +18,7 @@ _TOKEN = re.compile(rb"\s*([!-~][ -~]*?[ \t\r]*\n|[!-~][ -~]{15,})\s*")
 
 def shipped(folder: str) -> Path:
     """Finds a folder that the wheel has inside the package, and a checkout beside it."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 

@@ -4,13 +4,13 @@ import logging
 
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.recipes.recipe import Change, Recipe
-from gatekeeper.runs import Outcome, Phase, VerificationStep
+from gatekeeper.records.runs import Outcome, Phase, VerificationStep
 from gates.results import Evidence, GateResult
 
 log = logging.getLogger(__name__)
 
 
-class Narrator:
+class Reporter:
     """Logs what happens to a lane outside any run. A run's `Recorder` also stores it."""
 
     def __init__(self, lane: Lane) -> None:

@@ -1,0 +1,1 @@
+"""What the controller does unasked: scheduled runs, and webhooks."""

@@ -1,0 +1,1 @@
+"""What the API shows and the store keeps."""

@@ -1,0 +1,1 @@
+"""What a controller makes sure of in the state folder before it serves."""
