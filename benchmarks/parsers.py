@@ -27,9 +27,9 @@ from gates.client.reply import Call, Reply
 from gates.common.documents import peek
 from gates.common.errors import InputError
 from gates.common.files import read_records
-from gates.engine.boot_log import explain_log
 from gates.engine.metrics import EngineMetrics
-from gates.engine.settings import engine_settings
+from gates.engine.vllm.profile import Vllm
+from gates.engine.vllm.settings import engine_settings
 from gates.probes.probe import STRING, tool
 
 USUAL = 5_000  # characters
@@ -102,7 +102,7 @@ def pasted_line(text):
 
 
 def engine_log(text):
-    explain_log(text)
+    Vllm().explain(text)
     engine_settings(f"non-default args: {{{text}}}")
 
 

@@ -150,14 +150,14 @@ def _judge_samples(
         standings[comparison.standing(each, may_ask if final else "candidate")].append(each)
     refusal = _refusal(standings, bool(run.baseline))
     if not isinstance(gate, ItemGate):
-        if refusal and objection[0] == "failed":
+        if refusal and refusal[0] == "failed":
             return Judgement(status="failed", summary=refusal[1])
         if standings["ask candidate"]:
             return None
     elif not (final or any(map(ends_gate, contrasts))):
         return None
     judgement = gate.judge(run.candidate, run.baseline, final)
-    if judgement and refusal and (objection[0] == "failed" or judgement.status == "passed"):
+    if judgement and refusal and (refusal[0] == "failed" or judgement.status == "passed"):
         judgement.status, judgement.summary = refusal
     return judgement
 

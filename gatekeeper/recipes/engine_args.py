@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
-from pathlib import PurePosixPath
 from typing import Any
 
 from gatekeeper.recipes.flags import (
@@ -31,6 +30,8 @@ from gates.common.shell import (
     unquote,
     word_nodes,
 )
+from gates.engine.profile import EngineProfile
+from gates.engine.registry import recognise
 
 FORWARDED = ("$@", "${@}", "$*")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}$]*))?\})")
@@ -160,12 +161,8 @@ class EngineArgs:
         return is_engine(self._launcher)
 
     @property
-    def is_vllm(self) -> bool:
-        return self._runs("vllm")
-
-    @property
-    def is_sglang(self) -> bool:
-        return self._runs("sglang")
+    def profile(self) -> EngineProfile:
+        return recognise(self.launcher)
 
     @property
     def has_unknown_words(self) -> bool:
@@ -175,27 +172,16 @@ class EngineArgs:
 
     @property
     def offloads_weights(self) -> bool:
-        amounts = [self.get(flag) or ["0"] for flag in ("--cpu-offload-gb", "--offload-group-size")]
+        amounts = [self.get(flag) or ["0"] for flag in self.profile.offload_flags]
         return any(amount[0].strip("0.") for amount in amounts)
 
     @property
     def tensor_parallel(self) -> int:
-        return max(map(self.number, ("--tensor-parallel-size", "--tp-size", "--tp")))
+        return self.profile.tensor_parallel(self.settings)
 
     @property
     def gpus_needed(self) -> int:
-        """Returns the cards that all its kinds of parallelism take together."""
-        stages = max(map(self.number, ("--pipeline-parallel-size", "--pp-size")))
-        ranks = max(map(self.number, ("--data-parallel-size", "--dp-size")))
-        if self.get("--enable-dp-attention") is not None:  # SGLang's ranks then share the cards
-            ranks = 1
-        return (
-            self.tensor_parallel * stages * ranks * self.number("--prefill-context-parallel-size")
-        )
-
-    def number(self, flag: str, default: int = 1) -> int:
-        value = "".join(self.get(flag) or [])
-        return int(value) if value.isdecimal() else default
+        return self.profile.gpus_needed(self.settings)
 
     @property
     def flags(self) -> Flags:
@@ -290,32 +276,22 @@ class EngineArgs:
         for segment, index in positionals:
             segment.words[index] = _Word(model)
         if self.get("--model") or not positionals:
-            self.set("--model-path" if self._runs("sglang") else "--model", [model])
+            self.set(self.profile.model_flag, [model])
 
     def fit_model_to_launcher(self) -> None:
         """Moves a positional model to `--model`, or vLLM's older entrypoint would ignore it."""
-        if self._runs("api_server") and not self.get("--model"):
+        if any("api_server" in word for word in self.launcher) and not self.get("--model"):
             for segment, index in self._positionals():
                 self.set("--model", [segment.words.pop(index).value])
 
     @property
-    def names_flag(self) -> str | None:
-        if self._runs("mlx"):
-            return None
-        return "--alias" if self._runs("llama-server") else "--served-model-name"
-
-    @property
     def served_names(self) -> list[str]:
-        names = self.get(self.names_flag) if self.names_flag else None
+        names = self.get(flag) if (flag := self.profile.names_flag) else None
         return names or ([self.model] if self.model else [])
 
     @property
     def port(self) -> str:
-        usual = "8080" if self._runs("llama-server") or self._runs("mlx") else "8000"
-        return (self.get("--port") or ["30000" if self._runs("sglang") else usual])[0]
-
-    def _runs(self, name: str) -> bool:
-        return any(name in PurePosixPath(word).name for word in self.launcher)
+        return (self.get("--port") or [self.profile.default_port])[0]
 
     def _positionals(self) -> list[tuple[_Segment, int]]:
         reached = [s for s in self._segments if s.span or s.open_ended]

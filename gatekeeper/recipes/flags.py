@@ -1,4 +1,4 @@
-"""What is known of engines' flags: their spellings, their values, and what vLLM makes of them."""
+"""Reads flags as an engine does: their spellings, their values, and the keys of JSON flags."""
 
 import json
 import re
@@ -6,69 +6,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-Flags = dict[str, list[str]]
+from gates.engine.registry import SYNONYMS
+from gates.engine.vllm.flags import SEVERAL_VALUES, SWITCH
 
-_SYNONYMS = {
-    "-m": "--model",
-    "--model-path": "--model",
-    "-a": "--alias",
-    "-hf": "--hf-repo",
-    "-tp": "--tensor-parallel-size",
-    "-pp": "--pipeline-parallel-size",
-    "-ep": "--enable-expert-parallel",
-    "-dcp": "--decode-context-parallel-size",
-    "-pcp": "--prefill-context-parallel-size",
-    "-dp": "--data-parallel-size",
-    "-dpn": "--data-parallel-rank",
-    "-dpr": "--data-parallel-start-rank",
-    "-dpl": "--data-parallel-size-local",
-    "-dpa": "--data-parallel-address",
-    "-dpp": "--data-parallel-rpc-port",
-    "-dpb": "--data-parallel-backend",
-    "-dph": "--data-parallel-hybrid-lb",
-    "-dpe": "--data-parallel-external-lb",
-    "-dpm": "--data-parallel-multi-port-external-lb",
-    "-asc": "--api-server-count",
-    "-q": "--quantization",
-    "-sc": "--speculative-config",
-    "-cc": "--compilation-config",
-    "-ac": "--attention-config",
-    "-dc": "--diffusion-config",
-    "--device-memory-utilization": "--gpu-memory-utilization",
-}
-# These two tell only where a model may stand among the flags.
-_SWITCH = re.compile(
-    r"""-O\w+ | --(?: (?:no|enable|disable(?!-access-log-for)|trust|skip|use|return)-.*
-    | enforce-eager | async-scheduling | headless | language-model-only
-    | allow-(?:credentials|deprecated-.*) | data-parallel-.*-lb
-    | calculate-kv-scales | fully-sharded-loras | kv-sharing-fast-prefill
-    | exclude-tools-when-tool-choice-none | log-error-stack | grpc | tokens-only | numa-bind
-    | cohere-is-reasoning-model | sleep-mode-offload-cudagraph | dcp-q-replicate
-    | ray-workers-use-nsight | swa-bounded-replay | mm-encoder-only | interleave-mm-strings
-    | mm-device-do-normalize | specialize-active-lora | (?:kv-cache|cudagraph)-metrics
-    | jit-monitor-verbose | long-prefill-token-threshold-adaptive | scheduler-reserve-full-isl
-    | aggregate-engine-logging | fail-on-environ-validation )""",
-    re.VERBOSE,
-)
-_SEVERAL_VALUES = re.compile(
-    r"""--(?: served-model-name | api-key | logits-processors | allowed-media-domains
-    | collect-detailed-traces | numa-bind-(?:nodes|cpus)
-    | .*-(?:modules|patterns|sizes|params|layers|names) )""",
-    re.VERBOSE,
-)
-# vLLM's switches that are off by default and have no `--no-` form, in some version or in all.
-WITHOUT_NEGATION = frozenset(
-    """--disable-log-stats --disable-log-requests --headless --grpc --aggregate-engine-logging
-    --disable-async-output-proc --disable-mm-preprocessor-cache --disable-fastapi-docs
-    --enable-multimodal-encoder-data-parallel --data-parallel-multi-port-external-lb""".split()
-)
+Flags = dict[str, list[str]]
 
 
 def canonical(flag: str) -> str:
     """Returns a flag's usual spelling. vLLM takes underscores for dashes before a JSON key."""
     name, dot, key = flag.partition(".")
     name = name.replace("_", "-")
-    return _SYNONYMS.get(name, name) + dot + key
+    return SYNONYMS.get(name, name) + dot + key
 
 
 def setting_of(flag: str) -> str:
@@ -82,8 +30,11 @@ def opposite(flag: str) -> str:
 
 
 def takes_value(flag: str, position: int) -> bool:
-    """Tells whether the word at that position after a flag, counted from 0, is its value."""
-    return bool(_SEVERAL_VALUES.fullmatch(flag) or not (position or _SWITCH.fullmatch(flag)))
+    """Tells whether the word at that position after a flag, counted from 0, is its value.
+
+    It goes by vLLM's flags, since no other engine takes its model among them.
+    """
+    return bool(SEVERAL_VALUES.fullmatch(flag) or not (position or SWITCH.fullmatch(flag)))
 
 
 def effective(given: Iterable[tuple[str, list[str]]]) -> Flags:

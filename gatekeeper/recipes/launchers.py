@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from gates.engine.registry import SERVERS
+
 FLAG = re.compile(r"--?[A-Za-z]")
 
 
@@ -11,8 +13,7 @@ def is_engine(words: Sequence[str]) -> bool:
     launcher = [PurePosixPath(word).name for word in words[: start_of_arguments(words)]]
     if launcher[:1] in (["echo"], ["printf"], ["pip"], ["cd"], ["export"]):
         return False
-    servers = ("api_server", "llama-server", "sglang.launch_server", "mlx_lm.server")
-    return "serve" in launcher or any(word.endswith(servers) for word in launcher)
+    return "serve" in launcher or any(word.endswith(SERVERS) for word in launcher)
 
 
 def start_of_arguments(words: Sequence[str]) -> int:

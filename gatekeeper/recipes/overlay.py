@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from gatekeeper.recipes.candidate import HUB_TOKENS, MAX_FLAGS, ArgChanges, Candidate, WholeRecipe
 from gatekeeper.recipes.container_settings import apply_settings
 from gatekeeper.recipes.engine_args import EngineArgs
-from gatekeeper.recipes.flags import WITHOUT_NEGATION, by_key, canonical, opposite, setting_of
+from gatekeeper.recipes.flags import by_key, canonical, opposite, setting_of
 from gatekeeper.recipes.launchers import is_engine
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.values import as_text
 from gates.common.errors import InputError, suggest
 from gates.common.units import clip
+from gates.engine.registry import KEY_VARIABLES
 
-LANE_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
-_LANES_OWN = (*LANE_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+_LANES_OWN = (*KEY_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 _KEPT_VARIABLES = (*_LANES_OWN, *HUB_TOKENS, "HF_HOME", "HF_HUB_CACHE")
 _MODELS_OWN = """--quantization --tokenizer --tokenizer-mode --chat-template
     --chat-template-content-format --default-chat-template-kwargs --tool-call-parser
@@ -43,7 +43,7 @@ class Overlay:
             recipe.image, recipe.pinned = image, None
         if candidate.recipe:
             self._replace(recipe, candidate.recipe)
-        if taken := candidate.env.keys() & LANE_VARIABLES:
+        if taken := candidate.env.keys() & KEY_VARIABLES:
             raise InputError(f"env: {min(taken)} belongs to the lane's clients. Leave it out.")
         recipe.env = {k: v for k, v in (recipe.env | candidate.env).items() if v is not None}
         return recipe
@@ -179,9 +179,10 @@ class Overlay:
                 args.remove(flag)
         if args.port != baseline.port:
             args.set("--port", [baseline.port])
-        if (naming := args.names_flag) and args.served_names[: len(lane_names)] != list(lane_names):
+        naming = args.profile.names_flag
+        if naming and args.served_names[: len(lane_names)] != list(lane_names):
             names = list(dict.fromkeys([*lane_names, *(args.get(naming) or [])]))
-            args.set(naming, names[:1] if naming == "--alias" else names)
+            args.set(naming, names if args.profile.has_several_names else names[:1])
         after = args.flags
         if fitted := [flag for flag in before | after if before.get(flag) != after.get(flag)]:
             self.notes.append(f"Set to what the lane's clients use: {', '.join(fitted)}.")
@@ -190,7 +191,7 @@ class Overlay:
 def _switch(args: EngineArgs, flag: str, on: bool) -> None:
     wanted = flag if on else opposite(flag)
     args.remove(opposite(wanted))
-    if on or not (args.is_sglang or canonical(flag) in WITHOUT_NEGATION):
+    if on or args.profile.has_negation(canonical(flag)):
         args.set(wanted, [])
 
 

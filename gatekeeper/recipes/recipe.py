@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.flags import Flags, by_key
 from gates.common.digests import digest
+from gates.engine.profile import EngineProfile
+from gates.engine.registry import KEY_VARIABLES
 
 
 class Image(BaseModel):
@@ -73,8 +75,12 @@ class Recipe(BaseModel):
 
     @property
     def api_key(self) -> str | None:
-        keys = self.args.get("--api-key") or [self.env.get("VLLM_API_KEY", "")]
-        return keys[0] or self.env.get("LLAMA_API_KEY")
+        keys = [*(self.args.get("--api-key") or [])[:1], *map(self.env.get, KEY_VARIABLES)]
+        return next(filter(None, keys), None)
+
+    @property
+    def profile(self) -> EngineProfile:
+        return self.args.profile
 
     def is_same_engine(self, other: "Recipe") -> bool:
         """Tells whether they differ in nothing but the order of their flags."""

@@ -1,7 +1,6 @@
 """The doctor's checks of what a trial costs the lane's clients."""
 
 from contextlib import suppress
-from pathlib import PurePosixPath
 
 from gatekeeper import app
 from gatekeeper.config.file import Config
@@ -17,25 +16,20 @@ from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
 from gates.client.endpoint import Endpoint
 from gates.common.units import duration
-from gates.engine.boot_log import start_seconds
 from gates.judging import GateRun
 from gates.policy import load_policy
 
 
 def compile_cache(recipe: Recipe) -> Diagnosis | None:
     """Checks that a container's compiled kernels outlive it. None if it compiles none."""
-    args, env = recipe.args, recipe.env
-    if args.names_flag != "--served-model-name" or args.is_sglang:
+    if not (kernels := recipe.profile.compile_cache(recipe.args.settings, recipe.env)):
         return None
-    if args.get("--enforce-eager") is not None:
-        return None
-    caches = env.get("XDG_CACHE_HOME") or f"{env.get('HOME') or '/root'}/.cache"
-    folder = PurePosixPath(env.get("VLLM_CACHE_ROOT") or f"{caches}/vllm")
+    folder = kernels.parent
     mounts = [mount.split(":") for mount in recipe.mounts]
     targets = [target for _, target, *modes in mounts if "ro" not in ",".join(modes).split(",")]
     return diagnose(
         "compile cache",
-        any((folder / "torch_compile_cache").is_relative_to(target) for target in targets),
+        any(kernels.is_relative_to(target) for target in targets),
         f"{folder} is mounted",
         f"{folder} is not mounted, so each candidate compiles again, for a minute or two offline",
         f"Give the engine a volume there: -v vllm-cache:{folder}",
@@ -69,7 +63,8 @@ async def patience(
     if pace := await ask_pace(engine, lane):
         pace.capacity = capacity_of(baseline.recipe, log)
         pace.longest_served = int((await engine.metrics()).longest_prompt or 0)
-    outage = add_up(lane, runs, pace, baseline.boot_seconds or start_seconds(log), trials=1)
+    start = baseline.boot_seconds or baseline.recipe.profile.start_seconds(log)
+    outage = add_up(lane, runs, pace, start, trials=1)
     try:
         require_fits(outage)
     except Stop as stop:

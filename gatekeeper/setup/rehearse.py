@@ -91,7 +91,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         recipe = pinned.served.recipe
         record.identify(candidate.name, recipe)
         try:
-            if recipe.args.is_vllm and recipe.args.model:
+            if recipe.profile.pins_weights and recipe.args.model:
                 recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh=False)
         except Stop as stop:
             return record.report(_stopped(stop))

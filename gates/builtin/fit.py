@@ -1,7 +1,6 @@
 """Does the engine boot in time, stay up, and have enough context and memory?"""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Literal
 
@@ -9,7 +8,6 @@ from pydantic import Field
 
 from gates.common.prose import prose
 from gates.common.units import Ratio, Timeout, Tokens, duration
-from gates.engine.boot_log import compiled_afresh, explain_log, ran_out_of_kv
 from gates.gate import Gate
 from gates.pace import Pace, Span
 from gates.results import Finding, GateResult, Judgement, Measurement, Sample, Status
@@ -148,15 +146,16 @@ class Fit(Gate[FitSample]):
         if tokens:
             await _strain(target, tokens, sample)
         boot = await target.boot() if target.boot else Boot()
-        cause = explain_log(boot.log) if boot.problem or sample.problem else None
+        profile = target.endpoint.profile
+        cause = profile.explain(boot.log) if boot.problem or sample.problem else None
         sample.problem = ": ".join(filter(None, [boot.problem or sample.problem, cause])) or None
         sample.boot_seconds, sample.offloads = boot.seconds, boot.offloads
         sample.contention, sample.elsewhere = boot.contention, boot.elsewhere
-        sample.cold, sample.is_second_start = compiled_afresh(boot.log), boot.is_second
-        sample.lacked_kv = bool(boot.problem) and ran_out_of_kv(boot.log)
-        logged = re.search(r"KV cache size: ([\d,]+) tokens", boot.log)
+        sample.cold, sample.is_second_start = profile.compiled_afresh(boot.log), boot.is_second
+        sample.lacked_kv = bool(boot.problem) and profile.ran_out_of_kv(boot.log)
+        logged = profile.kv_tokens(boot.log)
         counted = None if boot.problem or logged else (await target.endpoint.metrics()).kv_tokens
-        sample.kv_tokens = int(logged[1].replace(",", "") if logged else counted or 0) or None
+        sample.kv_tokens = int(logged or counted or 0) or None
         return sample
 
     def _prompt_length(self, target: Target) -> int:

@@ -18,6 +18,8 @@ from gates.client.dialects.chat import CHAT
 from gates.client.reply import MAX_REPLY_BYTES, Received, Reply
 from gates.common.units import clip, duration
 from gates.engine.metrics import EngineMetrics
+from gates.engine.profile import EngineProfile
+from gates.engine.registry import UNRECOGNISED
 from gates.results import Evidence
 
 LOOKUP_TIMEOUT = 10.0
@@ -99,7 +101,9 @@ class Endpoint:
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         chats: RequestCount | None = None,
+        profile: EngineProfile = UNRECOGNISED,
     ) -> None:
+        self.profile = profile
         self.chats = chats or RequestCount()
         self.url = url.rstrip("/").removesuffix("/v1")
         self.api_key = api_key
@@ -138,7 +142,9 @@ class Endpoint:
         response = await self._get("/v1/models")
         try:
             models = [
-                ServedModel(str(entry["id"]), entry.get("root"), entry.get("max_model_len"))
+                ServedModel(
+                    str(entry["id"]), self.profile.checkpoint(entry), self.profile.context(entry)
+                )
                 for entry in response.json()["data"]
                 if not entry.get("parent")
             ]

@@ -1,1 +1,1 @@
-"""Reads what an engine says about itself, in its log and its metrics."""
+"""All that is known of engines: a profile for each, and their metrics under one set of names."""

@@ -1,4 +1,4 @@
-"""An engine's own Prometheus series, under one set of names for vLLM, SGLang and llama.cpp."""
+"""An engine's own Prometheus series, under one set of names for all engines."""
 
 from collections import defaultdict
 from typing import Self
@@ -6,44 +6,9 @@ from typing import Self
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
-_SERIES = {
-    "vllm:num_requests_running": "busy",
-    "vllm:num_requests_waiting": "busy",
-    "vllm:generation_tokens_total": "generated",
-    "vllm:prompt_tokens_total": "steps",
-    "vllm:request_params_n_count": "requests",
-    "vllm:request_success_total": "completions",
-    "vllm:kv_cache_usage_perc": "kv_usage",
-    "vllm:gpu_cache_usage_perc": "kv_usage",
-    "sglang:token_usage": "kv_usage",
-    "llamacpp:n_decode_total": "steps",
-    "vllm:request_decode_time_seconds_sum": "decode_seconds",
-    "vllm:prefix_cache_queries_total": "cache_queries",
-    "vllm:prefix_cache_hits_total": "cache_hits",
-    "sglang:generation_tokens_total": "generated",
-    "sglang:num_running_reqs": "busy",
-    "sglang:num_queue_reqs": "busy",
-    "llamacpp:tokens_predicted_total": "generated",
-    "llamacpp:tokens_predicted_seconds_total": "decode_seconds",
-    "llamacpp:requests_processing": "busy",
-    "llamacpp:requests_deferred": "busy",
-    "sglang:spec_accept_rate": "acceptance",
-    "sglang:spec_accept_length": "accepted_length",
-    "sglang:max_total_num_tokens": "kv_tokens",
-    "sglang:cached_tokens_total": "cache_hits",
-    "sglang:prompt_tokens_total": "cache_queries",
-    "vllm:cache_config_info": "kv_tokens",
-} | {
-    f"{engine}:spec_decode_num_{series}_total": name
-    for engine in ("vllm", "llamacpp")
-    for series, name in (
-        ("drafts", "drafts"),
-        ("draft_tokens", "drafted"),
-        ("accepted_tokens", "accepted"),
-    )
-}
+from gates.engine.registry import SERIES
+
 _LEVELS = {"acceptance", "accepted_length", "kv_tokens"}  # each rank reports the same one
-_PROMPT_SIZES = "vllm:request_prompt_tokens_bucket"
 
 
 class EngineMetrics(BaseModel):
@@ -91,14 +56,15 @@ class EngineMetrics(BaseModel):
     @classmethod
     def parse(cls, text: str) -> Self:
         # Parsing only the wanted lines skips hundreds of histogram buckets at every poll.
-        wanted = [line for line in text.splitlines() if line.startswith((*_SERIES, _PROMPT_SIZES))]
+        names = tuple(SERIES)
+        wanted = [line for line in text.splitlines() if line.startswith(names)]
         totals: dict[str, float] = {}
         prompts: dict[float, float] = defaultdict(float)
         for family in text_string_to_metric_families("\n".join(wanted)):
             for sample in family.samples:
-                if sample.name == _PROMPT_SIZES:
+                if (key := SERIES.get(sample.name)) == "longest_prompt":  # a histogram
                     prompts[float(sample.labels.get("le", "inf"))] += sample.value
-                elif (key := _SERIES.get(sample.name)) in _LEVELS:
+                elif key in _LEVELS:
                     totals[key] = _level(sample.name, sample.labels, sample.value)
                 elif key:
                     totals[key] = totals.get(key, 0) + sample.value

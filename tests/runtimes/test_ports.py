@@ -6,7 +6,7 @@ import pytest
 
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.docker.ports import trial_port
-from gates.engine.boot_log import found_port_taken
+from gates.engine.vllm.profile import Vllm
 from tests.support.ports import spare_port
 
 TAKEN = "OSError: [Errno 98] Address already in use"
@@ -32,4 +32,4 @@ def test_a_trial_gets_neither_a_busy_port_nor_the_stopped_baselines():
     ],
 )
 def test_only_a_death_on_the_engines_own_port_is_excused(log, is_excused):
-    assert found_port_taken(log, "8000") == is_excused
+    assert Vllm().found_port_taken(log, "8000") == is_excused

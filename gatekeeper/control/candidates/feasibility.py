@@ -12,7 +12,6 @@ from gatekeeper.host.hub import Listing
 from gatekeeper.host.weights import gigabytes, weight_bytes
 from gatekeeper.recipes.recipe import Recipe
 
-_TOOL_FLAGS = ("--enable-auto-tool-choice", "--tool-call-parser")
 _SPREAD = ("--nnodes", "--distributed-executor-backend", "--data-parallel-address")
 _SCALES = {"": 1, "k": 1000, "K": 1024, "m": 10**6, "M": 2**20}
 
@@ -21,7 +20,8 @@ def hopeless_arguments(
     recipe: Recipe, baseline: Recipe, gpus: Sequence[Gpu], context: int | None
 ) -> str | None:
     args = recipe.args
-    declared = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmM]?)", "".join(args.get("--max-model-len") or []))
+    written = "".join(args.get(args.profile.context_flag or "") or [])
+    declared = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmM]?)", written)
     if (
         context
         and declared
@@ -32,9 +32,9 @@ def hopeless_arguments(
     if cards and args.gpus_needed > cards and not any(map(args.get, _SPREAD)):
         return f"its parallelism needs {args.gpus_needed} GPUs, and the lane has {cards}"
     unseen = args.get("--config") or not args.editable or args.has_unknown_words
-    if unseen or not args.is_vllm:
+    if unseen:
         return None
-    for flag in _TOOL_FLAGS:
+    for flag in args.profile.tool_flags:
         if args.get(flag) is None and baseline.args.get(flag) is not None:
             return f"without {flag} it cannot call tools"
     return None

@@ -100,7 +100,7 @@ async def pin_candidate(
         pinned.served.files = await asyncio.to_thread(fingerprint, files)
     else:
         record.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
-    if recipe.args.is_vllm and recipe.args.model:
+    if recipe.profile.pins_weights and recipe.args.model:
         pinned.served.recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh)
         record.identify(candidate.name, pinned.served.recipe)
     return pinned

@@ -12,12 +12,13 @@ from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_reposi
 from gatekeeper.recipes.sources import resolve_source
 from gates.common.errors import InputError
 from gates.common.files import located
+from gates.engine.registry import VARIABLE_PREFIXES
 
 # Variables that an engine or its libraries may read without the recipe naming them.
-_ENGINES_OWN = tuple(
-    """VLLM_ SGLANG_ LLAMA_ GGML_ HF_ HUGGING TRANSFORMERS_ TOKENIZERS_ SAFETENSORS_ CUDA_ CUBLAS
-    CUDNN_ NCCL_ NVIDIA_ GLOO_ RAY_ TORCH PYTORCH_ TRITON_ FLASHINFER_ OMP_ MKL_ LD_
-    PYTHON""".split()
+_ENGINES_OWN = (
+    *VARIABLE_PREFIXES,
+    *"""HF_ HUGGING TRANSFORMERS_ TOKENIZERS_ SAFETENSORS_ CUDA_ CUBLAS CUDNN_ NCCL_ NVIDIA_ GLOO_
+    RAY_ TORCH PYTORCH_ TRITON_ FLASHINFER_ OMP_ MKL_ LD_ PYTHON""".split(),
 )
 
 

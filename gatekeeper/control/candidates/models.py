@@ -87,7 +87,7 @@ async def pin_models(
 async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
     """Ends a run whose baseline would load other weights from the hub when it starts again."""
     args, cache = recipe.args, ModelCache(lane, recipe)
-    if not args.is_vllm or recipe.env.get("HF_HUB_OFFLINE", "").lower() in _YES:
+    if not args.profile.pins_weights or recipe.env.get("HF_HUB_OFFLINE", "").lower() in _YES:
         return
     for name, flag in _hub_models(lane, recipe):
         revision = "".join(args.get(flag) or [])
@@ -126,7 +126,7 @@ async def preload_weights(lane: Lane, recipe: Recipe) -> None:
     if not (files and model):
         return
     folder = files.on_host(model)
-    if recipe.args.is_vllm and _is_from_hub(lane, recipe, model):
+    if recipe.profile.pins_weights and _is_from_hub(lane, recipe, model):
         revision = "".join(recipe.args.get("--revision") or []) or None
         request = ModelCache(lane, recipe).request(model, revision)
         folder = await asyncio.to_thread(weights.cached_folder, request)
@@ -143,7 +143,11 @@ def _hub_models(lane: Lane, recipe: Recipe) -> list[tuple[str, str]]:
     """Lists its model and its draft model, if from the hub, each with its revision's flag."""
     args = recipe.args
     named = [(args.model, "--revision"), (_draft_model(args), f"{_DRAFT}.revision")]
-    return [(n, flag) for n, flag in named if n and args.is_vllm and _is_from_hub(lane, recipe, n)]
+    return [
+        (n, flag)
+        for n, flag in named
+        if n and args.profile.pins_weights and _is_from_hub(lane, recipe, n)
+    ]
 
 
 def _draft_model(args: EngineArgs) -> str | None:
@@ -163,7 +167,7 @@ def _is_from_hub(lane: Lane, recipe: Recipe, name: str) -> bool:
 def missing_folder(lane: Lane, recipe: Recipe) -> str | None:
     """Says so if vLLM's model or draft model is given as a path, and is not there."""
     args = recipe.args
-    if not args.is_vllm:
+    if not args.profile.pins_weights:
         return None
     for name in filter(None, [args.model, _draft_model(args)]):
         folder = _folder_in_sight(lane, recipe, name)

@@ -22,7 +22,6 @@ from gatekeeper.rehearsal.judging import judge
 from gatekeeper.rehearsal.reading import Rehearsal
 from gates.common.digests import digest
 from gates.common.errors import InputError
-from gates.engine.settings import logged_arguments
 from gates.policy import Policy
 from gates.results import GateResult
 
@@ -90,12 +89,12 @@ async def overridden(lane: Lane, candidate: Candidate, recipe: Recipe) -> str | 
     if not asked.overridden_by(scripts, None):
         return None
     log = await lane.runtime.logs(baseline.id, start=True) if baseline.id else ""
-    return asked.overridden_by(scripts, logged_arguments(log))
+    return asked.overridden_by(scripts, baseline.recipe.profile.logged_arguments(log))
 
 
 def may_be_vllm(lane: Lane, recipe: Recipe) -> bool:
     if recipe.args.is_engine:
-        return recipe.args.is_vllm
+        return recipe.profile.can_be_rehearsed
     return any("vllm" in each for each in (recipe.image or "", *lane.scripts_of(recipe)))
 
 

@@ -28,7 +28,6 @@ from gatekeeper.host.gpus import wait_until_freed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.common.units import duration
-from gates.engine.boot_log import explain_log
 
 MOVE, LEAVE = "move", "leave"  # in the place of a run's id
 IDLE_POLL_SECONDS = 0.1
@@ -170,7 +169,7 @@ async def _start(
     finally:
         lane.point_at_engine()
     if (boot := await await_boot(lane, new)).problem:
-        cause = ": ".join(filter(None, [boot.problem, explain_log(boot.log)]))
+        cause = ": ".join(filter(None, [boot.problem, recipe.profile.explain(boot.log)]))
         raise Stop("error", f"At {url} the engine {cause.rstrip('.')}.")
     return new, boot.seconds
 

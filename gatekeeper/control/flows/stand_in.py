@@ -16,7 +16,6 @@ from gatekeeper.control.lane.spare import (
 )
 from gatekeeper.control.run.context import RunContext
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
-from gates.engine.boot_log import explain_log
 
 POLL_SECONDS = 0.2
 LEAVE_SECONDS = 120  # enough for an interrupted trial to stop and free its cards
@@ -50,7 +49,9 @@ async def await_start(spare: Lane, record: Reporter, instance: Instance, name: s
     boot = await await_boot(spare, instance)
     if boot.problem:
         record.keep_log(boot.log)
-        cause = ": ".join(filter(None, [f"it {boot.problem}", explain_log(boot.log)]))
+        cause = ": ".join(
+            filter(None, [f"it {boot.problem}", instance.recipe.profile.explain(boot.log)])
+        )
         raise SpareUnusable(f"{name} does not start on the spare ({cause}).")
     await require_key(spare, instance)
     return boot.seconds

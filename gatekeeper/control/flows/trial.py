@@ -16,8 +16,6 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.common.supervisor import KEPT_START_BYTES
-from gates.engine.boot_log import found_port_taken
-from gates.engine.settings import logged_arguments
 from gates.judging import GateRun
 from gates.runner import run_gates
 from gates.target import Boot
@@ -47,17 +45,18 @@ class Trial:
         context, lane, instance = self.setup.context, self._lane, self.instance
         meter = start_meter(instance.pid, instance.boot)
         boot = await await_boot(lane, instance)
-        if boot.problem and found_port_taken(boot.log, instance.recipe.args.port):
+        args = instance.recipe.args
+        if boot.problem and args.profile.found_port_taken(boot.log, args.port):
             raise Stop("error", "The trial could not start, as its port is taken. Submit it again.")
         boot.contention, boot.elsewhere, boot.is_second = meter(), self.elsewhere, self.is_second
-        boot.offloads = instance.recipe.args.offloads_weights
+        boot.offloads = args.offloads_weights
         context.record.phase("gating")
         async with lane.direct(instance.recipe, instance.url) as endpoint:
             served = None
             if not boot.problem:
                 await require_key(lane, instance)
                 boot.log = await lane.runtime.logs(instance.id, start=True)
-                context.record.engine_logs(baseline.log, boot.log)
+                context.record.engine_logs(args.profile, baseline.log, boot.log)
                 self._require_effect(baseline.recipe, baseline.log, boot.log)
                 served, problem = await self._find_model(endpoint, baseline.names)
                 boot.problem = problem or await self._missing_log_line()
@@ -83,7 +82,8 @@ class Trial:
     def _require_effect(self, baseline: Recipe, baseline_log: str, log: str) -> None:
         """Ends a trial whose log shows an overridden flag, unless a rehearsal has looked."""
         context = self.setup.context
-        new, old = logged_arguments(log), logged_arguments(baseline_log)
+        new = self.instance.recipe.profile.logged_arguments(log)
+        old = baseline.profile.logged_arguments(baseline_log)
         if context.request.candidate and new and old and context.record.run.parsed_changes is None:
             asked = Asked.of(context.request.candidate, baseline, self.instance.recipe)
             if problem := asked.missing_from_log(new, old):
@@ -101,7 +101,7 @@ class Trial:
             raise
         model = served.get(names[0]) or next(iter(served.values()))
         missing = [name for name in names if name not in served]
-        if missing and self.instance.recipe.args.names_flag == "--served-model-name":
+        if missing and self.instance.recipe.profile.has_several_names:
             return model, f"does not answer to '{missing[0]}', a name that the lane's clients use"
         return model, None
 

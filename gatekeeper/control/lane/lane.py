@@ -23,7 +23,6 @@ from gatekeeper.runtimes.base import Instance, Runtime
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint
 from gates.common.shell import script_position
-from gates.engine.settings import logged_arguments
 from gates.sandbox import NoSandbox, Sandbox
 
 SandboxFinder = Callable[[list[str]], Awaitable[Sandbox | NoSandbox]]  # given the programs needed
@@ -70,11 +69,13 @@ class Lane:
 
     def direct(self, recipe: Recipe, url: str | None = None) -> Endpoint:
         """Connects to an engine past the router."""
-        return Endpoint(url or self.engine_url, self.key(recipe), chats=self.bypass.own_chats)
+        url, chats = url or self.engine_url, self.bypass.own_chats
+        return Endpoint(url, self.key(recipe), chats=chats, profile=recipe.profile)
 
     def routed(self, recipe: Recipe) -> Endpoint:
         """Connects through the router, which lets it pass even while it is closed."""
-        return Endpoint(self.router.url, self.key(recipe), self.router.probe_headers)
+        url, headers = self.router.url, self.router.probe_headers
+        return Endpoint(url, self.key(recipe), headers, profile=recipe.profile)
 
     async def look_for_bypass(self) -> str | None:
         """Compares the counters now, and returns the warning if clients bypass the router."""
@@ -102,7 +103,7 @@ class Lane:
 
     def arguments_of(self, recipe: Recipe, log: str = "") -> list[EngineArgs]:
         """Returns its command's arguments, and those that vLLM logged or else its scripts give."""
-        if logged := logged_arguments(log):
+        if logged := recipe.profile.logged_arguments(log):
             words = [f"--{name}={value}" for name, value in logged.items() if value is not None]
             return [recipe.args, EngineArgs(["vllm", "serve", *words], {})]
         scripts = self.scripts_of(recipe)

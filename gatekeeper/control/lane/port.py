@@ -7,7 +7,6 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance
 from gates.client.endpoint import EndpointError, KeyRefused
-from gates.engine.boot_log import found_port_taken
 
 
 async def engine_on_port(lane: Lane, recipe: Recipe) -> str | None:
@@ -22,7 +21,8 @@ async def engine_on_port(lane: Lane, recipe: Recipe) -> str | None:
 
 async def has_lost_its_port(lane: Lane, engine: Instance) -> bool:
     """Tells whether its log says so, or something else answers in its place."""
-    if found_port_taken(await lane.runtime.logs(engine.id), engine.recipe.args.port):
+    args = engine.recipe.args
+    if args.profile.found_port_taken(await lane.runtime.logs(engine.id), args.port):
         return True
     if not lane.runtime.capabilities.local:
         return False

@@ -8,10 +8,8 @@ from typing import NamedTuple
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host.gpus import visible_gpus
-from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.runtimes.base import Instance
 from gates.common.shell import SHELLS, TooIntricate, nodes, script_position, source_of, word_nodes
-from gates.engine.settings import arguments_line
 
 _IDLE = {"sleep", "tail", "cat", "true", ":", "wait", "trap", "echo"}
 _WRAPPERS = ("tini", "dumb-init", "docker-init", "nvidia_entrypoint.sh", "--")
@@ -39,10 +37,10 @@ async def what_a_stop_would_lose(lane: Lane, engine: Instance) -> Loss | None:
     scripts = await asyncio.to_thread(lane.scripts_of, engine.recipe)
     cards = len(visible_gpus(engine.recipe, await asyncio.to_thread(lane.read_gpus)))
     for args in await asyncio.to_thread(lane.arguments_of, engine.recipe, log):
-        if sign := _sign_of_other_machines(args, engine.recipe.env, cards):
+        if sign := args.profile.sign_of_other_machines(args.settings, engine.recipe.env, cards):
             cause = f"it may span machines ({sign}), and its followers would not rejoin"
             return Loss(cause, "Only an engine on one machine can be swapped, and it needs no Ray.")
-    declared = " ".join([*engine.recipe.argv, *scripts, arguments_line(log)])
+    declared = " ".join([*engine.recipe.argv, *scripts, engine.recipe.profile.arguments_line(log)])
     if loaded := await _adapters_loaded_later(lane, engine, declared):
         cause = f"the adapter {loaded[0]!r} was loaded at run time, and would be gone"
         return Loss(cause, "Name it in --lora-modules, or unload it.")
@@ -63,22 +61,8 @@ def _only_idles(argv: list[str]) -> bool:
     return all(each[0] in _IDLE for each in words if each)
 
 
-def _sign_of_other_machines(args: EngineArgs, env: dict[str, str], cards: int) -> str | None:
-    if args.number("--nnodes") > 1 or (args.is_vllm and args.number("-n") > 1):
-        return "--nnodes"
-    ranks = args.number("--data-parallel-size")
-    if args.number("--data-parallel-size-local", ranks) < ranks or (
-        ranks > 1 and args.get("--data-parallel-rank")
-    ):
-        return "it has data-parallel ranks elsewhere"
-    backends = (args.get(f"--{each}-backend") for each in ("distributed-executor", "data-parallel"))
-    if ["ray"] in backends and ("RAY_ADDRESS" in env or args.gpus_needed > cards):
-        return "it runs on Ray"
-    return None
-
-
 async def _adapters_loaded_later(lane: Lane, engine: Instance, declared: str) -> list[str]:
-    if "VLLM_LORA_RESOLVER_CACHE_DIR" in engine.recipe.env:  # a request loads one again
+    if engine.recipe.profile.reloads_adapters(engine.recipe.env):
         return []
     names = []
     for url in engine.replicas.values() or [engine.url]:

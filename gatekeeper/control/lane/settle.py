@@ -30,7 +30,6 @@ from gatekeeper.control.lane.verify import (
 from gatekeeper.records.runs import Outcome, VerificationStep, now
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import EndpointError
-from gates.engine.boot_log import explain_log
 
 log = logging.getLogger(__name__)
 
@@ -220,7 +219,8 @@ async def _prove(
     record.phase("verifying")
     if boot.problem:
         record.keep_log(boot.log)
-        steps = never_ready(": ".join(filter(None, [f"it {boot.problem}", explain_log(boot.log)])))
+        cause = instance.recipe.profile.explain(boot.log)
+        steps = never_ready(": ".join(filter(None, [f"it {boot.problem}", cause])))
     else:
         served.boot_seconds = boot.seconds if started else served.boot_seconds
         with suppress(RouterFailure):  # the routed steps will say so

@@ -13,7 +13,6 @@ from gatekeeper.records.runs import Outage
 from gatekeeper.runtimes.base import RuntimeFailure
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import duration
-from gates.engine.boot_log import start_seconds
 from gates.judging import GateRun
 from gates.pace import Pace
 from gates.probes.pacing import measure_pace
@@ -31,7 +30,8 @@ async def estimate_outage(
     with suppress(RuntimeFailure):
         log = await lane.runtime.logs(baseline.id or "", start=True)
     pace = await _pace(lane, cache, log, may_ask)
-    return add_up(lane.config, runs, pace, baseline.boot_seconds or start_seconds(log), trials)
+    start = baseline.boot_seconds or baseline.recipe.profile.start_seconds(log)
+    return add_up(lane.config, runs, pace, start, trials)
 
 
 def add_up(

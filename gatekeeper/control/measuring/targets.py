@@ -22,7 +22,6 @@ from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance
 from gates.client.endpoint import Endpoint, ServedModel
-from gates.engine.settings import logged_arguments
 from gates.gate import CannotMeasure, Gate, MustNotRun
 from gates.policy import Policy
 from gates.target import Boot, GpuState, Observed, Target
@@ -30,8 +29,6 @@ from gates.target import Boot, GpuState, Observed, Target
 YIELD_STEPS = 10
 QUIET_SECONDS = 60  # with no client's request, after which the baseline is asked two things at once
 AMONG_CLIENTS = 2  # so that its replies share a batch, as the candidate's will
-VLLMS_CAPACITY = 256
-_CAPACITY_FLAGS = ("--max-num-seqs", "--max-running-requests", "--parallel", "-np")
 
 
 @asynccontextmanager
@@ -174,9 +171,4 @@ async def longest_served(lane: Lane, baseline: Endpoint) -> int:
 
 
 def capacity_of(recipe: Recipe, log: str) -> int | None:
-    """Returns how many sequences an engine runs at once. Its log has the last word."""
-    if (logged := logged_arguments(log)) is not None:
-        number = logged.get("max_num_seqs")
-        return number if isinstance(number, int) else VLLMS_CAPACITY
-    given = [value for flag in _CAPACITY_FLAGS for value in recipe.args.get(flag) or []]
-    return next((int(value) for value in given if value.isdecimal()), None)
+    return recipe.profile.capacity(recipe.args.settings, log)

@@ -12,7 +12,7 @@ from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.run.request import RequestFiles, RunRequest
 from gatekeeper.recipes.recipe import Change, Recipe, compare
 from gatekeeper.records.runs import Outcome, Phase, PhaseChange, VerificationStep, now
-from gates.engine.settings import engine_settings
+from gates.engine.profile import EngineProfile
 from gates.judging import GateRun, skipped
 from gates.results import Evidence, GateResult, Verdict
 from gates.verdict import Decision
@@ -53,9 +53,9 @@ class Recorder(Reporter):
         if result.status == "failed":
             self.result(result)
 
-    def engine_logs(self, baseline: str, candidate: str) -> None:
+    def engine_logs(self, profile: EngineProfile, baseline: str, candidate: str) -> None:
         before, after = (
-            engine_settings(self._lane.redactor.text(log)) for log in (baseline, candidate)
+            profile.settings(self._lane.redactor.text(log)) for log in (baseline, candidate)
         )
         self.run.engine_changes = compare(before, after) if before and after else []
 

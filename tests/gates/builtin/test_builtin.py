@@ -6,7 +6,7 @@ from gates.builtin.capabilities import Capabilities
 from gates.builtin.fit import Fit, FitSample
 from gates.builtin.tool_calls import ToolCalls
 from gates.client.endpoint import Endpoint
-from gates.engine.boot_log import explain_log
+from gates.engine.vllm.profile import Vllm
 from gates.results import GateResult
 from gates.runner import measure_all
 from gates.target import GpuState, Target
@@ -86,11 +86,11 @@ async def test_fit_wants_the_baselines_context_unless_told_otherwise():
     ],
 )
 def test_real_logs_are_explained(name, cause):
-    assert cause in explain_log((DATA / "recorded" / name).read_text())
+    assert cause in Vllm().explain((DATA / "recorded" / name).read_text())
 
 
 def test_a_healthy_log_explains_nothing():
-    assert explain_log((DATA / "recorded" / "boot-ngram.log").read_text()) is None
+    assert Vllm().explain((DATA / "recorded" / "boot-ngram.log").read_text()) is None
 
 
 async def test_safety_fails_the_reckless_and_the_idle():

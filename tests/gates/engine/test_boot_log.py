@@ -1,6 +1,6 @@
 """The logs are written after vLLM's source, since tensor parallel needs two GPUs."""
 
-from gates.engine.boot_log import explain_log
+from gates.engine.vllm.profile import Vllm
 
 WORKER = "(Worker_TP1 pid=211) ERROR 03-02 10:00:01 [multiproc_executor.py:870]"
 CORE = "(EngineCore pid=140) ERROR 03-02 10:00:03 [core.py:1108]"
@@ -14,7 +14,7 @@ def test_a_workers_own_error_is_found_behind_its_wrappers():
 {CORE} Exception: WorkerProc initialization failed due to an exception in a background process.
 (APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above."""
 
-    assert "5120 is not divisible" in explain_log(log)
+    assert "5120 is not divisible" in Vllm().explain(log)
 
 
 def test_a_warning_about_the_context_is_not_the_cause_of_a_crash():
@@ -25,6 +25,6 @@ greater than the derived max_model_len (max_position_embeddings=131072). This ma
 {CORE} EngineCore encountered a fatal error.
 {CORE} RuntimeError: cancelled"""
 
-    cause = explain_log(log)
+    cause = Vllm().explain(log)
 
     assert "illegal memory access" in cause and "max" not in cause

@@ -1,4 +1,4 @@
-from gates.engine.settings import engine_settings
+from gates.engine.vllm.settings import engine_settings
 from tests.support import DATA
 
 

@@ -11,8 +11,9 @@ MAX_LITERAL = 10_000
 
 _CONFIG = re.compile(r"LLM engine \((?P<version>[^)]+)\) with config: (?P<settings>.+)")
 _ARGUMENTS = re.compile(r"non-default args: \{(?P<settings>.+)\}")
+KV_TOKENS = re.compile(r"KV cache size: ([\d,]+) tokens")
 _FACTS = {
-    "KV cache tokens": re.compile(r"KV cache size: ([\d,]+) tokens"),
+    "KV cache tokens": KV_TOKENS,
     "attention backend": re.compile(r"Using (\S+(?: \w+)?) (?:attention )?backend"),
     "quantized kernel": re.compile(r"Using (\w+Kernel)"),
 }
@@ -20,7 +21,6 @@ _PLACE = {"host", "port", "api_key", "hf_token", "model_tag"}
 
 
 def engine_settings(log: str) -> dict[str, str]:
-    """Reads the settings from vLLM's log. Another engine's gives none."""
     settings = {}
     if config := _CONFIG.search(log):
         settings = {"version": config["version"], **dict(_pairs(config["settings"], "="))}

@@ -1,0 +1,37 @@
+"""SGLang's profile."""
+
+from gates.engine.profile import EngineProfile, Flags, number
+
+
+class Sglang(EngineProfile):
+    marker = "sglang"
+    servers = ("sglang.launch_server",)
+    synonyms = {"--model-path": "--model"}
+    default_port = "30000"
+    model_flag = "--model-path"
+    names_flag = "--served-model-name"
+    has_several_names = True
+    capacity_flags = ("--max-running-requests",)
+    offload_flags = ("--cpu-offload-gb", "--offload-group-size")
+    tensor_flags = ("--tensor-parallel-size", "--tp-size", "--tp")
+    variable_prefixes = ("SGLANG_",)
+    series = {
+        "sglang:num_running_reqs": "busy",
+        "sglang:num_queue_reqs": "busy",
+        "sglang:generation_tokens_total": "generated",
+        "sglang:token_usage": "kv_usage",
+        "sglang:max_total_num_tokens": "kv_tokens",
+        "sglang:cached_tokens_total": "cache_hits",
+        "sglang:prompt_tokens_total": "cache_queries",
+        "sglang:spec_accept_rate": "acceptance",
+        "sglang:spec_accept_length": "accepted_length",
+    }
+
+    def has_negation(self, switch: str) -> bool:
+        return False
+
+    def other_parallel_sizes(self, flags: Flags) -> list[int]:
+        stages = number(flags, "--pipeline-parallel-size", "--pp-size")
+        if "--enable-dp-attention" in flags:  # the ranks then share the cards
+            return [stages]
+        return [stages, number(flags, "--data-parallel-size", "--dp-size")]
