@@ -1,6 +1,5 @@
 PYTHON ?= python3
 export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
-export RELEASE_RIG ?= $(HOME)/.cache/lane-gatekeeper/release
 export AGENTS_RIG ?= $(HOME)/.cache/lane-gatekeeper/agents
 export WHEELS_RIG ?= $(HOME)/.cache/lane-gatekeeper/wheels
 export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0
@@ -63,7 +62,6 @@ test-llama: .venv/ready-for-tests
 	pytest tests/vllm -m llama -s
 
 test-crashes: .venv/ready-for-tests
-	scripts/install-release.sh $(RELEASE_RIG)
 	MACHINE_EXAMPLES=100 pytest -m fault --dist worksteal \
 	  --tx '3*popen//python=scripts/in-own-network.sh python'
 

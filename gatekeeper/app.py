@@ -21,7 +21,7 @@ from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import JOURNAL_FILE, Journal, has_left
 from gatekeeper.control.lane.lane import Lane, SandboxFinder
 from gatekeeper.control.lane.router_client import RouterClient
-from gatekeeper.control.restart import rescue
+from gatekeeper.control.recovery import rescue
 from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.host.gpus import read_gpus
 from gatekeeper.recipes.recipe import Recipe
@@ -75,11 +75,8 @@ def build_runtime(config: Config, name: str) -> Runtime:
     )
 
 
-def build_spare(config: Config, name: str, spare: SpareConfig | None = None) -> Runtime | None:
-    """Returns the runtime of that spare, or else of the config's."""
+def build_spare(config: Config, name: str, spare: SpareConfig) -> Runtime:
     lane, folder = config.lanes[name], private_folder(config.lane_folder(name))
-    if not (spare := spare or lane.spare):
-        return None
     if lane.runtime.kind == "docker":
         return (RemoteSpare if spare.host else DockerSpare)(lane.runtime, spare, folder)
     if lane.runtime.kind == "process":
@@ -115,7 +112,8 @@ def build_lane(
 ) -> Lane:
     folder = private_folder(config.lane_folder(name))
     runtime, journal = build_runtime(config, name), Journal(folder / JOURNAL_FILE)
-    used = journal.state.on_spare
+    spare = config.lanes[name].spare
+    former = [e.config for e in journal.state.spares if not spare or e.config.host != spare.host]
     return Lane(
         name=name,
         config=config.lanes[name],
@@ -129,8 +127,8 @@ def build_lane(
         read_gpus=read_gpus if runtime.capabilities.local else list,
         gpu_locks=gpu_locks,
         find_sandbox=build_sandbox_finder(config.lanes[name]),
-        spare=build_spare(config, name),
-        former_spare=build_spare(config, name, used) if used else None,
+        spare=build_spare(config, name, spare) if spare else None,
+        former_spares=[(each, build_spare(config, name, each)) for each in former],
     )
 
 

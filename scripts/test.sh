@@ -42,8 +42,6 @@ cat "$log"
 # These compare speeds, so they have the machine to themselves.
 [ -z "${scripted:-}" ] || in_containers "scripted and not untimed" || status=1
 
-[ -e "${RELEASE_RIG:-}/installed" ] ||
-  skip released "scripts/install-release.sh ${RELEASE_RIG:-FOLDER}"
 skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
 skip wheels "make test-rehearsal (needs micromamba, and downloads about 12 GB)"

@@ -3,11 +3,15 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
 from pydantic import BaseModel, Field
 
 from gatekeeper.common.disk import write_durably
@@ -23,7 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_SCHEDULES = 100
 RECENT_RUNS = 10
-TICK_SECONDS = 1.0  # it looks at the clock instead of sleeping until a time, which a clock can miss
+CLOCK_SECONDS = 1.0  # between looks at whether the clock has been set
 SMALL_STEP_BACK = timedelta(minutes=5)  # after which no firing is repeated
 
 
@@ -40,27 +44,31 @@ class Entry(BaseModel):
         return f"{self.lane}/{self.name}"
 
 
+class CrontabTrigger(BaseTrigger):  # type: ignore[misc]
+    """Fires as crontab(5) would. APScheduler's own reads weekdays and days differently."""
+
+    def __init__(self, settings: Schedule) -> None:
+        self._settings = settings
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        """Skips the firings that were missed, since one run makes up for them all."""
+        return self._settings.after(max(previous_fire_time or now, now))
+
+
 class Schedules:
     """All schedules, in a private file, since a candidate's environment may hold secrets."""
 
-    def __init__(
-        self,
-        service: Service,
-        path: Path,
-        policy: Callable[[str], NamedPolicy],
-        clock: Callable[[], datetime] = now,
-    ) -> None:
+    def __init__(self, service: Service, path: Path, policy: Callable[[str], NamedPolicy]) -> None:
         self._service = service
         self._path = path
         self._policy = policy
         self._entries = {entry.key: entry for entry in _read(path)}
-        self._clock = clock
-        self._firing: dict[str, asyncio.Task[None]] = {}
+        self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
 
     def declare(self, lanes: Mapping[str, LaneConfig]) -> None:
         """Takes the config's schedules, and keeps what is known of those that have not changed."""
         declared = [
-            Entry(lane=lane, name=name, source="config", settings=settings, handled=self._clock())
+            Entry(lane=lane, name=name, source="config", settings=settings)
             for lane, config in lanes.items()
             for name, settings in config.schedules.items()
         ]
@@ -80,24 +88,38 @@ class Schedules:
 
     async def run(self) -> None:
         """Fires what is due, until it is cancelled. One whose lane is not served is only kept."""
+        for entry in self._entries.values():
+            self._schedule(entry)
+        self._scheduler.start()
         try:
-            while True:
-                for entry in self._entries.values():
-                    if entry.lane in self._service.lane_names and self._is_due(entry):
-                        self._firing[entry.key] = asyncio.create_task(self._fire(entry))
-                await asyncio.sleep(TICK_SECONDS)
+            await self._follow_clock()
         finally:
-            for task in self._firing.values():
-                task.cancel()  # the firing is still due in the file
+            self._scheduler.shutdown()
 
-    def _is_due(self, entry: Entry) -> bool:
-        moment = self._clock()
-        if entry.handled > moment + SMALL_STEP_BACK:
+    async def _follow_clock(self) -> None:
+        """Wakes the scheduler when the clock is set or the host wakes, which its timer misses."""
+        offset = time.time() - time.monotonic()
+        while True:
+            await asyncio.sleep(CLOCK_SECONDS)
+            before, offset = offset, time.time() - time.monotonic()
+            if abs(offset - before) > CLOCK_SECONDS:
+                for entry in self._entries.values():
+                    self._schedule(entry)
+
+    def _schedule(self, entry: Entry) -> None:
+        if entry.lane not in (*self._service.lane_names, *self._service.waiting_lanes):
+            return
+        if entry.handled > now() + SMALL_STEP_BACK:
             log.warning("schedule %s: the clock has gone back from %s", entry.key, entry.handled)
-            entry.handled = moment
-        if entry.key in self._firing and not self._firing[entry.key].done():
-            return False
-        return entry.settings.after(entry.handled) <= moment
+            entry.handled = now()
+        self._scheduler.add_job(
+            self.fire,
+            CrontabTrigger(entry.settings),
+            args=[entry.key],
+            id=entry.key,
+            next_run_time=entry.settings.after(entry.handled),
+            replace_existing=True,
+        )
 
     async def views(self, lane: str | None = None) -> list[ScheduleView]:
         if lane:
@@ -108,7 +130,7 @@ class Schedules:
         ]
 
     async def put(self, lane: str, name: str, settings: Schedule) -> ScheduleView:
-        entry = Entry(lane=lane, name=name, source="api", settings=settings, handled=self._clock())
+        entry = Entry(lane=lane, name=name, source="api", settings=settings)
         self._service.require_lane(lane)
         self._refuse_if_declared(entry.key)
         if len(self._entries) >= MAX_SCHEDULES and entry.key not in self._entries:
@@ -116,9 +138,10 @@ class Schedules:
         if settings.candidate:
             await self._service.admit(lane, settings.candidate)
         if settings.policy:
-            self._policy(settings.policy)
+            await asyncio.to_thread(self._policy, settings.policy)
         self._save(entry)
         self._entries[entry.key] = entry
+        self._schedule(entry)
         return await self._view(entry)
 
     def remove(self, lane: str, name: str) -> None:
@@ -128,10 +151,17 @@ class Schedules:
             raise NotFound(f"There is no schedule '{name}'. {suggest(name, names)}")
         self._refuse_if_declared(key)
         del self._entries[key]
+        if job := self._scheduler.get_job(key):
+            job.remove()
         self._save()
 
+    async def fire(self, key: str) -> None:
+        with suppress(asyncio.CancelledError):  # the controller stops, and it is still due on disk
+            if entry := self._entries.get(key):
+                await self._fire(entry)
+
     async def _fire(self, entry: Entry) -> None:
-        entry.handled = self._clock()
+        entry.handled = now()
         due = entry.settings.latest(entry.handled)
         try:
             entry.last = await self._start_run(entry, due)
@@ -146,15 +176,15 @@ class Schedules:
 
     async def _start_run(self, entry: Entry, due: datetime) -> Firing:
         service, settings = self._service, entry.settings
-        if (self._clock() - due).total_seconds() > settings.patience:
+        if (now() - due).total_seconds() > settings.patience:
             raise Conflict("The controller was down, and it is too late to catch up.")
         for run in service.live_runs(entry.lane):
             if run.schedule == entry.name:
                 return Firing(at=due, result="skipped", detail=f"Run {run.id} has not ended.")
-        policy = self._policy(settings.policy) if settings.policy else None
+        policy = await asyncio.to_thread(self._policy, settings.policy) if settings.policy else None
         lane, origin = entry.lane, Origin(f"schedule {entry.name}", schedule=entry.name)
         if not settings.candidate:
-            run = service.check(lane, origin, policy, settings.drain)
+            run = await service.check(lane, origin, policy, settings.drain)
         elif reason := await self._nothing_new(entry, policy):
             return Firing(at=due, result="unchanged", detail=reason)
         else:
@@ -169,10 +199,11 @@ class Schedules:
             return None  # its run will say why it cannot work
         if latest == service.serving_sha256(entry.lane):
             return "It is what already serves."
-        asked = (latest, (policy or service.lane_policy(entry.lane))[1].sha256)
-        for run in await self._runs(entry, RECENT_RUNS):
-            judged = run.candidate and run.policy and (run.candidate.sha256, run.policy.sha256)
-            if judged == asked and run.verdict in ("passed", "rejected"):
+        _, rules = policy or await service.lane_policy(entry.lane)
+        sha256 = await asyncio.to_thread(lambda: rules.sha256)
+        for run in await self._runs(entry, RECENT_RUNS, candidate=latest):
+            counts = run.verdict in ("passed", "rejected") and not run.voided
+            if counts and run.policy and run.policy.sha256 == sha256:
                 return f"It has not changed since run {run.id}."
         return None
 
@@ -185,7 +216,7 @@ class Schedules:
             **entry.model_dump(include={"lane", "name", "source", "last"}),
             **settings.model_dump(include={"cron", "timezone", "policy", "drain"}),
             candidate=settings.candidate.name if settings.candidate else None,
-            next=settings.upcoming(self._clock(), 3),
+            next=settings.upcoming(now(), 3),
             verdicts=[run.verdict for run in await self._runs(entry, RECENT_RUNS) if run.verdict],
             last_success=passed[0].finished_at if passed else None,
         )

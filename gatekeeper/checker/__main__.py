@@ -10,7 +10,7 @@ from typing import Any
 from gatekeeper.checker.capture import keep
 from gatekeeper.checker.judge import judge
 from gatekeeper.router.http.messages import Request, Response
-from gatekeeper.router.sampling import FRAME, WITH_SHAPES
+from gatekeeper.router.sampling import FRAME
 from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS, known_path
 
@@ -45,8 +45,7 @@ def main() -> None:
         capture, request_size, reply_size = FRAME.unpack(frame)
         signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # its signal ends the process
         found = answer(read(request_size), read(reply_size), capture, folder)
-        is_wanted = "findings" in found or (found and WITH_SHAPES in sys.argv)
-        print(json.dumps(found if is_wanted else None), flush=True)
+        print(json.dumps(found or None), flush=True)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,12 @@ class Stop(Exception):
         self.verdict = verdict
 
 
+class SpareUnusable(Stop):
+    def __init__(self, cause: str) -> None:
+        super().__init__("error", f"{cause} To take the lane offline instead, add --swap.")
+        self.cause = cause
+
+
 # Their messages are for the operator. Any other exception is a bug of ours.
 EXPECTED = (InputError, RuntimeFailure, RouterFailure, EndpointError, StoreUnavailable, OSError)
 

@@ -3,9 +3,10 @@
 import asyncio
 
 from gatekeeper.control.errors import Conflict
+from gatekeeper.control.jobs.preconditions import outdated_verdict
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import void_samples
-from gatekeeper.control.worker import Worker
+from gatekeeper.control.run.recipes import undecided
 from gatekeeper.records.runs import Act, FrozenPolicy, Rejudged, Run
 from gatekeeper.store.store import Store
 from gates.policy import Policy
@@ -36,20 +37,15 @@ async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Reju
     )
 
 
-def retry_refusal(worker: Worker, run: Run) -> str | None:
+def retry_refusal(lane: Lane, run: Run) -> str | None:
     if run.kind != "canary":
         return f"Run {run.id} is a {run.kind}. Only a canary can be retried."
     if run.phase != "done" or run.verdict != "inconclusive":
         state = f"ended as {run.verdict}" if run.phase == "done" else "has not finished"
         return f"Run {run.id} {state}. Only an inconclusive canary can be retried."
-    if run.voided:
-        return f"Run {run.id} was voided by {run.voided.actor}. Submit the candidate again."
-    if not run.baseline or run.baseline.sha256 != worker.lane.journal.baseline.recipe.sha256:
-        return "The baseline has changed since this verdict. Submit the candidate again."
-    for pending in worker.live:
-        if pending.run.retry_of == run.id:
-            return f"Run {run.id} is already being retried, as {pending.run.id}."
-    if not worker.files.undecided(run.id):
+    if refusal := outdated_verdict(lane, run):
+        return refusal
+    if not undecided(lane, run.id):
         return "This run's candidate is no longer kept in the state folder. Submit it again."
     return None
 

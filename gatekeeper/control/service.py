@@ -9,48 +9,43 @@ from datetime import timedelta
 from typing import Any
 
 from gatekeeper.config.lane import LaneConfig
-from gatekeeper.control import approval, review
-from gatekeeper.control.candidates import intake
-from gatekeeper.control.candidates.fetching import changed_file, pin_candidate
-from gatekeeper.control.candidates.hooks import find_hook
+from gatekeeper.control import recovery, review, submitting
+from gatekeeper.control.candidates.fetching import pin_candidate, recall_names
 from gatekeeper.control.candidates.trust import require_trusted
-from gatekeeper.control.errors import Conflict, LaneDegraded, NotFound, Stop
+from gatekeeper.control.errors import Conflict, NotFound, Stop
 from gatekeeper.control.flows.dry_run import dry_run, usual_warning
+from gatekeeper.control.jobs.order import RunOptions, require_expected, rollback_order
+from gatekeeper.control.jobs.queue import MAX_QUEUE, Announce, JobQueue
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.measuring.attempts import other_attempts
+from gatekeeper.control.run.recipes import undecided
 from gatekeeper.control.run.recorder import Recorder
-from gatekeeper.control.run.request import RunOptions, RunRequest, new_run
+from gatekeeper.control.submitting import NamedPolicy
 from gatekeeper.control.view import view_lane
-from gatekeeper.control.worker import Announce, Worker
+from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import (
     Act,
-    EngineSummary,
     Event,
-    FrozenPolicy,
     Origin,
     OtherAttempt,
-    Override,
     Plan,
     Rejudged,
     Run,
     now,
 )
 from gatekeeper.store.store import Store
-from gates.common.errors import InputError, suggest
-from gates.policy import Policy, load_policy
+from gates.common.errors import suggest
+from gates.policy import Policy
 
 __all__ = ["NamedPolicy", "RunOptions", "Service"]
 
-MAX_QUEUE = 100
 POLL_SECONDS = 0.05
 REMIND_FOR = timedelta(days=7)  # a pass that nobody wants must not nag for ever
 
 USUAL = RunOptions()
-
-NamedPolicy = tuple[str, Policy]
 
 
 class Service:
@@ -85,10 +80,8 @@ class Service:
     def lane_config(self, name: str) -> LaneConfig:
         return self._worker(name).lane.config
 
-    def lane_policy(self, name: str) -> NamedPolicy:
-        """Reads the lane's own policy, as its file is now."""
-        lane = self._worker(name).lane
-        return lane.config.policy, load_policy(lane.config.policy, lane.home)
+    async def lane_policy(self, name: str) -> NamedPolicy:
+        return await submitting.lane_policy(self._worker(name).lane)
 
     def serving_sha256(self, name: str) -> str:
         return self._worker(name).lane.journal.baseline.recipe.sha256
@@ -98,26 +91,20 @@ class Service:
 
     def live_runs(self, name: str) -> list[Run]:
         """Returns the run that has the lane, and those that wait."""
-        return [record.run for record in self._worker(name).live]
+        return [record.run for record in self._queue(name).records]
 
     def mask(self, name: str, text: str) -> str:
         return self._worker(name).lane.redactor.text(text)
 
     # Starting runs.
 
-    async def admit(self, name: str, candidate: Candidate) -> tuple[Candidate, EngineSummary]:
-        """Shows mistakes now. Preflight does it again, with the baseline and image of its time."""
-        lane = self._worker(name).lane
-        find_hook(lane, candidate.hook)
-        candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
-        recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
-        shown = lane.describe(candidate.name, recipe)
-        return candidate, EngineSummary(name=shown.name, model=shown.model)
+    async def admit(self, name: str, candidate: Candidate) -> Candidate:
+        return (await submitting.admit(self._worker(name).lane, candidate))[0]
 
     async def fetch_latest(self, name: str, candidate: Candidate) -> str | None:
         """Fetches what its tags and branches mean now. Returns its hash, unless it cannot work."""
-        lane, (candidate, _) = self._worker(name).lane, await self.admit(name, candidate)
-        names = lane.journal.baseline.recipe.args.served_names
+        lane, candidate = self._worker(name).lane, await self.admit(name, candidate)
+        names = await recall_names(lane)
         try:
             latest = await pin_candidate(lane, Reporter(lane), candidate, names, refresh=True)
         except Stop:
@@ -132,14 +119,14 @@ class Service:
         options: RunOptions,
         trials: int = 1,
     ) -> Plan:
-        lane, (policy_name, rules) = self._worker(name).lane, policy or self.lane_policy(name)
-        require_trusted(lane, rules)
+        lane, (policy_name, rules) = self._worker(name).lane, policy or await self.lane_policy(name)
+        await asyncio.to_thread(require_trusted, lane, rules)
         spare = bool(lane.spare) and not options.swap
         return await dry_run(lane, candidate, policy_name, rules, spare, trials, options.keep)
 
     async def impatient_clients(self, name: str) -> str | None:
         """Warns of clients that would not outlast a swap under the lane's own policy."""
-        return await usual_warning(self._worker(name).lane, self.lane_policy(name)[1])
+        return await usual_warning(self._worker(name).lane, (await self.lane_policy(name))[1])
 
     async def submit(
         self,
@@ -150,28 +137,9 @@ class Service:
         options: RunOptions = USUAL,
     ) -> list[Run]:
         """Queues a canary for each of the candidates, or for none."""
-        worker, admitted = self._worker(name), [await self.admit(name, each) for each in candidates]
-        _require_room(worker, len(admitted))
-        lane, policy, tuning = worker.lane, policy or self.lane_policy(name), options.tuning
-        approval.require_expected(lane, options)
-        if tuning and tuning.rank_by:
-            policy[1].require_measure(tuning.rank_by, "rank_by")
-        spare = bool(lane.spare) and not options.swap
-        now = options.now or (spare and lane.config.promotion == "manual")  # the lane is left alone
-        frozen, shortfall = self._freeze(lane, policy), self._shortfall(name, policy[1])
-        is_allowed = options.partial or origin.schedule  # whose policy is the operator's word
-        runs = [new_run(lane, "canary", origin, shown) for _, shown in admitted]
-        tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
-        for run, (candidate, _) in zip(runs, admitted, strict=True):
-            run.policy, run.spare, run.tuning = frozen, spare, tuning
-            run.all, run.retry_of, run.shortfall = options.all, options.retry_of, shortfall
-            request = RunRequest(run=run, candidate=candidate, policy=policy[1], now=now)
-            request.keep, request.expected = options.keep, _expected(lane, options)
-            request.skip_auto_promotion = options.skip_auto_promotion or bool(
-                shortfall and not is_allowed
-            )
-            worker.enqueue(request)
-        return runs
+        return await submitting.submit_canaries(
+            self._queue(name), origin, candidates, policy, options
+        )
 
     async def retry(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues a canary that measures only what an inconclusive one left undecided."""
@@ -182,7 +150,7 @@ class Service:
         options = replace(options, skip_auto_promotion=bool(first.kept or first.tuning))
         if refusal := self.retry_refusal(run):
             raise Conflict(refusal)
-        candidate = self._worker(run.lane).files.undecided(run.id)
+        candidate = undecided(self._worker(run.lane).lane, run.id)
         assert candidate and policy and run.policy
         options = replace(options, retry_of=run.id, all=run.all, swap=options.swap or not run.spare)
         return (
@@ -192,9 +160,10 @@ class Service:
     def retry_refusal(self, run: Run) -> str | None:
         if run.lane not in self.lane_names:
             return f"The lane {run.lane} is not served here."
-        return review.retry_refusal(self._worker(run.lane), run)
+        queue = self._queue(run.lane)
+        return review.retry_refusal(queue.lane, run) or queue.follower_of(run)
 
-    def check(
+    async def check(
         self,
         name: str,
         origin: Origin,
@@ -203,77 +172,46 @@ class Service:
         options: RunOptions = USUAL,
     ) -> Run:
         """Queues a check of what serves. It may have timed gates only with `drain`."""
-        worker = self._worker(name)
-        approval.require_expected(worker.lane, options)
-        if policy is None:
-            source, whole = self.lane_policy(name)
-            policy = f"{source} (light)", whole.light(timed=drain)
-        if not drain and (timed := [gate.label for gate in policy[1].gates if gate.timed]):
-            raise InputError(
-                f"policy: {timed[0]} is timed, and needs the lane to itself for a short while. "
-                "Allow that with `drain`, or leave the gate out."
-            )
-        _require_room(worker, 1)
-        run = new_run(worker.lane, "check", origin)
-        run.policy = self._freeze(worker.lane, policy)
-        request = RunRequest(run=run, policy=policy[1], drain=drain, now=options.now)
-        request.expected = _expected(worker.lane, options)
-        return worker.enqueue(request)
+        return await submitting.submit_check(self._queue(name), origin, policy, drain, options)
 
     async def approve(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues the promotion of a canary that passed."""
-        return await self._promote(await self.run(run_id), origin, options, None)
+        canary = await self.run(run_id)
+        queue = self._queue(canary.lane)
+        return await submitting.submit_promotion(queue, origin, canary, options, None)
 
     async def override(self, run_id: str, origin: Origin, reason: str, options: RunOptions) -> Run:
         """Queues the promotion of a canary that did not pass, and records who wanted that."""
         canary = await self.run(run_id)
-        run = await self._promote(canary, origin, options, reason)
+        queue = self._queue(canary.lane)
+        run = await submitting.submit_promotion(queue, origin, canary, options, reason)
         assert run.override
         await self.store.annotate(canary.id, override=run.override)
         return run
 
-    async def _promote(
-        self, canary: Run, origin: Origin, options: RunOptions, reason: str | None
-    ) -> Run:
-        worker = self._worker(canary.lane)
-        lane, tested = worker.lane, worker.files.tested(canary.id)
-        change = await changed_file(lane, tested) if tested else None
-        caution = self.with_shortfall(canary).caution
-        if refusal := await approval.refusal(worker, canary, bool(reason)) or change:
-            raise Conflict(refusal)
-        if caution and not (reason or options.partial):
-            fix = "Submit it under the lane's policy, or approve it with --partial"
-            raise Conflict(f"{caution} {fix} (`partial` in the API).")
-        approval.require_expected(lane, options)
-        _require_room(worker, 1)
-        run = new_run(lane, "promotion", origin, canary.candidate)
-        run.parent, run.spare = canary.id, bool(lane.spare) and not options.swap
-        if reason and canary.verdict:
-            run.override = Override(
-                actor=origin.actor,
-                reason=lane.redactor.text(reason),
-                run=canary.id,
-                verdict=canary.verdict,
-                gates=[each.gate for each in canary.unpassed],
-                promotion=run.id,
-            )
-        return worker.enqueue(RunRequest(run=run, now=options.now))
-
     async def promotion_refusal(self, run: Run, override: bool = False) -> str | None:
         if run.lane not in self.lane_names:
             return f"The lane {run.lane} is not served here."
-        return await approval.refusal(self._worker(run.lane), run, override)
+        return await submitting.promotion_refusal(self._queue(run.lane), run, override)
 
     async def awaiting_approval(self, name: str) -> list[Run]:
         passed = await self.store.awaiting_approval(name, self.serving_sha256(name))
         recent = [run for run in passed if now() - (run.finished_at or now()) < REMIND_FOR]
-        whole = [run for run in recent if not self.with_shortfall(run).shortfall]
-        return [run for run in whole if not await self.promotion_refusal(run)]
+        marked = await submitting.with_shortfall(self._worker(name).lane, recent)
+        return [run for run in marked if not (run.shortfall or await self.promotion_refusal(run))]
 
-    def rollback(self, name: str, origin: Origin, options: RunOptions = USUAL) -> Run:
-        worker = self._worker(name)
-        approval.require_expected(worker.lane, options)
-        return worker.roll_back(origin, options.force, options.swap)
+    async def with_shortfall(self, run: Run) -> Run:
+        """Returns a pass with the lane's present gates that it never ran, if it notes none."""
+        if run.lane not in self.lane_names:
+            return run
+        return (await submitting.with_shortfall(self._worker(run.lane).lane, [run]))[0]
+
+    async def rollback(self, name: str, origin: Origin, options: RunOptions = USUAL) -> Run:
+        """Queues a rollback, ahead of everything else and whatever the maintenance windows say."""
+        queue = self._queue(name)
+        require_expected(queue.lane, options)
+        order = rollback_order(queue.lane, origin, options.force, options.swap)
+        return (await queue.submit([order]))[0]
 
     # Second thoughts.
 
@@ -298,6 +236,7 @@ class Service:
             run = await self.run(run_id)
             lane = self._worker(run.lane).lane
             await review.void(lane, run, Act(actor=actor, reason=lane.redactor.text(reason)))
+        await self._queue(run.lane).drop_refused()
         return await self.run(run.id)
 
     def void_refusal(self, run: Run) -> str | None:
@@ -309,20 +248,18 @@ class Service:
         run = await self.run(run_id)
         if not (record := self._live(run.id)):
             raise Conflict(f"Run {run.id} has already ended.")
-        if not self._worker(run.lane).cancel(record, actor):
-            raise Conflict(f"Run {run.id} is bringing the lane back, which is never abandoned.")
+        self._queue(run.lane).cancel(record, actor)
         return record.run
 
     def can_cancel(self, run: Run) -> bool:
         record = self._live(run.id)
-        return record is not None and self._worker(run.lane).can_cancel(record)
+        return record is not None and self._queue(run.lane).can_cancel(record)
 
     async def recover(self, name: str, options: RunOptions = USUAL) -> LaneView:
         worker = self._worker(name)
-        approval.require_expected(worker.lane, options)
-        if worker.active:
-            raise Conflict(f"Run {worker.active.run.id} has the lane. Cancel it, or let it end.")
-        await asyncio.shield(worker.recover())  # the caller may leave; the recovery goes on
+        require_expected(worker.lane, options)
+        # The caller may leave, and the recovery goes on.
+        await asyncio.shield(recovery.recover(worker.queue, worker.monitor))
         return await view_lane(worker)
 
     async def pause(self, name: str, paused: bool) -> LaneView:
@@ -350,18 +287,18 @@ class Service:
             raise NotFound(f"The run {run.id} was not submitted to be ranked with others.")
         runs = []
         for run_id in run.tuning.runs:
-            with suppress(NotFound):  # a crash may have cut their submission short
+            with suppress(NotFound):  # before 0.3.0, a crash could leave part of a batch
                 runs.append(await self.run(run_id))
         return runs
 
     async def runs_with_key(self, actor: str, key: str) -> list[Run]:
         """Finds the runs that an Idempotency-Key started."""
-        # Requests are read first, since one is removed only once the database has its run.
-        requested = [each.run for worker in self.workers.values() for each in worker.files.load()]
+        # Jobs are read first, since one is removed only once the database has its runs.
+        queued = [run for worker in self.workers.values() for run in worker.queue.files.runs]
         stored = (await self.store.runs(MAX_QUEUE * 10, idempotency_key=key)).items
         found = {
             run.id: run
-            for run in (*requested, *stored)
+            for run in (*queued, *stored)
             if run.actor == actor and run.receipt and run.receipt.key == key
         }
         return sorted(found.values(), key=lambda run: run.created_at)
@@ -384,45 +321,12 @@ class Service:
                 yield None
 
     def _live(self, run_id: str) -> Recorder | None:
-        records = (record for worker in self.workers.values() for record in worker.live)
+        records = (record for worker in self.workers.values() for record in worker.queue.records)
         return next((record for record in records if record.run.id == run_id), None)
 
     def _worker(self, name: str) -> Worker:
         self.require_lane(name)
         return self.workers[name]
 
-    def _shortfall(self, name: str, policy: Policy) -> list[str]:
-        try:
-            return policy.shortfall(self.lane_policy(name)[1])
-        except InputError:
-            return ["the lane's own could not be read"]
-
-    def with_shortfall(self, run: Run) -> Run:
-        """Returns a pass with the lane's present gates that it never ran, if it notes none."""
-        if run.shortfall or run.verdict != "passed":
-            return run
-        ran = {each.gate for each in run.gates if not each.advisory}
-        with suppress(InputError):
-            gates = self.lane_policy(run.lane)[1].gates
-            if missing := [g.label for g in gates if not (g.advisory or g.label in ran)]:
-                return run.model_copy(update={"shortfall": [f"{', '.join(missing)} never ran"]})
-        return run
-
-    def _freeze(self, lane: Lane, policy: NamedPolicy) -> FrozenPolicy:
-        """Stores a policy under its hash, if the lane may run it."""
-        name, rules = policy
-        require_trusted(lane, rules)
-        self.store.save_policy(rules.sha256, rules.model_dump(mode="json"))
-        return FrozenPolicy(name=name, sha256=rules.sha256)
-
-
-def _expected(lane: Lane, options: RunOptions) -> str | None:
-    return lane.journal.baseline.recipe.sha256 if options.expect_baseline else None
-
-
-def _require_room(worker: Worker, runs: int) -> None:
-    if degraded := worker.lane.journal.state.degraded:
-        fix = "Run `gatekeeper recover` or `gatekeeper rollback` first."
-        raise LaneDegraded(f"The lane {worker.lane.name} is degraded. {degraded.reason} {fix}")
-    if len(worker.queue) + runs > MAX_QUEUE:
-        raise Conflict(f"The queue has a limit of {MAX_QUEUE} runs. Cancel some.")
+    def _queue(self, name: str) -> JobQueue:
+        return self._worker(name).queue

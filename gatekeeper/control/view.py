@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.router_client import RouterState
+from gatekeeper.control.spares.spares import Spares
 from gatekeeper.control.worker import Worker
 from gatekeeper.records.lanes import LaneState, LaneView, RouterView
 
@@ -12,8 +13,9 @@ async def view_lane(worker: Worker) -> LaneView:
     lane = worker.lane
     router = await lane.router.state()
     record, baseline = lane.journal.state, lane.journal.baseline
+    active = job.current.run if (job := worker.queue.running) else None
     previous = record.history[-1] if record.history else None
-    problem = worker.health.problem if router else "The router does not answer."
+    problem = worker.monitor.health.problem if router else "The router does not answer."
     state: LaneState = "serving"
     is_offline = record.intent and not (router and router.on_spare)
     if is_offline:
@@ -37,9 +39,9 @@ async def view_lane(worker: Worker) -> LaneView:
         override=baseline.override,
         previous=lane.describe(previous.name, previous.recipe) if previous else None,
         router=RouterView(**dict(router)) if router else None,
-        run=worker.active.run.id if worker.active else None,
-        phase=worker.active.run.phase if worker.active else None,
-        queue=[each.run.id for each in worker.queue],
+        run=active.id if active else None,
+        phase=active.phase if active else None,
+        queue=[run.id for run in worker.queue.waiting_runs],
         verification=record.verification,
         offline_since=record.intent.offline_since if record.intent and is_offline else None,
         changed_at=record.changed_at,
@@ -47,12 +49,12 @@ async def view_lane(worker: Worker) -> LaneView:
         rolled_back_at=record.rolled_back_at,
         bypassing_requests=lane.bypass.recent,
         probes=lane.bypass.own_chats.begun,
-        pulse=worker.health.pulse,
-        warnings=[*worker.health.warnings, *_warnings(lane, router, not worker.active)],
+        pulse=worker.monitor.health.pulse,
+        warnings=[*worker.monitor.health.warnings, *_warnings(lane, router, worker.queue.spares)],
     )
 
 
-def _warnings(lane: Lane, router: RouterState | None, is_idle: bool) -> Iterator[str]:
+def _warnings(lane: Lane, router: RouterState | None, spares: Spares) -> Iterator[str]:
     if router and lane.router.is_outdated(router):
         yield _outdated(lane, router)
     if lane.engine_url != lane.config.engine_url:
@@ -67,8 +69,9 @@ def _warnings(lane: Lane, router: RouterState | None, is_idle: bool) -> Iterator
         yield "With router.sample at 0, the watch sees only crashes and hangs."
     if router and router.on_spare:
         yield "The spare answers in the lane's stead."
-    elif lane.journal.state.on_spare and is_idle:
-        yield "An engine may still run on the spare, which could not be cleared yet."
+    for spare in [] if router and router.on_spare else spares.left_over:
+        name = f"the spare {spare.host}" if spare.host else "the spare"
+        yield f"An engine may still run on {name}, which could not be cleared yet."
     if lane.journal.unsaved:
         yield "The journal cannot be written. Free some disk space."
 
@@ -77,13 +80,8 @@ def _outdated(lane: Lane, router: RouterState) -> str:
     fact = "The router is not from this installation and config"
     if router.listen != lane.config.router.listen:
         fact = f"The router still listens on {router.listen}"
-    if router.owner is None:
-        return (
-            f"{fact}. It is from 0.1.0, so replacing it can cut long replies. At a quiet moment, "
-            f"restart its unit or container, or run: gatekeeper router --replace -l {lane.name}"
-        )
     if router.owner == "systemd":
         return f"{fact}. Replace it: systemctl reload gatekeeper-router@{lane.name}"
     if router.owner == "foreground":
-        return f"{fact}. Restart it. Under systemd, first install this release's unit."
+        return f"{fact}. Restart it."
     return f"{fact}. Replace it: gatekeeper router --replace -l {lane.name}"

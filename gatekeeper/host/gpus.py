@@ -3,7 +3,6 @@
 import asyncio
 import os
 import platform
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -42,7 +41,7 @@ def read_gpus() -> list[Gpu]:
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError:
-        return _ask_nvidia_smi()
+        return []
 
 
 def _read(index: int) -> Gpu:
@@ -54,14 +53,15 @@ def _read(index: int) -> Gpu:
 
 def _memory(handle: object) -> tuple[int, int, int]:
     try:
-        # Version 1 counts the driver's own reservation as used.
-        memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
-    except pynvml.NVMLError_NotSupported:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError:
         return 0, 0, 0
-    processes = [
-        *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
-        *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
-    ]
+    processes = []
+    with suppress(pynvml.NVMLError):  # a container may not be told whose the memory is
+        # Version 1 counts the driver's own reservation as used, but only it is in every driver.
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+        processes += pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        processes += pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
     living = {p.pid: p.usedGpuMemory or 0 for p in processes if _is_alive(p.pid)}
     return int(memory.total), int(memory.used), sum(living.values())
 
@@ -81,26 +81,6 @@ def _throttled(handle: object) -> bool:
         with suppress(pynvml.NVMLError):
             return bool(read(handle) & THROTTLING)
     return False
-
-
-def _ask_nvidia_smi() -> list[Gpu]:
-    """Reads the GPUs with nvidia-smi, which does not say whose the memory is."""
-    for reasons in ("clocks_event_reasons.active", "clocks_throttle_reasons.active"):
-        query = f"--query-gpu=uuid,memory.total,memory.used,{reasons}"
-        with suppress(OSError, ValueError, subprocess.SubprocessError):
-            command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-            lines = subprocess.run(
-                command, capture_output=True, text=True, check=True, timeout=10
-            ).stdout
-            return [read_row(line) for line in lines.splitlines()]
-    return []
-
-
-def read_row(line: str) -> Gpu:
-    """Reads one of nvidia-smi's rows, where any cell but the first may be `[N/A]`."""
-    uuid, *megabytes, mask = line.split(", ")
-    total, used = (int(each) << 20 if each.isdecimal() else 0 for each in megabytes)
-    return Gpu(uuid, total, used, 0, "0x" in mask and bool(int(mask, 16) & THROTTLING))
 
 
 def hardware(gpus: list[Gpu]) -> list[str]:

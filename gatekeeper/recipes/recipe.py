@@ -95,6 +95,14 @@ class Recipe(BaseModel):
             options["host"] = running.options["host"]
         return self.model_copy(update={"placement": running.placement, "options": options})
 
+    def with_key(self, key: str) -> "Recipe":
+        args = self.args
+        if not args.editable:
+            variable = args.profile.key_variable
+            return self.model_copy(update={"env": self.env | ({variable: key} if variable else {})})
+        args.set("--api-key", [key])
+        return self.with_args(args)
+
     def with_args(self, args: EngineArgs) -> "Recipe":
         argv = args.argv
         if argv == self.argv:

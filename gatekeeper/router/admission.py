@@ -10,14 +10,13 @@ from typing import Any
 
 from gatekeeper.router import routes
 from gatekeeper.router.fallback.memory import Listing
-from gatekeeper.router.fallback.stand_in import StandIn
 from gatekeeper.router.http import responses
 from gatekeeper.router.http.clients import connection_limit
-from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.exchange import MAX_KEPT_BYTES, Exchange
-from gatekeeper.router.outage import Outage, Spare
+from gatekeeper.router.outage import Outage
 from gatekeeper.router.outcomes import Outcomes
 from gatekeeper.router.sampling import Sampler
+from gatekeeper.router.upstreams import Upstream, Upstreams
 
 MAX_HELD = 4096
 RECHECK_SECONDS = 0.1
@@ -26,23 +25,17 @@ FIRST_RELEASE = 32
 
 
 class Admission:
-    def __init__(
-        self, lane: str, engine_url: str, hold: float, sampler: Sampler, stand_in: StandIn
-    ) -> None:
+    def __init__(self, lane: str, upstreams: Upstreams, hold: float, sampler: Sampler) -> None:
         self.lane = lane
-        self.pool = Pool(engine_url)
+        self.upstreams = upstreams
         self.hold = hold
         self.sampler = sampler
-        self.stand_in = stand_in
-        self.closed = False  # by a run
+        self.closed = False  # by a job
         self.outage = Outage()
-        self.spare: Spare | None = None  # it answers while the lane is closed
-        self.at_spare: dict[Exchange, Spare] = {}  # these do not count as `in_flight`
         self.paused = False  # by an operator
         self.stopping = False
-        self.reachable = True
         self.kept_bytes = 0
-        self.in_flight = 0
+        self._sent: dict[Exchange, Upstream] = {}  # clients' requests, and where each went
         self.held: dict[int, Exchange] = {}  # by order of arrival
         self.held_total = 0
         self.refused_total = 0
@@ -53,8 +46,7 @@ class Admission:
         self.ended = dict(self.begun)
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._releasing = self._checking = False
-        self._successor: Pool | None = None
+        self._releasing = False
         self._max_held = min(MAX_HELD, connection_limit() * 9 // 10)  # probes need some room too
         self._loop = asyncio.get_running_loop()
         self._spawn(sampler.run())
@@ -64,44 +56,50 @@ class Admission:
         return not (self.closed or self.paused or self.stopping)
 
     @property
-    def is_on_spare(self) -> bool:
-        answers = self.spare is not None and self.spare.answers
-        return answers and self.closed and not (self.paused or self.stopping)
+    def target(self) -> Upstream | None:
+        """Returns the upstream that gets a client's request now, if any does."""
+        if self.paused or self.stopping:
+            return None
+        upstreams = self.upstreams
+        chosen = upstreams.successor or (upstreams.spare if self.closed else upstreams.lane)
+        return chosen if chosen and chosen.answers else None
 
     @property
-    def _admits(self) -> bool:
-        return (self.is_open and self.reachable) or self.is_on_spare
+    def is_on_spare(self) -> bool:
+        return self.target is not None and self.target.role == "spare"
 
     @property
     def engine_authority(self) -> bytes:
-        return self.pool.authority
+        return self.upstreams.lane.pool.authority
 
     def admit(self, exchange: Exchange) -> None:
         exchange.number = next(self._numbers)
         self.begun[_work_of(exchange)] += 1
-        if exchange.probe or (self._admits and not self._releasing):
-            self._send(exchange)
+        if exchange.probe:
+            self._send(exchange, self.upstreams.lane)
+        elif (target := self.target) and not self._releasing:
+            self._send(exchange, target)
         else:
             self._divert(exchange)
 
-    def use_spare(self, spare: Spare | None) -> None:
-        if spare != self.spare:
-            self.spare = spare
+    def use_spare(self, spare: Upstream | None) -> None:
+        known = self.upstreams.spare
+        if not (spare and known and spare.is_same_server(known)):
+            self.upstreams.spare = spare
             if spare:
-                self._spawn(self._await_spare(spare))
+                self._spawn(self._await_answer(spare))
 
     def resend(self, exchange: Exchange) -> None:
         """Sends it again on a new connection, so that it cannot happen twice."""
-        self._spawn(self._connect(exchange, self._pool_for(exchange)))
+        self._spawn(self._connect(exchange, self._upstream_of(exchange)))
 
     def note_dropped(self, exchange: Exchange) -> None:
-        """Looks whether the engine has gone, or has only dropped one request."""
+        """Looks whether its upstream has gone, or has only dropped one request."""
         self._count_outcome(exchange)
-        if spare := self.at_spare.get(exchange):
-            self._spawn(self._check_spare(spare))
-        elif self.reachable and not self._checking:
-            self._checking = True
-            self._spawn(self._check_engine())
+        upstream = self._upstream_of(exchange)
+        if upstream.answers and not upstream.is_being_checked:
+            upstream.is_being_checked = True
+            self._spawn(self._check(upstream))
 
     def refuse_for_size(self, exchange: Exchange) -> None:
         self._refuse(exchange, responses.QUEUE_FULL)
@@ -112,24 +110,25 @@ class Admission:
 
     def pass_on_to(self, url: str) -> None:
         """Relays all that is held or still arrives to the next router, which decides and counts."""
-        self._successor = Pool(url)
+        self.upstreams.successor = Upstream("successor", url)
         self.closed = self.paused = self.stopping = False
-        self.reachable, self.stand_in.fallback = True, None
+        self.upstreams.fallback.server = None
         self.release()
 
     def begin_reply(self, exchange: Exchange) -> None:
         """Decides whether to copy a reply, as the engine begins to send it."""
-        if self._successor:
+        if self.upstreams.successor:
             return
         if exchange.route in routes.CHECKED and not exchange.probe:
             self.sampler.consider(exchange)
         elif exchange.route == routes.MODELS:
-            exchange.write = exchange.recording = Listing(self.stand_in.memory, exchange)
+            exchange.write = exchange.recording = Listing(self.upstreams.fallback.memory, exchange)
 
     def note_status(self, exchange: Exchange) -> None:
         """Learns from the engine's status which keys it accepts, and whom it fails."""
-        if exchange.route in routes.KNOWN and not (self._successor or exchange in self.at_spare):
-            self.stand_in.memory.learn(exchange, new_engine=self.closed)
+        is_the_lanes = self._upstream_of(exchange).role == "lane" and not self.upstreams.successor
+        if exchange.route in routes.KNOWN and is_the_lanes:
+            self.upstreams.fallback.memory.learn(exchange, new_engine=self.closed)
             self._count_outcome(exchange)
 
     def _count_outcome(self, exchange: Exchange) -> None:
@@ -152,11 +151,11 @@ class Admission:
     async def _release_in_order(self) -> None:
         start, released = self._loop.time(), 0
         try:
-            while self.held and self._admits:
+            while self.held and (target := self.target):
                 exchange = next(iter(self.held.values()))
                 self._unhold(exchange)
-                self._count_in(exchange)
-                await self._connect(exchange, self._pool_for(exchange))
+                self._count_in(exchange, target)
+                await self._connect(exchange, target)
                 released += 1
                 if self.held:
                     due = start + math.log2(1 + released / FIRST_RELEASE)
@@ -164,36 +163,30 @@ class Admission:
         finally:
             self._releasing = False
 
-    def _send(self, exchange: Exchange) -> None:
-        self._count_in(exchange)
-        pool = self._pool_for(exchange)
-        if engine := pool.take():
+    def _send(self, exchange: Exchange, upstream: Upstream) -> None:
+        self._count_in(exchange, upstream)
+        if engine := upstream.pool.take():
             exchange.attach(engine)
         else:
-            self._spawn(self._connect(exchange, pool))
+            self._spawn(self._connect(exchange, upstream))
 
-    def _pool_for(self, exchange: Exchange) -> Pool:
-        """Returns the engine's, unless this router was replaced before it counted the request."""
-        if spare := self.at_spare.get(exchange):
-            return spare.pool
-        if self._successor and not (exchange.probe or exchange.in_flight):
-            return self._successor
-        return self.pool
+    def _upstream_of(self, exchange: Exchange) -> Upstream:
+        return self._sent.get(exchange) or self.upstreams.lane  # where probes go
 
     def _divert(self, exchange: Exchange) -> None:
-        stand_in = self.stand_in
+        fallback = self.upstreams.fallback
         # With no fallback, a list from memory would only make a dead engine look alive.
-        away = not self.is_open or (stand_in.fallback and not self.reachable)
-        if away and (models := stand_in.model_list(exchange)):
+        away = not self.is_open or (fallback.server and not self.upstreams.lane.answers)
+        if away and (models := fallback.model_list(exchange)):
             exchange.answer(models)
-        elif away and stand_in.takes(exchange) and not self.stopping:
+        elif away and fallback.takes(exchange) and not self.stopping:
             exchange.diverted = True
             exchange.detour = self._spawn(self._fall_back(exchange))
         else:
             self._hold(exchange)
 
     async def _fall_back(self, exchange: Exchange) -> None:
-        answered = await self.stand_in.answer(exchange)
+        answered = await self.upstreams.fallback.answer(exchange)
         exchange.detour = None
         if answered:
             exchange.finish()
@@ -201,64 +194,49 @@ class Admission:
             self._hold(exchange)
             self.release()
 
-    async def _connect(self, exchange: Exchange, pool: Pool) -> None:
+    async def _connect(self, exchange: Exchange, upstream: Upstream) -> None:
         try:
-            engine = await pool.connect()
+            engine = await upstream.pool.connect()
         except OSError:
             engine = None
         if exchange.done:
             if engine:
                 engine.close()
         elif engine is None or engine.transport.is_closing():
-            self._bounce(exchange)
+            self._bounce(exchange, upstream)
         else:
             exchange.attach(engine)
 
-    def _bounce(self, exchange: Exchange) -> None:
-        """Takes back a request for which there was no connection, so the engine never saw it."""
-        spare = self.at_spare.get(exchange)
+    def _bounce(self, exchange: Exchange, upstream: Upstream) -> None:
+        """Takes back a request for which there was no connection, so its upstream never saw it."""
         self._count_out(exchange)
         if exchange.probe:
             exchange.answer(responses.UNREACHABLE)
             return
-        if spare:
-            self._lose_spare(spare)
-        else:
-            self._lose_engine()
+        self._lose(upstream)
         self._divert(exchange)
         self.release()  # the lane may have opened, or gone to its spare, meanwhile
 
-    async def _check_spare(self, spare: Spare) -> None:
-        if await spare.pool.answers() is False:
-            self._lose_spare(spare)
+    async def _check(self, upstream: Upstream) -> None:
+        if await upstream.pool.answers() is False:
+            self._lose(upstream)
+        upstream.is_being_checked = False
 
-    def _lose_spare(self, spare: Spare) -> None:
-        """Leaves it until the controller offers it again, since another may take its port."""
-        spare.answers, spare.lost_at = False, spare.lost_at or time.time()
+    def _lose(self, upstream: Upstream) -> None:
+        """A spare is left until the controller offers it again, since another may take its port."""
+        if upstream.answers and upstream.role != "spare":
+            self._spawn(self._await_answer(upstream, after=RECHECK_SECONDS))
+        upstream.answers, upstream.lost_at = False, upstream.lost_at or time.time()
 
-    async def _await_spare(self, spare: Spare) -> None:
-        while self.spare is spare and not await spare.pool.answers():
+    async def _await_answer(self, upstream: Upstream, after: float = 0) -> None:
+        await asyncio.sleep(after)
+        while not await upstream.pool.answers():
+            if upstream.role == "spare" and upstream is not self.upstreams.spare:
+                return
             await asyncio.sleep(RECHECK_SECONDS)
-        spare.answers = True
-        self.release()
-
-    async def _check_engine(self) -> None:
-        if await (self._successor or self.pool).answers() is False:
-            self._lose_engine()
-        self._checking = False
-
-    def _lose_engine(self) -> None:
-        if self.reachable:
-            self.reachable = False
-            self._spawn(self._await_engine())
-
-    async def _await_engine(self) -> None:
-        while not self.reachable:
-            await asyncio.sleep(RECHECK_SECONDS)
-            if await (self._successor or self.pool).answers():
-                self.reachable = True
-        if not self._successor:
-            self.stand_in.memory.forget_keys()  # it may have been restarted with others
+        upstream.answers = True
+        if upstream.role == "lane" and not self.upstreams.successor:
+            self.upstreams.fallback.memory.forget_keys()  # it may have been restarted with others
         self.release()
 
     def _hold(self, exchange: Exchange) -> None:
@@ -276,9 +254,9 @@ class Admission:
         exchange.client.regulate()
 
     def _expire(self, exchange: Exchange) -> None:
-        if self._admits:  # only the pace of release was holding it
+        if target := self.target:  # only the pace of release was holding it
             self._unhold(exchange)
-            self._send(exchange)
+            self._send(exchange, target)
         elif self.is_open:
             self._refuse(exchange, responses.UNREACHABLE)
         elif self.closed and self.outage.holds:
@@ -296,21 +274,14 @@ class Admission:
         self.refused_total += 1
         exchange.answer(response)
 
-    def _count_in(self, exchange: Exchange) -> None:
-        if exchange.probe or self._successor:
-            return
-        if self.spare and self.closed:
-            self.at_spare[exchange] = self.spare
-        else:
-            exchange.in_flight = True
-            self.in_flight += 1
+    def _count_in(self, exchange: Exchange, upstream: Upstream) -> None:
+        if not exchange.probe:
+            self._sent[exchange] = upstream
+            self.upstreams.in_flight[upstream.role] += 1
 
     def _count_out(self, exchange: Exchange) -> None:
-        if exchange.in_flight:
-            exchange.in_flight = False
-            self.in_flight -= 1
-        else:
-            self.at_spare.pop(exchange, None)
+        if upstream := self._sent.pop(exchange, None):
+            self.upstreams.in_flight[upstream.role] -= 1
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(work)

@@ -11,13 +11,14 @@ from typing import Any
 from gatekeeper.common.disk import write_durably
 from gatekeeper.router import STATE_FILE
 from gatekeeper.router.admission import Admission
-from gatekeeper.router.fallback.server import Fallback
+from gatekeeper.router.fallback.server import FallbackServer
 from gatekeeper.router.finishing import still_in_flight
 from gatekeeper.router.http import responses
 from gatekeeper.router.http.clients import Clients
 from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.messages import Request
-from gatekeeper.router.outage import Outage, Spare
+from gatekeeper.router.outage import Outage
+from gatekeeper.router.upstreams import Upstream
 
 FORMAT = 1
 MAX_COMMAND_BYTES = 16 * 1024
@@ -39,7 +40,7 @@ Json = dict[str, Any]
 class Control:
     def __init__(self, admission: Admission, clients: Clients, folder: Path, facts: Json) -> None:
         self.replaced = False
-        self._admission = admission
+        self._admission, self._upstreams = admission, admission.upstreams
         self._clients = clients
         self._folder = folder
         self._facts = facts  # about this process, which no command changes
@@ -58,16 +59,16 @@ class Control:
 
     def live_state(self) -> Json:
         """Returns what a successor needs, including what could not be saved."""
-        admission = self._admission
-        live = {"closed": admission.closed, "engine_url": admission.pool.url}
-        return self._saved | live | {"spare_answers": admission.spare and admission.spare.answers}
+        spare = self._upstreams.spare
+        live = {"closed": self._admission.closed, "engine_url": self._upstreams.lane.pool.url}
+        return self._saved | live | {"spare_answers": spare and spare.answers}
 
     def inherit(self, state: Json) -> None:
         """Goes on from the router before. Only the controller moves a lane to another engine."""
-        self._admission.pool = Pool(state["engine_url"])
+        self._upstreams.lane.pool = Pool(state["engine_url"])
         self._take(self._merged(state))
-        if self._admission.spare:  # or requests would be held while it is asked
-            self._admission.spare.answers = bool(state.get("spare_answers"))
+        if self._upstreams.spare:  # or requests would be held while it is asked
+            self._upstreams.spare.answers = bool(state.get("spare_answers"))
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         request, size = Request(), 0
@@ -90,16 +91,16 @@ class Control:
             return responses.error(401, "bad_token", "The router's control token is needed.")
         if request.parser.get_method() == b"PUT" and (refusal := self._command(request.body)):
             return refusal
-        admission, spare = self._admission, self._admission.spare
+        admission, spare = self._admission, self._upstreams.spare
         finishing = still_in_flight(self._folder)
         state = {
             "number": self._saved["number"],
             "closed": admission.closed,
             "paused": admission.paused,
             "stopping": admission.stopping,
-            "in_flight": admission.in_flight + finishing,
+            "in_flight": self._upstreams.in_flight["lane"] + finishing,
             "on_spare": admission.is_on_spare,
-            "at_spare": len(admission.at_spare) + finishing,
+            "at_spare": self._upstreams.in_flight["spare"] + finishing,
             "spare_answers": spare.answers if spare else None,
             "spare_lost_at": spare.lost_at if spare else None,
             "held": len(admission.held),
@@ -113,8 +114,8 @@ class Control:
             "error_replies": admission.sampler.error_replies,
             "shapes": admission.sampler.shapes,
             "outcomes": admission.outcomes.report(self._clients.token),
-            "known_keys": len(admission.stand_in.memory.accepted),
-            "engine_url": admission.pool.url,
+            "known_keys": len(self._upstreams.fallback.memory.accepted),
+            "engine_url": self._upstreams.lane.pool.url,
             "hold": admission.hold,
             "pid": os.getpid(),
             **self._facts,
@@ -122,14 +123,14 @@ class Control:
         return responses.respond(200, json.dumps(state), extra="connection: close\r\n")
 
     def _command(self, body: bytearray) -> bytes | None:
-        admission = self._admission
+        admission, lane = self._admission, self._upstreams.lane
         try:
             command = {"closed": admission.closed, "paused": admission.paused, **json.loads(body)}
             switches = self._merged(command)
             hold = float(command.get("hold", admission.hold))
             idle_timeout = float(command.get("idle_timeout", self._clients.idle_timeout))
-            url = command.get("engine_url", admission.pool.url)
-            pool = admission.pool if url == admission.pool.url else Pool(url)
+            url = command.get("engine_url", lane.pool.url)
+            pool = lane.pool if url == lane.pool.url else Pool(url)
         except (ValueError, LookupError, TypeError) as error:
             return responses.error(400, "bad_command", f"The command is not valid: {error}")
         if switches["number"] <= (latest := self._saved["number"]):
@@ -141,7 +142,7 @@ class Control:
             admission.closed = admission.closed and switches["closed"]
             admission.release()
             return responses.error(507, "not_saved", f"The router cannot save its state: {error}")
-        admission.hold, admission.pool, self._clients.idle_timeout = hold, pool, idle_timeout
+        admission.hold, lane.pool, self._clients.idle_timeout = hold, pool, idle_timeout
         if command.get("recount"):  # another engine serves from here on
             admission.outcomes.clear()
             admission.sampler.shapes.clear()
@@ -164,7 +165,7 @@ class Control:
         admission, self._saved = self._admission, saved
         admission.closed, admission.paused = saved["closed"], saved["paused"]
         admission.sampler.share, admission.sampler.capture = saved["sample"], saved["capture"]
-        admission.stand_in.fallback = _fallback(saved)
+        self._upstreams.fallback.server = _fallback(saved)
         admission.outage = _outage(saved)
         admission.use_spare(_spare(saved))
         admission.release()
@@ -174,12 +175,12 @@ def _state_text(switches: Json) -> str:
     return json.dumps({"format": FORMAT, **switches})
 
 
-def _fallback(saved: Json) -> Fallback | None:
-    return Fallback(**saved["fallback"]) if saved["fallback"] else None
+def _fallback(saved: Json) -> FallbackServer | None:
+    return FallbackServer(**saved["fallback"]) if saved["fallback"] else None
 
 
-def _spare(saved: Json) -> Spare | None:
-    return Spare(**saved["spare"]) if saved["spare"] else None
+def _spare(saved: Json) -> Upstream | None:
+    return Upstream("spare", **saved["spare"]) if saved["spare"] else None
 
 
 def _outage(saved: Json) -> Outage:

@@ -2,9 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from gatekeeper.router.http.engine import Pool
 from gatekeeper.router.http.responses import RETRY_AFTER_SECONDS
 
 MAX_RETRY_AFTER = 60  # the official SDKs ignore a longer one, or give up on it
@@ -19,16 +18,3 @@ class Outage:
     def retry_after(self) -> int:
         left = self.ends - time.time()
         return min(math.ceil(left), MAX_RETRY_AFTER) if left > 0 else RETRY_AFTER_SECONDS
-
-
-@dataclass
-class Spare:
-    """A verified engine that answers in the lane's stead."""
-
-    url: str
-    key: str | None = None  # sent in place of the clients' own, where the lane has none
-    answers: bool = field(default=False, compare=False)
-    lost_at: float | None = field(default=None, compare=False)  # when it first ceased to
-
-    def __post_init__(self) -> None:
-        self.pool = Pool(self.url, self.key)

@@ -23,7 +23,7 @@ from gatekeeper.router import (
 from gatekeeper.router.admission import Admission
 from gatekeeper.router.control import Control
 from gatekeeper.router.fallback.memory import Memory
-from gatekeeper.router.fallback.stand_in import StandIn
+from gatekeeper.router.fallback.upstream import FallbackUpstream
 from gatekeeper.router.finishing import Finishing
 from gatekeeper.router.handover import MAX_DESCRIPTORS, Channel, Json
 from gatekeeper.router.http.clients import Clients
@@ -33,6 +33,7 @@ from gatekeeper.router.sampling import Sampler
 from gatekeeper.router.sockets import Options, refusal, take_sockets
 from gatekeeper.router.status import own_page
 from gatekeeper.router.systemd import announce_main_process
+from gatekeeper.router.upstreams import Upstreams
 
 GRACE_SECONDS = 60  # for replies under way, after a signal to stop
 SUCCESSOR_SECONDS = 5  # for the controller to notice a SIGTERM, and to start another router
@@ -49,14 +50,10 @@ class Router:
         self._sockets, self._predecessor = take_sockets(FOLDER, options)
         self._left_over = self._sockets.bind(options)
         self._token = os.environ.get(TOKEN_VARIABLE) or read_or_make_token(FOLDER / TOKEN_FILE)
-        stand_in = StandIn(Memory(FOLDER / MEMORY_FILE, self._token.encode()))
-        self._admission = Admission(
-            options.lane,
-            options.engine_url,
-            options.hold,
-            Sampler(FOLDER / CAPTURE_FOLDER),
-            stand_in,
-        )
+        fallback = FallbackUpstream(Memory(FOLDER / MEMORY_FILE, self._token.encode()))
+        self._upstreams = Upstreams(options.engine_url, fallback)
+        sampler = Sampler(FOLDER / CAPTURE_FOLDER)
+        self._admission = Admission(options.lane, self._upstreams, options.hold, sampler)
         pages = partial(own_page, self._admission, FOLDER)
         self._clients = Clients(self._admission, self._token.encode(), pages, options.idle_timeout)
         facts = {key: getattr(options, key) for key in ("lane", "listen", "owner")}
@@ -110,7 +107,7 @@ class Router:
         announce_main_process()
         if self._predecessor:
             self._predecessor.close()
-        print(f"router: {self._options.listen} -> {self._admission.pool.url}", flush=True)
+        print(f"router: {self._options.listen} -> {self._upstreams.lane.pool.url}", flush=True)
 
     def _mend_files(self) -> None:
         """Rewrites any of the files that the controller and the next router rely on."""
@@ -168,7 +165,7 @@ class Router:
         self._sockets.offer(channel)
         ready, _ = await asyncio.to_thread(channel.receive)
         self._finishing = self._finishing or Finishing(FOLDER)
-        self._finishing.update(self._admission.in_flight + len(self._admission.at_spare))
+        self._finishing.update(self._upstreams.at_engines)
         try:
             channel.send(self._control.live_state())
         except OSError:
@@ -186,7 +183,7 @@ class Router:
         assert self._finishing
         with closing(self._finishing):
             while self._loop.time() < self._leave_by:
-                self._finishing.update(self._admission.in_flight + len(self._admission.at_spare))
+                self._finishing.update(self._upstreams.at_engines)
                 self._pass_on_idle_connections()
                 await asyncio.sleep(POLL_SECONDS)
                 if not (self._clients.connections or self._tasks):

@@ -25,7 +25,6 @@ _LAST_EVENTS = tuple(
 MAX_KEPT_BYTES = 32 * 2**20
 MAX_WAITING = 256
 MAX_SHAPES = 256
-WITH_SHAPES = "--shapes"  # a router from 0.1.0 would not understand an answer without findings
 AFTER_A_REFUSAL = 50  # replies that are all copied, to see whether its shape is ever served
 RESTART_SECONDS = 1.0
 
@@ -49,13 +48,7 @@ class Sampler:
         self.shapes: dict[str, list[int]] = {}  # how often each was seen served, and refused
         self.kept_bytes = 0
         self._still_to_copy = 0
-        self._command = (
-            sys.executable,
-            "-m",
-            "gatekeeper.checker",
-            str(capture_folder),
-            WITH_SHAPES,
-        )
+        self._command = sys.executable, "-m", "gatekeeper.checker", str(capture_folder)
         self._waiting: asyncio.Queue[Copy] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:

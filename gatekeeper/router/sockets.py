@@ -83,8 +83,7 @@ def take_sockets(folder: Path, options: Options) -> tuple[RouterSockets, Channel
             raise Occupied(answer["refused"])
         return RouterSockets.from_offer(answer, descriptors), channel
     raise Occupied(
-        "This lane's router is already running, and cannot hand its socket over. "
-        "For one from 0.1.0, use `gatekeeper router --replace`."
+        "This lane's router is already running, and cannot hand its socket over. Stop it."
     )
 
 

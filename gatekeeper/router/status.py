@@ -15,31 +15,34 @@ def own_page(admission: Admission, folder: Path, path: bytes) -> bytes:
             is_open = admission.is_open or admission.is_on_spare
             return responses.respond(200, json.dumps({"open": is_open}))
         case b"/_gatekeeper/metrics":
-            text = _metrics(admission, admission.in_flight + still_in_flight(folder))
+            text = _metrics(
+                admission, admission.upstreams.in_flight["lane"] + still_in_flight(folder)
+            )
             return responses.respond(200, text, "text/plain; version=0.0.4")
     return responses.NOT_FOUND
 
 
 def _metrics(admission: Admission, in_flight: int) -> str:
     by_class = {f',code="{digit}xx"': admission.statuses[digit] for digit in range(1, 6)}
-    sampler, stand_in = admission.sampler, admission.stand_in
+    sampler, fallback = admission.sampler, admission.upstreams.fallback
     by_finding = {f',code="{code}"': times for code, times in sampler.findings.items()}
     errors, on_spare = admission.outcomes.errors, admission.is_on_spare
+    reachable = admission.upstreams.lane.answers
     by_path = {
         f',path="{each.decode().split()[1]}"': errors[each] for each in sorted(routes.INFERENCE)
     }
     families: list[tuple[str, str, dict[str, int]]] = [
         ("open", "Whether requests are admitted.", {"": admission.is_open or on_spare}),
         ("on_spare", "Whether they go to the spare.", {"": on_spare}),
-        ("engine_reachable", "Whether the engine takes requests.", {"": admission.reachable}),
+        ("engine_reachable", "Whether the engine takes requests.", {"": reachable}),
         ("in_flight", "Requests at the engine now.", {"": in_flight}),
         ("held", "Requests waiting now.", {"": len(admission.held)}),
         ("holds_total", "Requests that had to wait.", {"": admission.held_total}),
         ("refused_total", "Requests answered 503 by the router.", {"": admission.refused_total}),
         ("requests_total", "Answered requests, by class of status.", by_class),
         ("inference_errors_total", "Requests for inference that the engine failed.", by_path),
-        ("fallback_total", "Requests that the fallback answered.", {"": stand_in.answered}),
-        ("fallback_failures_total", "Requests held in spite of it.", {"": stand_in.declined}),
+        ("fallback_total", "Requests that the fallback answered.", {"": fallback.answered}),
+        ("fallback_failures_total", "Requests held in spite of it.", {"": fallback.declined}),
         ("replies_checked_total", "Sampled replies that were checked.", {"": sampler.checked}),
         ("replies_faulty_total", "Checked replies with a fault.", {"": sampler.faults.total()}),
         ("findings_total", "Checked replies, by finding.", by_finding),

@@ -141,7 +141,7 @@ class Runtime(ABC):
         return recipe
 
     def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
-        """Returns it as it would listen there, and no longer on the other port if one is given."""
+        """Returns the recipe bound to host:port, without the old port."""
         return listening_on(recipe, host.strip("[]") or "0.0.0.0", port)
 
     async def was_started_by_hand(self, engine: Instance) -> bool:

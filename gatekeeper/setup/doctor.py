@@ -139,8 +139,8 @@ async def _lane(
     redactor.learn(recipe)
     for each in await engine_checks(config, name, store, progress):
         yield each
-    if spare := app.build_spare(config, name):
-        yield await outage_checks.spare(spare, lane)
+    if lane.spare:
+        yield await outage_checks.spare(app.build_spare(config, name, lane.spare), lane)
     if pods:
         yield await _pod_network(pods)
 

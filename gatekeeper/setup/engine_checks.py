@@ -13,12 +13,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import local_url
-from gatekeeper.control.candidates.spare import placement_problem
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.restorable import what_a_stop_would_lose
 from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.measuring.setup import WITHOUT_A_SANDBOX
 from gatekeeper.control.measuring.targets import ClientsFirst
+from gatekeeper.control.spares.cards import placement_problem
 from gatekeeper.runtimes.base import Instance
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.asking import why_no_call
@@ -159,7 +159,7 @@ async def _traffic(config: Config, lane: Lane, at_first: Counter[str]) -> Diagno
     its_probes = counts["probes_total"] - at_first["probes_total"]  # they go past the router too
     seen = max(lane.bypass.recent - its_probes, counts["bypassing_requests"])
     if not (seen or lane.bypass.can_tell):
-        cause = "that needs the counters of one engine, and a router newer than 0.1.0"
+        cause = "that needs the counters of one engine, and a router that answers"
         return Diagnosis("traffic", "warning", f"clients past the router cannot be seen: {cause}")
     when = "in the last hour" if counts else "while this ran"
     return diagnose(

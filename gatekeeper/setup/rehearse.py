@@ -104,12 +104,12 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         return record.report(Rehearsed(result, log=found.log))
 
 
-def _without_missing_mounts(recipe: Recipe, record: Reporter) -> Recipe:
+def _without_missing_mounts(recipe: Recipe, reporter: Reporter) -> Recipe:
     """Leaves out the folders that this machine lacks, which Docker would create."""
     mounts = []
     for mount in recipe.mounts:
         if (source := mount.partition(":")[0]).startswith("/") and not Path(source).exists():
-            record.note(f"{source} does not exist here, so it is not mounted.")
+            reporter.note(f"{source} does not exist here, so it is not mounted.")
         else:
             mounts.append(mount)
     return recipe.model_copy(update={"mounts": mounts})

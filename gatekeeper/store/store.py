@@ -78,6 +78,10 @@ class Store:
         query = select(runs.c.document).where(runs.c.lane == lane, runs.c.phase != "done")
         return [Run.model_validate(document) for document in await self._all(query)]
 
+    async def finished(self, ids: Collection[str]) -> list[Run]:
+        query = select(runs.c.document).where(runs.c.id.in_(list(ids)), runs.c.phase == "done")
+        return [Run.model_validate(document) for document in await self._all(query)]
+
     async def awaiting_approval(self, lane: str, baseline: str) -> list[Run]:
         """Canaries that passed against this baseline, and have never been promoted."""
         child = runs.alias()

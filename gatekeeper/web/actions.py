@@ -84,13 +84,13 @@ async def rollback_form(request: Request, lane: str, service: Control) -> Respon
 @router.post("/lanes/{lane}/rollback")
 async def rollback(request: Request, lane: str, service: Control, once: FormOnce) -> Response:
     options = (await read_form(request)).options()
-    return see(once.first or service.rollback(lane, once.origin, options))
+    return see(once.first or await service.rollback(lane, once.origin, options))
 
 
 @router.post("/lanes/{lane}/check")
 async def check(lane: str, service: Control, who: FormOperator) -> Response:
     pending = [run for run in service.live_runs(lane) if (run.kind, run.actor) == ("check", who)]
-    return see(pending[0] if pending else service.check(lane, Origin(who), None, drain=False))
+    return see(pending[0] if pending else await service.check(lane, Origin(who), None, drain=False))
 
 
 @router.get("/lanes/{lane}/recover")

@@ -48,7 +48,7 @@ async def get_lane(lane: str, service: Control) -> LaneView:
 @router.post("/lanes/{lane}/candidates", status_code=202)
 async def submit_candidate(lane: str, body: Submission, service: Control, once: Once) -> Run:
     runs = once.earlier or await service.submit(
-        lane, once.origin, [body.candidate()], body.named_policy(), body.options()
+        lane, once.origin, [body.candidate()], await body.named_policy(), body.options()
     )
     return runs[0]
 
@@ -56,7 +56,7 @@ async def submit_candidate(lane: str, body: Submission, service: Control, once: 
 @router.post("/lanes/{lane}/batches", status_code=202)
 async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> Page[Run]:
     runs = once.earlier or await service.submit(
-        lane, once.origin, body.candidates, body.named_policy(), body.options()
+        lane, once.origin, body.candidates, await body.named_policy(), body.options()
     )
     return Page(items=runs)
 
@@ -64,7 +64,7 @@ async def submit_batch(lane: str, body: Batch, service: Control, once: Once) -> 
 @router.post("/lanes/{lane}/plans")
 async def plan_batch(lane: str, body: Batch, service: Control, who: Operator) -> Page[Plan]:
     trials = len(body.candidates) if body.tuning and body.tuning.together else 1
-    plan = partial(service.plan, lane, policy=body.named_policy(), options=body.options())
+    plan = partial(service.plan, lane, policy=await body.named_policy(), options=body.options())
     return Page(items=[await plan(each, trials=trials) for each in body.candidates])
 
 
@@ -73,8 +73,8 @@ async def start_check(
     lane: str, service: Control, once: Once, body: CheckRequest | None = None
 ) -> Run:
     body = body or CheckRequest()
-    return once.first or service.check(
-        lane, once.origin, body.named_policy(), body.drain, body.options()
+    return once.first or await service.check(
+        lane, once.origin, await body.named_policy(), body.drain, body.options()
     )
 
 
@@ -83,7 +83,7 @@ async def roll_back(
     lane: str, service: Control, once: Once, body: RollbackRequest | None = None
 ) -> Run:
     body = body or RollbackRequest()
-    return once.first or service.rollback(lane, once.origin, body.options())
+    return once.first or await service.rollback(lane, once.origin, body.options())
 
 
 @router.post("/lanes/{lane}/recover")
@@ -186,7 +186,7 @@ async def void_run(run_id: str, body: VoidRequest, service: Control, who: Operat
 async def rejudge_run(
     run_id: str, body: RejudgeRequest, service: Control, who: Operator
 ) -> Rejudged:
-    return await service.rejudge(run_id, body.named_policy(), body.changes)
+    return await service.rejudge(run_id, await body.named_policy(), body.changes)
 
 
 @router.get("/comparison")

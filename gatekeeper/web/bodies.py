@@ -1,5 +1,6 @@
 """The bodies of API requests."""
 
+import asyncio
 from dataclasses import fields, replace
 from typing import Annotated, Any
 
@@ -56,11 +57,13 @@ class _Gated(Strict):
     )
     policy_name: str = Field("submitted", max_length=120, description="Shown for a whole policy.")
 
-    def named_policy(self) -> NamedPolicy | None:
+    async def named_policy(self) -> NamedPolicy | None:
         if isinstance(self.policy, str):
-            return self.policy, load_policy(self.policy, folder=None)
+            return self.policy, await asyncio.to_thread(load_policy, self.policy, None)
         if self.policy is not None:
-            return self.policy_name, validate(self.policy, Policy, "policy")
+            return self.policy_name, await asyncio.to_thread(
+                validate, self.policy, Policy, "policy"
+            )
         return None
 
 

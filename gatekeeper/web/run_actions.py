@@ -52,7 +52,7 @@ async def _ask_to_promote(
     run = await service.run(run_id)
     if refusal := await service.promotion_refusal(run, override):
         raise InputError(refusal)
-    run, attempts = service.with_shortfall(run), await service.attempts(run)
+    run, attempts = await service.with_shortfall(run), await service.attempts(run)
     return await ask(
         request, service, run.lane, "approve", run=run, attempts=attempts, override=override
     )

@@ -1,17 +1,18 @@
 import asyncio
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from gatekeeper.automation.schedules import Schedules
+from gatekeeper.automation.schedules import CrontabTrigger, Schedules
 from gatekeeper.config.cron import Schedule
 from gatekeeper.records.runs import now
 from tests.support import until
 from tests.support.site import GOOD, ending, faulty, scrape
 
 PATH = "/lanes/agents/schedules"
+FRIDAY = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
 
 def daily(hours_ago):
@@ -78,28 +79,48 @@ def test_a_canary_waits_for_its_window_and_its_schedule_does_not_stack_up(site):
 
 @pytest.mark.fault("The clock runs ahead, and is put back")
 @pytest.mark.parametrize("restart", [False, True])
-async def test_a_schedule_goes_on_after_the_clock_has_run_ahead(tmp_path, restart):
-    clock, checks = [now()], asyncio.Queue()
+async def test_a_schedule_goes_on_after_the_clock_has_run_ahead(
+    tmp_path, restart, time_machine, monkeypatch
+):
+    monkeypatch.setattr("gatekeeper.automation.schedules.CLOCK_SECONDS", 0.02)
+    today, checks = now(), asyncio.Queue()
+
+    async def check(*_):
+        checks.put_nowait(now())
+        return SimpleNamespace(id="1")
+
     service = SimpleNamespace(
-        lane_names=["agents"],
-        live_runs=lambda lane: [],
-        check=lambda *_: checks.put_nowait(clock[0]) or SimpleNamespace(id="1"),
+        lane_names=["agents"], waiting_lanes=[], live_runs=lambda lane: [], check=check
     )
 
-    def start():
-        schedules = Schedules(service, tmp_path / "schedules.json", None, lambda: clock[0])
+    async def start():
+        schedules = Schedules(service, tmp_path / "schedules.json", None)
         schedules.declare({"agents": SimpleNamespace(schedules={"a": Schedule(cron="@hourly")})})
-        return asyncio.create_task(schedules.run())
+        running = asyncio.create_task(schedules.run())
+        await asyncio.sleep(0)
+        return running
 
-    running = start()
-    clock[0] += timedelta(days=400)
-    await asyncio.wait_for(checks.get(), 30)
-    clock[0] = now()
+    running = await start()
+    time_machine.move_to(today + timedelta(days=400))
+    assert await asyncio.wait_for(checks.get(), 30) > today + timedelta(days=399)
+    time_machine.move_to(today)
     if restart:
         running.cancel()
-        running = start()
-    while checks.empty():
-        clock[0] += timedelta(hours=1)
+        running = await start()
+    while checks.empty() and now() < today + timedelta(days=10):
+        time_machine.shift(timedelta(hours=1))
         await asyncio.sleep(0.1)
     running.cancel()
-    assert checks.get_nowait() < now() + timedelta(days=10)
+    assert checks.get_nowait() < today + timedelta(days=10)
+
+
+@pytest.mark.parametrize(
+    ("cron", "days"),
+    [("0 0 * * 0", [3, 10, 17]), ("0 0 * * 7", [3, 10, 17]), ("0 0 5 * mon", [4, 5, 11])],
+)
+def test_the_trigger_reads_days_as_crontab_does(cron, days):
+    trigger, moment, fired = CrontabTrigger(Schedule(cron=cron)), FRIDAY, []
+    for _ in days:
+        moment = trigger.get_next_fire_time(moment, moment)
+        fired.append(moment.day)
+    assert fired == days

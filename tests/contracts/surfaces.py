@@ -13,8 +13,10 @@ import typer
 
 from gatekeeper.cli.main import app
 from gatekeeper.config.file import Config
+from gatekeeper.control.jobs.files import Submission
+from gatekeeper.control.jobs.order import Order
 from gatekeeper.control.lane.journal_format import EngineRecord, LaneRecord
-from gatekeeper.control.run.request import RunRequest
+from gatekeeper.control.run.recorder import Progress
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.formats.command_line import read_line
 from gatekeeper.recipes.formats.pasted_shell import Shell
@@ -29,7 +31,7 @@ from tests.support import DATA
 
 PINNED = Path(__file__).parent / "pinned"
 RELEASED = json.loads((DATA / "released" / "0.1.0-sqlite.json").read_text())
-STATE_FILES = {"journal.json": LaneRecord, "orders": RunRequest, "passed": EngineRecord}
+STATE_FILES = {"journal.json": LaneRecord, "passed": EngineRecord}
 CASE = {"id": "irrelevance_1", "question": [[{"role": "user", "content": "Hi"}]], "function": []}
 OTHER_GATES = [
     "soak",
@@ -85,6 +87,11 @@ def state_files():
     }
 
 
+def job_files():
+    """The fields of a stored job, which a later release has to read."""
+    return {model.__name__: list(model.model_fields) for model in (Submission, Order, Progress)}
+
+
 def openapi():
     lane = {"runtime": {"kind": "process", "command": "vllm"}, "engine_url": "http://engine"}
     document = create_app(SimpleNamespace(config=Config(lanes={"a": lane}))).openapi()
@@ -115,7 +122,8 @@ def metric_names():
     return sorted(f"gatekeeper_{name}" for name in MEANINGS)
 
 
-SURFACES = [policy_hashes, sample_keys, recipe_hashes, state_files, openapi, commands, metric_names]
+SURFACES = [policy_hashes, sample_keys, recipe_hashes, state_files, job_files]
+SURFACES += [openapi, commands, metric_names]
 
 if __name__ == "__main__":
     for surface in SURFACES:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import tempfile
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -11,24 +11,13 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control.errors import Conflict
-from gatekeeper.control.lane.gpu_locks import GpuLocks
-from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.service import Service
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.records.runs import Origin
-from gatekeeper.store.database import Database
-from gatekeeper.store.store import Store
-from gates.policy import Policy
-from tests.support.simulated import serving
-from tests.support.world import Killed, World, WorldJournal, WorldRouter, WorldRuntime, recipe
+from tests.support.rig import HurriedLoop, Rig
+from tests.support.world import Killed, recipe
 
 EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", "12"))
-POLICY = Policy(
-    gates=[{"gate": "fit", "full_context": False}, {"gate": "duplicate_calls", "repeats": 1}]
-)
 ME = Origin("me")
 BY_OTHERS = ("remove_the_baseline", "replace_the_baseline", "stop_everything", "reboot")
 HARMLESS = ("kill", "terminate", "cancel", "runtime_away", "fill_the_disk")
@@ -40,69 +29,45 @@ troubles = st.randoms(use_true_random=True).map(
 )
 
 
-class HurriedLoop(asyncio.SelectorEventLoop):
-    def call_later(self, delay, *arguments, **options):
-        return super().call_later(delay / 20, *arguments, **options)
-
-
 class Machine(RuleBasedStateMachine):
     faults = 0
 
     def __init__(self):
         super().__init__()
         self.runner, self.parts = asyncio.Runner(loop_factory=HurriedLoop), AsyncExitStack()
-        self.world, self.ended, self.models = World(), {}, 0
-        self.runner.run(self._set_up())
+        folder = Path(self.parts.enter_context(tempfile.TemporaryDirectory()))
+        self.rig = self.runner.run(self.parts.enter_async_context(Rig(folder, heartbeat=3600)))
+        self.world, self.store, self.ended, self.models = self.rig.world, self.rig.store, {}, 0
 
-    async def _set_up(self):
-        self.folder = Path(self.parts.enter_context(tempfile.TemporaryDirectory()))
-        database = Database(f"sqlite:///{self.folder}/runs.db").open()
-        self.store = Store(self.parts.enter_context(closing(database)))
-        self.world.url = await self.parts.enter_async_context(serving(self.world))
-        self.world.create("lane", recipe("simulated/base"))
-        await self._start()
+    @property
+    def lane(self):
+        return self.rig.lane
 
-    async def _start(self):
-        config = LaneConfig(
-            runtime={"kind": "process", "command": "vllm"},
-            engine_url=self.world.url,
-            drain={"poll": 0.01},
-            heartbeat=3600,
-            fetch_weights=False,
-        )
-        journal = WorldJournal(self.folder / "journal.json", self.world)
-        seams = WorldRuntime(self.world), WorldRouter(self.world), journal
-        self.lane = Lane(
-            "a", config, self.folder, self.folder, *seams, self.store, Redactor(), list, GpuLocks()
-        )
-        self.service = Service([self.lane], self.store, lambda *_: None)
-        self.worker, self.generation = self.service.workers["a"], self.world.generation
-        await self.worker.start()
-        self.working = asyncio.create_task(self.worker.work())
-        await asyncio.sleep(0)
-
-    async def _bury(self):
-        self.world.generation += 1
-        self.worker.stop()
-        self.working.cancel()
-        await asyncio.gather(self.working, return_exceptions=True)
+    @property
+    def service(self):
+        return self.rig.service
 
     def teardown(self):
-        self.runner.run(self._bury())
         self.runner.run(self.parts.aclose())
         self.runner.close()
 
     # What can go wrong.
 
     def kill(self):
-        self.world.generation += 1
+        self.rig.kill()
 
     def terminate(self):
-        self.worker.stop()
+        self.rig.worker.stop()
 
     def cancel(self):
-        if self.worker.active:
-            self.worker.cancel(self.worker.active, "someone")
+        queue = self.rig.worker.queue
+
+        def arrive():  # as a request does, between two steps of the controller
+            if queue.running and queue.running.members:
+                with suppress(Conflict, Killed):
+                    queue.cancel(queue.running.current, "someone")
+
+        asyncio.get_running_loop().call_soon(arrive)
 
     def runtime_away(self):
         self.world.outages["runtime"] = 2
@@ -137,10 +102,10 @@ class Machine(RuleBasedStateMachine):
     @rule(broken=st.booleans(), auto=st.booleans(), troubles=troubles)
     def canary(self, broken, auto, troubles):
         candidate = Candidate(name="c", model=self._new_model("broken" if broken else "good"))
-        self.lane.config.promotion = "auto" if auto else "manual"
+        self.lane.config.promotion = self.rig.settings["promotion"] = "auto" if auto else "manual"
 
         async def submit():
-            return (await self.service.submit("a", ME, [candidate], ("p", POLICY)))[0]
+            return (await self.service.submit("a", ME, [candidate], None))[0]
 
         self._play(submit, troubles)
 
@@ -156,10 +121,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(troubles=troubles)
     def roll_back(self, troubles):
-        async def ask():
-            return self.service.rollback("a", ME)
-
-        self._play(ask, troubles)
+        self._play(lambda: self.service.rollback("a", ME), troubles)
 
     def _new_model(self, kind):
         self.models += 1
@@ -183,8 +145,8 @@ class Machine(RuleBasedStateMachine):
         except Conflict:
             return None
         world.trouble, world.fuse = strike, pending[0][1] if pending else None
-        await self._until_idle()
-        self._check(run := await self.service.run(run.id))
+        await self.rig.until(self._is_idle, "the run to end", seconds=120)
+        await self._check(run := await self.service.run(run.id))
         world.fuse, world.sick, world.disk_full = None, False, False
         world.outages = dict.fromkeys(world.outages, 0)
         await self._mend()
@@ -193,19 +155,11 @@ class Machine(RuleBasedStateMachine):
         assert run.id in self.ended
         return run
 
-    async def _until_idle(self):
-        while True:
-            if self.generation != self.world.generation or self.working.done():
-                if self.working.done():
-                    with suppress(Killed):
-                        self.working.result()
-                await self._bury()
-                await self._start()
-            elif not (self.worker.live or self.lane.lock.locked() or self.store.database.backlog):
-                return
-            await asyncio.sleep(0.05)
+    def _is_idle(self):
+        is_busy = self.rig.worker.queue.jobs or self.lane.lock.locked()
+        return not (is_busy or self.store.database.backlog)
 
-    def _check(self, run):
+    async def _check(self, run):
         world, state, happened = self.world, self.lane.journal.state, set(self.happened)
         assert run.phase == "done" and run.reason and "Internal error" not in run.reason
         assert not state.intent and not world.violations
@@ -215,7 +169,7 @@ class Machine(RuleBasedStateMachine):
         elif run.outcome == "degraded":
             assert state.degraded and happened - set(HARMLESS)
             with pytest.raises(Conflict):
-                self.service.check("a", ME, None, drain=False)
+                await self.service.check("a", ME, None, drain=False)
         else:
             assert [step.status for step in run.verification] == ["passed"] * 6
         if happened <= set(HARMLESS):
@@ -235,7 +189,7 @@ class Machine(RuleBasedStateMachine):
         """Whatever happened, `recover` gets the lane back."""
         if set(self.happened) - set(HARMLESS):
             await self.service.recover("a")
-        await self.worker.health.look()
+        await self.rig.worker.monitor.health.look()
         (engine,) = self.world.running
         assert engine.id == self.lane.journal.baseline.id and not self.world.closed
         assert (await self.service.lane("a")).state == "serving"

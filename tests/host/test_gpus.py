@@ -1,7 +1,8 @@
+import pynvml
 import pytest
 
 from gatekeeper.control.candidates.feasibility import hopeless_arguments, hopeless_weights
-from gatekeeper.host.gpus import Gpu, read_row, visible_gpus, wait_until_freed
+from gatekeeper.host.gpus import Gpu, read_gpus, visible_gpus, wait_until_freed
 from gatekeeper.host.hub import Listing
 from gatekeeper.recipes.recipe import Recipe
 
@@ -67,8 +68,26 @@ def test_only_what_cannot_work_is_rejected_unseen(candidate, cause):
     assert cause in found if cause else found is None
 
 
-def test_a_card_with_no_memory_reading_is_listed_and_rejects_no_weights():
-    cards = [read_row("GPU-0, 24576, 12, 0x0"), read_row("GPU-1, [N/A], [N/A], [N/A]")]
+def test_a_card_with_no_memory_reading_is_listed_and_rejects_no_weights(monkeypatch):
+    def memory(card, version=None):
+        """The first card has an old driver, and the second shares the host's memory."""
+        if card or version:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return pynvml.c_nvmlMemory_t(total=24 * GIB)
+
+    driver = {
+        "Init": lambda: None,
+        "Shutdown": lambda: None,
+        "DeviceGetCount": lambda: 2,
+        "DeviceGetHandleByIndex": int,
+        "DeviceGetUUID": str,
+        "DeviceGetName": str,
+        "DeviceGetCudaComputeCapability": lambda card: (8, 6),
+        "DeviceGetMemoryInfo": memory,
+    }
+    for name, function in driver.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", function)
+    cards = read_gpus()
     weights = Listing(files={"model.safetensors": 10**11})
 
     assert [each.total for each in cards] == [24 * GIB, 0]

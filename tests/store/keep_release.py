@@ -29,8 +29,8 @@ OUT_OF_REACH = {
         {"gate": "safety", "packs": ["minimality"]},
     ]
 }
-FILES = """tokens.json schedules.json session-key lanes/*/journal.json lanes/*/orders/*
-lanes/*/passed/* lanes/*/router/state.json""".split()
+FILES = """tokens.json schedules.json session-key lanes/*/journal.json lanes/*/jobs/*
+lanes/*/progress/* lanes/*/policies/* lanes/*/passed/* lanes/*/router/state.json""".split()
 
 
 def override_a_rejection(site):

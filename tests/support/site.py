@@ -221,7 +221,10 @@ class Site:
         return asyncio.run(app.build_runtime(load_config(self.file), "agents").observe())
 
     def spare_engines(self):
-        return asyncio.run(app.build_spare(load_config(self.file), "agents").observe())
+        config = load_config(self.file)
+        return asyncio.run(
+            app.build_spare(config, "agents", config.lanes["agents"].spare).observe()
+        )
 
 
 def ending(run):

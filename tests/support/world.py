@@ -3,6 +3,7 @@
 The controller, its files and its database are real, and so is the HTTP to the simulated engines.
 """
 
+import asyncio
 import itertools
 import re
 import time
@@ -23,14 +24,23 @@ class Killed(BaseException):
 
 
 def recipe(model):
-    return Recipe(command=["vllm", "serve", model, "--served-model-name", "agent", "--port", "1"])
+    """It answers to a name that is not among its flags, as behind a script that appends one."""
+    return Recipe(command=["vllm", "serve", model, "--port", "1"])
 
 
 class World:
     def __init__(self):
         self.url = None
         self.engines = {}
-        self.closed = self.sick = self.disk_full = False
+        self.on_spares = {}  # engines by their names, each with its spare's host
+        self.away = set()  # spares' hosts
+        self.closed = self.paused = self.sick = self.disk_full = False
+        self.offered = None  # the URL of the spare that the router knows
+        self.slow_trials = self.long_replies = self.dies_at_writes = False
+        self.replying = None  # the URL of the engine on a spare that has a long reply under way
+        self.canaries = set()  # the runs whose trials can be slow
+        self.failing = set()  # models that fail their trials
+        self.on_commit = lambda: None
         self.outages = {"runtime": 0, "router": 0}  # calls that will find it away
         self.changes = []  # what the controller did to engines
         self.violations = []
@@ -49,11 +59,15 @@ class World:
         if generation != self.generation:
             raise Killed
 
-    def create(self, role, recipe, made_by=None):
+    def create(self, role, recipe, made_by=None, spare=None):
         name = f"engine{next(self._ids)}"
         url = f"{self.url}/{name}" if role == "trial" else self.url
-        self.engines[name] = Instance(name, role, url, recipe, True, time.time(), made_by)
-        return self.engines[name]
+        engine = Instance(name, role, url, recipe, True, time.time(), made_by)
+        if spare:
+            self.on_spares[name] = engine, spare
+        else:
+            self.engines[name] = engine
+        return engine
 
     def change(self, name, **facts):
         if name in self.engines:
@@ -75,14 +89,29 @@ class World:
             trial, path = re.fullmatch(r"(?:/(engine\d+))?(/.*)", scope["path"]).groups()
             if scope["method"] == "POST":
                 self.tick()
-            engine = self.engines.get(trial) if trial else self.occupant
-            await self._app(engine)(scope | {"path": path}, receive, send)
+                while self._is_stuck(self._find(trial)):
+                    await asyncio.sleep(0.1)
+            await self._app(self._find(trial))(scope | {"path": path}, receive, send)
+
+    def _find(self, trial):
+        if trial in self.on_spares:
+            return self.on_spares[trial][0]
+        return self.engines.get(trial) if trial else self.occupant
+
+    def _is_stuck(self, engine):
+        return (
+            self.slow_trials
+            and engine
+            and engine.made_by in self.canaries
+            and (engine.role == "trial")
+        )
 
     def _app(self, engine):
         if not (engine and engine.running):
             return Response(status_code=503)
         model = engine.recipe.args.model
-        broken = "broken" in model or (self.sick and engine.role == "lane")
+        broken = self.sick if engine.role == "lane" else model in self.failing
+        broken = broken or "broken" in model
         if (model, broken) not in self._apps:
             self._apps[model, broken] = engine_app(model, *["--sim-fault", "unknown_tool"] * broken)
         return self._apps[model, broken]
@@ -173,6 +202,38 @@ class WorldRuntime(_Part, Runtime):
         return ""
 
 
+class WorldSpare(WorldRuntime):
+    def __init__(self, world, host):
+        super().__init__(world)
+        self.host = host
+
+    def _reach(self):
+        if self.generation != self.world.generation:
+            raise Killed
+        if self.host in self.world.away:
+            raise RuntimeUnreachable("The spare is away.")
+
+    async def observe(self):
+        self._reach()
+        return [engine for engine, host in self.world.on_spares.values() if host == self.host]
+
+    async def launch(self, recipe, run_id):
+        self.world.point(self.generation)
+        if await self.observe():
+            raise RuntimeFailure("The GPU is in use.")
+        engine = self.world.create("trial", recipe, run_id, self.host)
+        self.world.point(self.generation)
+        return engine
+
+    async def discard(self, name):
+        self.world.point(self.generation)
+        self._reach()
+        engine, _ = self.world.on_spares.pop(name)
+        if engine.url in (self.world.offered, self.world.replying):
+            self.world.violations.append("an engine that clients use was taken off the spare")
+        self.world.point(self.generation)
+
+
 class WorldRouter(_Part):
     probe_headers = {}
     may_start = False
@@ -180,25 +241,44 @@ class WorldRouter(_Part):
     def is_outdated(self, state):
         return False
 
+    def is_silent(self, state):
+        return False
+
     @property
     def url(self):
         return self.world.url
 
     async def state(self):
-        idle = dict.fromkeys(["in_flight", "held", "answered", "refused", "pid"], 0)
-        idle |= {"number": 1, "engine_url": self.engine_url}
-        return RouterState(closed=self.world.closed, paused=False, listen="127.0.0.1:8000", **idle)
+        world = self.world
+        return RouterState(
+            **dict.fromkeys(["in_flight", "held", "answered", "refused", "pid", "started"], 0),
+            number=1,
+            lane="a",
+            owner="foreground",
+            code="",
+            listen=":8000",
+            engine_url=self.engine_url,
+            closed=world.closed,
+            paused=world.paused,
+            on_spare=bool(world.closed and world.offered),
+            spare_answers=world.offered and True,
+            at_spare=bool(world.replying),
+        )
 
     async def ensure(self):
         return await self.state()
 
-    async def command(self, closed=None, **others):
+    async def command(self, closed=None, paused=None, spare=None, **others):
         world = self.world
         world.point(self.generation)
         self.reach("router", RouterFailure)
         if closed is False and any(each.role == "trial" for each in world.running):
             world.violations.append("the router opened during a trial")
         world.closed = world.closed if closed is None else closed
+        world.paused = world.paused if paused is None else paused
+        world.offered = world.offered if spare is None else spare.get("url")
+        if world.closed and world.offered and world.long_replies:
+            world.replying = world.offered
         world.point(self.generation)
 
 
@@ -211,5 +291,25 @@ class WorldJournal(Journal):
         self._world.point(self._generation)
         if self._world.disk_full:
             raise OSError(28, "No space left on device")
+        if transition == "commit":
+            self._world.on_commit()
         super().write(state, transition)
         self._world.point(self._generation)
+
+
+class WorldDatabase(_Part):
+    """A real database, which takes no write from a dead controller."""
+
+    def __init__(self, world, database):
+        super().__init__(world)
+        self._database = database
+
+    def __getattr__(self, name):
+        return getattr(self._database, name)
+
+    def write(self, work):
+        if self.world.dies_at_writes:
+            self.world.point(self.generation)
+        if self.generation != self.world.generation:
+            raise Killed
+        return self._database.write(work)

@@ -14,7 +14,6 @@ from gatekeeper.control.candidates.sources import (
     require_own_weights,
     require_trusted_code,
 )
-from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
@@ -32,32 +31,35 @@ class Pinned:
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
 
-    async def fetch(self, record: Reporter, with_weights: bool) -> None:
+    async def fetch(self, reporter: Reporter, with_weights: bool) -> None:
         for download in self.downloads:
-            await download.fetch(record, with_weights)
+            await download.fetch(reporter, with_weights)
 
 
 async def prepare_candidate(
     lane: Lane,
-    record: Reporter,
+    reporter: Reporter,
     candidate: Candidate,
     policy: Policy,
     names: list[str],
     context: int | None,
     may_be_the_same: bool,
+    refresh: bool,
 ) -> Pinned:
     """Pins, rehearses and fetches a candidate. The weights come last, since they take longest."""
-    pinned = await pin_candidate(lane, record, candidate, names, context, may_be_the_same)
-    await pinned.fetch(record, with_weights=False)
-    found = await require_rehearsal(lane, record, candidate, pinned.served.recipe, policy)
+    pinned = await pin_candidate(
+        lane, reporter, candidate, names, context, may_be_the_same, refresh
+    )
+    await pinned.fetch(reporter, with_weights=False)
+    found = await require_rehearsal(lane, reporter, candidate, pinned.served.recipe, policy)
     pinned.rehearsed = found.shapes
-    await pinned.fetch(record, with_weights=True)
+    await pinned.fetch(reporter, with_weights=True)
     return pinned
 
 
 async def pin_candidate(
     lane: Lane,
-    record: Reporter,
+    reporter: Reporter,
     candidate: Candidate,
     names: list[str],
     context: int | None = None,
@@ -72,18 +74,18 @@ async def pin_candidate(
     overlay, draft = intake.draft(lane, candidate)
     require_mounts(lane, draft)
     if draft.image and not draft.pinned:
-        record.note(f"Fetching the image {draft.image}.")
+        reporter.note(f"Fetching the image {draft.image}.")
     latest = refresh or bool(candidate.image)
     recipe = overlay.finish(await lane.runtime.prepare(draft, latest), names)
-    record.identify(candidate.name, recipe)
+    reporter.identify(candidate.name, recipe)
     for note in overlay.notes:
-        record.plan(note)
+        reporter.plan(note)
     if recipe.sha256 == baseline.sha256 and not refresh:
         if candidate.changes_anything and not may_be_the_same:
             raise InputError(
                 "The candidate comes to the baseline's own recipe, so it changes nothing."
             )
-        record.plan("It is the baseline's own recipe, tried against itself.")
+        reporter.plan("It is the baseline's own recipe, tried against itself.")
     reject(hopeless_arguments(recipe, baseline, gpus, context))
     require_trusted_code(lane, candidate, recipe)
     require_own_weights(lane, recipe)
@@ -91,7 +93,7 @@ async def pin_candidate(
         refresh = False  # the cache has the revision that serves
     pinned = Pinned(EngineRecord(name=candidate.name, recipe=recipe))
     if not lane.runtime.capabilities.local:
-        record.plan(
+        reporter.plan(
             "The engine runs elsewhere, so no GPU is read and no weights are fetched or pinned; "
             "any that its volumes lack will download while the lane is offline."
         )
@@ -99,11 +101,25 @@ async def pin_candidate(
     if files := lane.files_of(recipe):
         pinned.served.files = await asyncio.to_thread(fingerprint, files)
     else:
-        record.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
+        reporter.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
     if recipe.profile.pins_weights and recipe.args.model:
-        pinned.served.recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh)
-        record.identify(candidate.name, pinned.served.recipe)
+        pinned.served.recipe, pinned.downloads = await pin_models(lane, reporter, recipe, refresh)
+        reporter.identify(candidate.name, pinned.served.recipe)
     return pinned
+
+
+def remember_names(lane: Lane, names: list[str]) -> None:
+    lane.store.remember(_names_key(lane), {"names": names})
+
+
+async def recall_names(lane: Lane) -> list[str]:
+    """Returns the names that a canary last found the baseline to have. Its flags may hide them."""
+    stored = await lane.store.recall(_names_key(lane))
+    return stored["names"] if stored else lane.journal.baseline.recipe.args.served_names
+
+
+def _names_key(lane: Lane) -> str:
+    return f"names {lane.name} {lane.journal.baseline.recipe.sha256}"
 
 
 def require_mounts(lane: Lane, recipe: Recipe) -> None:
@@ -111,11 +127,6 @@ def require_mounts(lane: Lane, recipe: Recipe) -> None:
     files = lane.files_of(recipe)
     if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
-
-
-async def require_as_tested(lane: Lane, tested: EngineRecord) -> None:
-    if change := await changed_file(lane, tested):
-        raise Stop("aborted", change)
 
 
 async def changed_file(lane: Lane, tested: EngineRecord) -> str | None:

@@ -16,7 +16,7 @@ from gatekeeper.host.weights import Progress
 from gatekeeper.recipes.candidate import HUB_TOKENS
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.aside import SideTask
-from gatekeeper.runtimes.base import RuntimeFailure
+from gatekeeper.runtimes.base import Runtime, RuntimeFailure
 from gates.common.errors import InputError
 
 _HELD = re.compile(rf"{hub_in_container.PROGRESS} (\d+)\n")
@@ -36,9 +36,11 @@ class Contents(BaseModel):
 class ModelCache:
     lane: Lane
     recipe: Recipe
+    remote: Runtime | None = None  # another machine's, whose cache is meant
 
     def request(self, repository: str, revision: str | None) -> Request:
-        args, env, files = self.recipe.args, self.recipe.env, self.lane.files_of(self.recipe)
+        args, env = self.recipe.args, self.recipe.env
+        files = None if self.remote else self.lane.files_of(self.recipe)
         cache = files.hub_cache() if files else None
         tokens = [*map(env.get, HUB_TOKENS), *(args.get("--hf-token") or [])]
         return Request(
@@ -93,7 +95,7 @@ class ModelCache:
             confined=False,
         )
         try:
-            report = (await self.lane.runtime.run_aside(self.recipe, task)).report
+            report = (await (self.remote or self.lane.runtime).run_aside(self.recipe, task)).report
         except RuntimeFailure:
             return None
         return Contents.model_validate_json(report) if report else None

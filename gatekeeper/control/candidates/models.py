@@ -17,6 +17,7 @@ from gatekeeper.host.hub import Listing, Request, weights_among
 from gatekeeper.host.page_cache import preload
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import Runtime
 from gates.common.errors import InputError
 
 HUB_SECONDS = 20  # for a look that a run can do without
@@ -31,17 +32,17 @@ class Download:
     request: Request
     missing: dict[str, int]
 
-    async def fetch(self, record: Reporter, with_weights: bool) -> None:
+    async def fetch(self, reporter: Reporter, with_weights: bool) -> None:
         """Fetches what is still missing. A rehearsal needs all but the weights."""
         large = [] if with_weights else weights_among(list(self.missing))
         if wanted := [name for name in self.missing if name not in large]:
             size = sum(self.missing.pop(name) for name in wanted)
             request = self.request.model_copy(update={"download": wanted})
-            await self.cache.download(request, size, record.note)
+            await self.cache.download(request, size, reporter.note)
 
 
 async def pin_models(
-    lane: Lane, record: Reporter, recipe: Recipe, refresh: bool
+    lane: Lane, reporter: Reporter, recipe: Recipe, refresh: bool
 ) -> tuple[Recipe, list[Download]]:
     """Returns the pinned recipe, and what has to be downloaded for it."""
     args, model, downloads = recipe.args, recipe.args.model or "", list[Download]()
@@ -56,9 +57,9 @@ async def pin_models(
         if contents.is_folder:
             return Listing()
         listing = await _list_repository(request, contents, keep=is_served and not refresh)
-        record.plan(f"{name} is pinned to revision {listing.revision[:12]}.")
+        reporter.plan(f"{name} is pinned to revision {listing.revision[:12]}.")
         if not contents.mounted:
-            record.plan(
+            reporter.plan(
                 "No folder is mounted as its model cache, so it will download while offline."
             )
         elif listing is not contents.cached:
@@ -69,7 +70,7 @@ async def pin_models(
     listing = await look_up(model, args.get("--revision"), model == serving.model)
     if args.get("--trust-remote-code") is not None:
         code = ", ".join(name for name in listing.files if name.endswith(".py"))
-        record.plan(f"It may run the model's own code{f': {code}' if code else ''}.")
+        reporter.plan(f"It may run the model's own code{f': {code}' if code else ''}.")
     reject(hopeless_weights(recipe, listing, await asyncio.to_thread(lane.read_gpus)))
     if listing.revision:
         # A tokenizer from another repository would be looked for at this revision too.
@@ -106,9 +107,9 @@ async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:
                 )
 
 
-async def fetch_to_spare(lane: Lane, record: Reporter, recipe: Recipe) -> Recipe:
+async def fetch_to(remote: Runtime, lane: Lane, reporter: Reporter, recipe: Recipe) -> Recipe:
     """Gives another machine's cache the revisions that this one has, and pins them."""
-    args, here, there = recipe.args, ModelCache(lane, recipe), ModelCache(lane.on_spare(), recipe)
+    args, here, there = recipe.args, ModelCache(lane, recipe), ModelCache(lane, recipe, remote)
     for name, flag in _hub_models(lane, recipe):
         revision = "".join(args.get(flag) or []) or None
         if not (listing := (await here.look(here.request(name, revision))).cached):
@@ -116,7 +117,7 @@ async def fetch_to_spare(lane: Lane, record: Reporter, recipe: Recipe) -> Recipe
         args.set(flag, [f'"{listing.revision}"' if "." in flag else listing.revision])
         request = there.request(name, listing.revision)
         if (await there.look(request)).mounted:
-            await (await _plan_download(there, request, listing)).fetch(record, with_weights=True)
+            await (await _plan_download(there, request, listing)).fetch(reporter, with_weights=True)
     return recipe.with_args(args)
 
 

@@ -35,35 +35,35 @@ class Rehearsed:
 
 
 async def require_rehearsal(
-    lane: Lane, record: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
+    lane: Lane, reporter: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
 ) -> Rehearsed:
     """Ends the run if the candidate fails its rehearsal, and else says in the plan how it went."""
-    found = await rehearse_candidate(lane, record, candidate, recipe, policy)
-    record.rehearsed(found.changes, found.result)
+    found = await rehearse_candidate(lane, reporter, candidate, recipe, policy)
+    reporter.rehearsed(found.changes, found.result)
     if found.result.status == "failed":
-        record.keep_log(found.log)
+        reporter.keep_log(found.log)
         raise Stop("rejected", f"Its rehearsal failed: {found.result.summary}.")
     if found.result.status == "passed":
-        record.plan(f"Rehearsed: {found.result.summary}.")
+        reporter.plan(f"Rehearsed: {found.result.summary}.")
     elif may_be_vllm(lane, recipe):
-        record.plan(f"Not rehearsed: {found.result.summary}.")
+        reporter.plan(f"Not rehearsed: {found.result.summary}.")
     return found
 
 
 async def rehearse_candidate(
-    lane: Lane, record: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
+    lane: Lane, reporter: Reporter, candidate: Candidate, recipe: Recipe, policy: Policy
 ) -> Rehearsed:
     """Rehearses it and the baseline. Raises if a flag that it changes does not reach vLLM."""
     serving = lane.journal.baseline.recipe
     new = old = Rehearsal(failure=_skip_reason(lane, recipe))
     if not new.failure:
-        new = await rehearse_recipe(lane, record, recipe, "candidate")
+        new = await rehearse_recipe(lane, reporter, recipe, "candidate")
     if new.refusal or new.arguments:
-        old = await rehearse_recipe(lane, record, serving, "baseline")
-    result = judge(new, old, policy, record.keep)
+        old = await rehearse_recipe(lane, reporter, serving, "baseline")
+    result = judge(new, old, policy, reporter.keep)
     if result.status == "failed" and new.is_recalled:  # it may have been mended out of our sight
-        new = await rehearse_recipe(lane, record, recipe, "candidate", afresh=True)
-        result = judge(new, old, policy, record.keep)
+        new = await rehearse_recipe(lane, reporter, recipe, "candidate", afresh=True)
+        result = judge(new, old, policy, reporter.keep)
     if not new.arguments:
         if result.status != "failed" and (problem := await overridden(lane, candidate, recipe)):
             raise InputError(problem)
@@ -107,7 +107,7 @@ def _skip_reason(lane: Lane, recipe: Recipe) -> str | None:
 
 
 async def rehearse_recipe(
-    lane: Lane, record: Reporter, recipe: Recipe, side: str, afresh: bool = False
+    lane: Lane, reporter: Reporter, recipe: Recipe, side: str, afresh: bool = False
 ) -> Rehearsal:
     """Rehearses a recipe, or recalls its last rehearsal. Its secrets are masked."""
     if cause := _skip_reason(lane, recipe):
@@ -123,7 +123,7 @@ async def rehearse_recipe(
             return Rehearsal.model_validate_json(path.read_bytes()).model_copy(
                 update={"is_recalled": True}
             )
-    record.note(f"Rehearsing the {side}.")
+    reporter.note(f"Rehearsing the {side}.")
     lane.redactor.learn(recipe)
     found = await rehearse(lane.runtime, recipe, gpus, settings)
     if found.arguments:

@@ -3,43 +3,47 @@
 from contextlib import suppress
 
 from gatekeeper.control.candidates.hooks import unshared_mitigation
-from gatekeeper.control.flows.venue import Entry
+from gatekeeper.control.flows.attempt import Attempt
+from gatekeeper.control.jobs.job import Job
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
+from gatekeeper.control.run.recipes import save_tested
 from gates.judging import inherited_fault_codes
+from gates.policy import Policy
 from gates.verdict import Decision, decide
 
 
-def judge_so_far(entry: Entry) -> Decision:
+def judge_so_far(policy: Policy, attempt: Attempt) -> Decision:
     """Judges the samples, and records each gate's result with them."""
-    record, decision = entry.context.record, decide(entry.context.policy, entry.gates)
-    for run, result in zip(entry.gates, decision.results, strict=False):
+    decision = decide(policy, attempt.gates)
+    for run, result in zip(attempt.gates, decision.results, strict=False):
         run.result = result
-        record.gate(run)
-    record.decided(decision)
+        attempt.record.gate(run)
+    attempt.record.decided(decision)
     return decision
 
 
-def conclude(entry: Entry) -> None:
-    context, record, decision = entry.context, entry.context.record, judge_so_far(entry)
+def conclude(job: Job, attempt: Attempt) -> None:
+    if attempt.is_decided:
+        return
+    record, decision = attempt.record, judge_so_far(job.policy, attempt)
     if decision.verdict != "passed":
         record.conclude(decision.verdict, decision.reason)
         with suppress(OSError):  # only an override would need it
-            _keep_for_promotion(entry)
+            _keep_for_promotion(job, attempt)
         return
-    _keep_for_promotion(entry)
-    if not (context.system_prompt or record.run.spare):  # the lane's own cards may not hold it
-        measured = [each for each in entry.gates if each.candidate]
-        longest = max((each.gate.longest_prompt(each.candidate) for each in measured), default=0)
-        remember_longest_prompt(context.lane, entry.candidate.recipe, longest)
-    obstacle = unshared_mitigation(context.lane, record.run)
-    record.conclude("passed", f"{decision.reason} {obstacle}" if obstacle else decision.reason)
+    _keep_for_promotion(job, attempt)
+    if job.slot.closes_lane and not attempt.system_prompt:  # other cards may hold more
+        measured = [run for run in attempt.gates if run.candidate]
+        longest = max((run.gate.longest_prompt(run.candidate) for run in measured), default=0)
+        remember_longest_prompt(job.lane, attempt.candidate.recipe, longest)
+    refusal = unshared_mitigation(job.lane, record.run)
+    record.conclude("passed", f"{decision.reason} {refusal}" if refusal else decision.reason)
 
 
-def _keep_for_promotion(entry: Entry) -> None:
+def _keep_for_promotion(job: Job, attempt: Attempt) -> None:
     """Saves what was tested, with what later runs and the watch need to know of it."""
-    context, candidate = entry.context, entry.candidate
-    starts = [run.candidate[0] for run in entry.gates if run.gate.checks_liveness and run.candidate]
-    if context.system_prompt or not all(each.survived for each in starts):
+    liveness = [run for run in attempt.gates if run.gate.checks_liveness and run.candidate]
+    if attempt.system_prompt or not all(run.candidate[0].survived for run in liveness):
         return
-    candidate.inherited = inherited_fault_codes(context.policy, entry.gates)
-    context.files.save_tested(context.record.run.id, candidate)
+    attempt.candidate.inherited = inherited_fault_codes(job.policy, attempt.gates)
+    save_tested(job.lane, attempt.record.run.id, attempt.candidate)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import raise_if_cluster_fault
-from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.slot import Slot
 from gatekeeper.runtimes.base import (
     ClusterFault,
     Instance,
@@ -21,7 +21,7 @@ POLL_SECONDS = 1.0
 
 
 async def undisturbed(
-    lane: Lane, baseline: Instance | None, trial: Instance | None, work: Coroutine[Any, Any, T]
+    slot: Slot, baseline: Instance | None, trial: Instance | None, work: Coroutine[Any, Any, T]
 ) -> T:
     """Awaits `work`, and aborts the run if someone else changes an engine meanwhile.
 
@@ -33,7 +33,7 @@ async def undisturbed(
         while True:
             await asyncio.wait([task], timeout=POLL_SECONDS)
             finished = task.done()  # so that the last look comes after the work
-            if change := await _change(lane, baseline, trial):
+            if change := await _change(slot, baseline, trial):
                 raise Stop("aborted", change)
             lost = finished and not task.cancelled() and task.exception()
             if isinstance(lost, RuntimeUnreachable) and not isinstance(lost, ClusterFault):
@@ -45,27 +45,27 @@ async def undisturbed(
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def _change(lane: Lane, baseline: Instance | None, trial: Instance | None) -> str | None:
+async def _change(slot: Slot, baseline: Instance | None, trial: Instance | None) -> str | None:
     try:
-        instances = {each.id: each for each in await lane.runtime.observe()}
+        instances = {each.id: each for each in await slot.runtime.observe()}
     except RuntimeFailure as failure:
         return f"The runtime failed during the run. {failure}"
-    if baseline and (change := _of_baseline(lane, baseline, instances.get(baseline.id), trial)):
+    if baseline and (change := _of_baseline(slot, baseline, instances.get(baseline.id), trial)):
         return change
     if trial is None:
         return None
     candidate = instances.get(trial.id)
     if candidate is None or candidate.stopped_by_request or candidate.boot != trial.boot:
-        return f"Someone else {lane.runtime.capabilities.stopped} during the trial."
+        return f"Someone else {slot.runtime.capabilities.stopped} during the trial."
     raise_if_cluster_fault(trial, candidate)
     return None
 
 
 def _of_baseline(
-    lane: Lane, baseline: Instance, now: Instance | None, trial: Instance | None
+    slot: Slot, baseline: Instance, now: Instance | None, trial: Instance | None
 ) -> str | None:
     if now is None or now.role != "lane":
-        return f"Someone else {lane.runtime.capabilities.replaced} during the run."
+        return f"Someone else {slot.runtime.capabilities.replaced} during the run."
     if trial is None:
         change = exit_reason(baseline, now)
         return f"The baseline {change} during the run." if change else None

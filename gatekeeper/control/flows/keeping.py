@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
-from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.slot import Slot
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.records.runs import Kept, now
 from gatekeeper.runtimes.base import Instance, exit_reason
@@ -17,11 +17,11 @@ from gates.target import user
 POLL_SECONDS = 1
 
 
-async def keep_up(lane: Lane, record: Recorder, trial: Instance, seconds_left: float) -> None:
+async def keep_up(slot: Slot, record: Recorder, trial: Instance, seconds: float) -> None:
     """Returns when its time is over, when it is released, or when it has ended by itself."""
-    seconds, model = min(record.request.keep, seconds_left), None
+    model = None
     with suppress(EndpointError):
-        async with lane.direct(trial.recipe, trial.url) as endpoint:
+        async with slot.lane.direct(trial.recipe, trial.url) as endpoint:
             model = (await endpoint.models())[0].name
     if not model or seconds <= 0:
         cause = "max_offline leaves no time" if model else "it does not answer"
@@ -39,7 +39,7 @@ async def keep_up(lane: Lane, record: Recorder, trial: Instance, seconds_left: f
     try:
         while not record.run.kept.ended and (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(POLL_SECONDS, left))
-            if problem := exit_reason(trial, await lane.find(trial.id)):
+            if problem := exit_reason(trial, await slot.find(trial.id)):
                 record.plan(f"While it was kept up, the trial {problem}.")
                 return
     finally:

@@ -2,58 +2,82 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from gatekeeper.control.candidates.fetching import remember_names
 from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import Stop
+from gatekeeper.control.jobs.job import Job
 from gatekeeper.control.lane.boot import await_boot
+from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.verify import STEPS, first_failure, verify, verify_gateway
-from gatekeeper.control.run.context import RunContext
+from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import VerificationStep
 from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.gate import Gate
 
 
-async def find_baseline(context: RunContext) -> Instance | None:
+@dataclass(frozen=True)
+class Baseline:
+    """What the baseline showed of itself while it served."""
+
+    engine: Instance
+    recipe: Recipe
+    log: str  # of its start
+    names: list[str]  # that the lane's clients know its model by
+    context: int | None
+
+
+async def verify_baseline(job: Job) -> Baseline:
+    """Makes sure that a canary has a baseline, and one that would come back if it is stopped."""
+    lane = job.lane
+    if not job.slot.runtime.capabilities.local:
+        require_no_gpu_limits(job.policy.gates)
+    engine = await (restorable_baseline if job.slot.closes_lane else running_baseline)(job)
+    async with lane.direct(engine.recipe) as endpoint:
+        models = await endpoint.models()
+    remember_names(lane, names := [model.name for model in models])
+    log = await lane.runtime.logs(engine.id, start=True)
+    return Baseline(engine, lane.journal.baseline.recipe, log, names, models[0].context)
+
+
+async def find_baseline(job: Job) -> Instance | None:
     """Returns whatever has the lane's place now, which may be an operator's own change."""
-    lane, record = context.lane, context.record
+    lane = job.lane
     occupant = await lane.occupant()
     if occupant and lane.accept(occupant):
-        record.note("Someone else has changed the lane; what serves now is the baseline.")
-    record.run.baseline = lane.describe_baseline()
-    if context.request.expected not in (None, record.run.baseline.sha256):
-        raise Stop("aborted", "The baseline has changed since this was asked for; ask again.")
+        job.note("Someone else has changed the lane; what serves now is the baseline.")
+    for record in job.undecided:
+        record.run.baseline = lane.describe_baseline()
+    await job.check()
     return occupant
 
 
-async def running_baseline(context: RunContext) -> Instance:
-    """Returns the baseline once it has started, or ends the run."""
-    lane, instance = context.lane, await find_baseline(context)
+async def running_baseline(job: Job) -> Instance:
+    """Returns the baseline once it has started, or ends the job."""
+    lane, instance = job.lane, await find_baseline(job)
     if instance and instance.obstacle:
         raise Stop("error", f"The baseline {exit_reason(instance, instance)}.")
     if instance is None or not instance.running:
         raise Stop("error", "The baseline is not running; `gatekeeper recover` starts it.")
-    runtime = lane.spare if context.record.run.spare and lane.spare else lane.runtime
-    if not runtime.capabilities.local:
-        require_no_gpu_limits(context.request.gates)
     await lane.router.ensure()
     if time.time() - instance.boot < lane.config.startup_timeout:
         async with lane.direct(instance.recipe) as engine:
             if not await engine.healthy():
-                context.record.note("Waiting for the baseline to finish starting.")
-                await await_boot(lane, instance)
+                job.note("Waiting for the baseline to finish starting.")
+                await await_boot(LaneSlot(lane), instance)
     return instance
 
 
-async def restorable_baseline(context: RunContext) -> Instance:
+async def restorable_baseline(job: Job) -> Instance:
     """Returns a baseline that passes verification. Any other could never be proved to be back."""
-    lane, record = context.lane, context.record
-    instance = await running_baseline(context)
+    lane, instance = job.lane, await running_baseline(job)
     await require_restorable(lane, instance)
-    steps = await verify(lane, instance, record) + await verify_gateway(lane, record)
+    steps = await verify(lane, instance, job) + await verify_gateway(lane, job)
     if first_failure(steps):
-        record.verified(steps)
+        job.verified(steps)
     require_verified(steps)
     await require_restorable_weights(lane, instance.recipe)
     return instance

@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass
 
 from gatekeeper.control.errors import Stop
+from gatekeeper.control.flows.preflight import Baseline
 from gatekeeper.control.lane.boot import await_boot
-from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.spare import require_key
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import trial_target
 from gatekeeper.host.contention import start_meter
@@ -24,68 +23,57 @@ DYING_SECONDS = 15  # vLLM's watchdog takes up to 5 s to end a server whose engi
 SEARCHED_LOG_BYTES = KEPT_START_BYTES
 
 
-@dataclass(frozen=True)
-class Reference:
-    """What the baseline showed of itself while it served."""
-
-    recipe: Recipe
-    log: str  # of its start
-    names: list[str]  # that the lane's clients know its model by
-
-
 @dataclass
 class Trial:
     setup: GateSetup
     instance: Instance
-    elsewhere: bool = False  # on other cards than the lane's, or a share of them
     is_second: bool = False  # its recipe has just had a cold start
 
-    async def run_gates(self, runs: list[GateRun], baseline: Reference) -> None:
+    async def run_gates(self, runs: list[GateRun], baseline: Baseline) -> None:
         """Waits for it to start, and runs the gates."""
-        context, lane, instance = self.setup.context, self._lane, self.instance
+        setup, slot, record, instance = (
+            self.setup,
+            self.setup.slot,
+            self.setup.record,
+            self.instance,
+        )
         meter = start_meter(instance.pid, instance.boot)
-        boot = await await_boot(lane, instance)
+        boot = await await_boot(slot, instance)
         args = instance.recipe.args
         if boot.problem and args.profile.found_port_taken(boot.log, args.port):
             raise Stop("error", "The trial could not start, as its port is taken. Submit it again.")
-        boot.contention, boot.elsewhere, boot.is_second = meter(), self.elsewhere, self.is_second
+        boot.contention, boot.is_second = meter(), self.is_second
+        boot.elsewhere = setup.cards.are_shared or setup.cards.differ
         boot.offloads = args.offloads_weights
-        context.record.phase("gating")
-        async with lane.direct(instance.recipe, instance.url) as endpoint:
+        record.phase("gating")
+        async with setup.lane.direct(instance.recipe, instance.url) as endpoint:
             served = None
             if not boot.problem:
-                await require_key(lane, instance)
-                boot.log = await lane.runtime.logs(instance.id, start=True)
-                context.record.engine_logs(args.profile, baseline.log, boot.log)
+                await slot.require_private(instance)
+                boot.log = await slot.runtime.logs(instance.id, start=True)
+                record.engine_logs(args.profile, baseline.log, boot.log)
                 self._require_effect(baseline.recipe, baseline.log, boot.log)
                 served, problem = await self._find_model(endpoint, baseline.names)
                 boot.problem = problem or await self._missing_log_line()
 
             async def state_now() -> Boot:
                 if not boot.problem and (problem := await self._exit_reason(endpoint)):
-                    boot.problem, boot.log = problem, await lane.runtime.logs(instance.id)
+                    boot.problem, boot.log = problem, await slot.runtime.logs(instance.id)
                 return boot
 
             async with trial_target(self.setup, instance, state_now, served, boot.log) as target:
-                record = context.record
-                await run_gates(
-                    context.policy, runs, target, record.gate, exhaustive=record.run.all
-                )
+                await run_gates(setup.policy, runs, target, record.gate, exhaustive=record.run.all)
             # If it is being stopped, that must show before any verdict. In a gate, a failure of
             # the runtime would only have ended that gate.
             await state_now()
 
-    @property
-    def _lane(self) -> Lane:
-        return self.setup.context.lane
-
     def _require_effect(self, baseline: Recipe, baseline_log: str, log: str) -> None:
         """Ends a trial whose log shows an overridden flag, unless a rehearsal has looked."""
-        context = self.setup.context
+        record = self.setup.record
         new = self.instance.recipe.profile.logged_arguments(log)
         old = baseline.profile.logged_arguments(baseline_log)
-        if context.request.candidate and new and old and context.record.run.parsed_changes is None:
-            asked = Asked.of(context.request.candidate, baseline, self.instance.recipe)
+        if record.candidate and new and old and record.run.parsed_changes is None:
+            asked = Asked.of(record.candidate, baseline, self.instance.recipe)
             if problem := asked.missing_from_log(new, old):
                 raise Stop("error", problem)
 
@@ -107,10 +95,12 @@ class Trial:
 
     async def _missing_log_line(self) -> str | None:
         """Names the first line of `expect_log` that the engine has not logged."""
-        candidate = self.setup.context.request.candidate
+        candidate = self.setup.record.candidate
         if not (candidate and candidate.expect_log):
             return None
-        log = await self._lane.runtime.logs(self.instance.id, start=True, limit=SEARCHED_LOG_BYTES)
+        log = await self.setup.slot.runtime.logs(
+            self.instance.id, start=True, limit=SEARCHED_LOG_BYTES
+        )
         if not log:
             raise Stop("error", "The candidate's log cannot be read, and expect_log needs it.")
         missing = [line for line in candidate.expect_log if line not in log]
@@ -122,7 +112,9 @@ class Trial:
     async def _exit_reason(self, endpoint: Endpoint) -> str | None:
         """Says how it ended, if it has. One that is on its way out is given time to leave."""
         deadline = time.monotonic() + DYING_SECONDS
-        while not (problem := exit_reason(self.instance, await self._lane.find(self.instance.id))):
+        while not (
+            problem := exit_reason(self.instance, await self.setup.slot.find(self.instance.id))
+        ):
             if await endpoint.healthy():
                 return None
             if time.monotonic() > deadline:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.slot import Slot
 from gatekeeper.control.lane.start_log import StartLog
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import (
@@ -60,14 +61,14 @@ async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
         raise NotGenerating(f"generates nothing ({reply.error or 'its reply is empty'})")
 
 
-async def await_boot(lane: Lane, instance: Instance) -> Boot:
+async def await_boot(slot: Slot, instance: Instance) -> Boot:
     """Waits for as long as the engine's log advances, up to `max_offline`."""
     started = time.monotonic()
     if instance.replicas:  # time has gone into scheduling them, volumes and init containers
         started -= max(time.time() - instance.boot, 0)
     raise_if_cluster_fault(instance, instance)
-    stall = asyncio.create_task(_await_stall(lane, instance))
-    waits = [asyncio.create_task(wait(lane, instance)) for wait in (_await_token, _await_death)]
+    stall = asyncio.create_task(_await_stall(slot, instance))
+    waits = [asyncio.create_task(wait(slot, instance)) for wait in (_await_token, _await_death)]
     try:
         done, _ = await asyncio.wait([*waits, stall], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -77,25 +78,25 @@ async def await_boot(lane: Lane, instance: Instance) -> Boot:
     first = next(task for task in (*waits, stall) if task in done)
     if not (problem := first.result()):
         return Boot(seconds=time.monotonic() - started)
-    now = await lane.find(instance.id)
+    now = await slot.find(instance.id)
     raise_if_cluster_fault(instance, now)
     if first is stall and now and now.seems_ready:
-        await _require_reachable(lane, now)
+        await _require_reachable(slot, now)
     return Boot(
-        problem=exit_reason(instance, now) or problem, log=await lane.runtime.logs(instance.id)
+        problem=exit_reason(instance, now) or problem, log=await slot.runtime.logs(instance.id)
     )
 
 
-async def _await_stall(lane: Lane, instance: Instance) -> str | None:
+async def _await_stall(slot: Slot, instance: Instance) -> str | None:
     """Returns once a start has hung. Raises if it may only be slow, but cannot be waited for."""
-    started, log = time.monotonic(), StartLog(lane, instance.id)
-    timeout = lane.config.startup_timeout
+    started, log = time.monotonic(), StartLog(slot, instance.id)
+    timeout, limit = slot.lane.config.startup_timeout, slot.lane.config.max_offline
     while not log.is_stalled:
         await asyncio.sleep(min(timeout / 10, READ_LOG_SECONDS))
         with suppress(RuntimeFailure):  # the wait for its death deals with a runtime that is away
             await log.read()
         waited = time.monotonic() - started
-        if not log.is_stalled and waited > max(lane.config.max_offline, 2 * timeout):
+        if not log.is_stalled and waited > max(limit, 2 * timeout):
             raise StillStarting(waited, "max_offline")
     if log.repeats_itself:
         raise StillStarting(time.monotonic() - started, "startup_timeout")
@@ -110,21 +111,21 @@ def raise_if_cluster_fault(started: Instance, now: Instance | None) -> None:
         raise ClusterFault(f"The engine {exit_reason(started, now)}.")
 
 
-async def _require_reachable(lane: Lane, instance: Instance) -> None:
+async def _require_reachable(slot: Slot, instance: Instance) -> None:
     for url in (*instance.replicas.values(), instance.url):
-        async with lane.direct(instance.recipe, url) as endpoint:
+        async with slot.lane.direct(instance.recipe, url) as endpoint:
             if not await endpoint.healthy():
                 raise ClusterFault(
                     f"The engine fails no readiness probe, but cannot be reached at {url}. "
-                    f"{lane.runtime.capabilities.how_to_reach}."
+                    f"{slot.runtime.capabilities.how_to_reach}."
                 )
 
 
-async def _await_token(lane: Lane, instance: Instance) -> str | None:
+async def _await_token(slot: Slot, instance: Instance) -> str | None:
     for pod, url in instance.replicas.items():
-        if problem := await _await_token_at(lane, instance.recipe, url):
+        if problem := await _await_token_at(slot.lane, instance.recipe, url):
             return f"{problem} in the pod {pod}"
-    return await _await_token_at(lane, instance.recipe, instance.url)
+    return await _await_token_at(slot.lane, instance.recipe, instance.url)
 
 
 async def _await_token_at(lane: Lane, recipe: Recipe, url: str) -> str | None:
@@ -141,10 +142,10 @@ async def _await_token_at(lane: Lane, recipe: Recipe, url: str) -> str | None:
             await asyncio.sleep(POLL_SECONDS)
 
 
-async def _await_death(lane: Lane, instance: Instance) -> str | None:
+async def _await_death(slot: Slot, instance: Instance) -> str | None:
     while True:
         await asyncio.sleep(OBSERVE_SECONDS)
-        if problem := exit_reason(instance, await lane.find(instance.id)):
+        if problem := exit_reason(instance, await slot.find(instance.id)):
             return problem
 
 
@@ -154,3 +155,8 @@ def same_checkpoint(reported: str | None, wanted: str | None) -> bool:
         return True
     in_cache = f"models--{wanted.replace('/', '--')}" in reported.split("/")
     return in_cache or PurePosixPath(reported) == PurePosixPath(wanted)
+
+
+def describe_failure(boot: Boot, recipe: Recipe) -> str:
+    """Says why a start failed, with the cause that its log gives."""
+    return ": ".join(filter(None, [f"it {boot.problem}", recipe.profile.explain(boot.log)]))

@@ -14,7 +14,6 @@ from gates.engine.metrics import EngineMetrics
 
 REMEMBER_SECONDS = 3600
 LOOK_SECONDS = 1  # a run waits for it
-OLD_ROUTERS_SECONDS = 65  # for which one from 0.1.0 goes on relaying once it is replaced
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,6 @@ class BypassDetector:
         self.own_others = RequestCount()
         self.has_one_engine = True  # each replica counts only its own requests
         self.can_tell = False  # it has had counters to compare
-        self._saw_old_router = False
         self._last: tuple[_Known, EngineMetrics] | None = None
         self._explained = math.inf  # the most by which the engine's count may be ahead of ours
         self._seen: deque[tuple[float, int]] = deque(maxlen=10_000)  # when, and how many
@@ -65,12 +63,7 @@ class BypassDetector:
 
     def _known(self, state: RouterState | None, router: RouterClient) -> _Known | None:
         """Returns None if a router may be relaying requests that it does not tell of."""
-        if state and not state.begun:
-            self._saw_old_router = True
-            return None
         if router.is_silent(state):
-            return None
-        if state and self._saw_old_router and time.time() - state.started < OLD_ROUTERS_SECONDS:
             return None
         begun, ended = (state.begun, state.ended) if state else ({}, {})
         chats, others = (

@@ -13,7 +13,7 @@ from gatekeeper.runtimes.base import Instance, RuntimeFailure
 FREE_SECONDS = 60.0
 
 
-async def vacate(lane: Lane, record: Reporter) -> bool:
+async def vacate(lane: Lane, reporter: Reporter) -> bool:
     """Finishes the stop in the journal and removes trials. False if GPU memory stays taken."""
     gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intent
     if intent.stopping:
@@ -21,13 +21,13 @@ async def vacate(lane: Lane, record: Reporter) -> bool:
         await lane.runtime.park(intent.stopping)
     trials = [each for each in await lane.runtime.observe() if each.role == "trial"]
     for trial in trials:
-        record.keep_log(await lane.runtime.logs(trial.id))
+        reporter.keep_log(await lane.runtime.logs(trial.id))
         try:
             await lane.runtime.discard(trial.id)
         except RuntimeFailure as failure:
             if (left := await lane.find(trial.id)) and left.running:
                 raise
-            record.note(f"The trial has stopped, but could not be removed. {failure}")
+            reporter.note(f"The trial has stopped, but could not be removed. {failure}")
     lane.journal.end_stop()
     if not (intent.stopping or trials):
         return True
@@ -37,23 +37,26 @@ async def vacate(lane: Lane, record: Reporter) -> bool:
 
 
 async def converge(
-    lane: Lane, record: Reporter, incoming: EngineRecord | None
+    lane: Lane, reporter: Reporter, incoming: EngineRecord | None, rebuild: bool = False
 ) -> tuple[Instance, bool]:
-    """Runs `incoming`, or else the baseline. Also says whether it had to be started."""
-    if not await vacate(lane, record):
-        record.note("GPU memory was not freed in time; starting the engine all the same.")
+    """Runs `incoming`, or else the baseline. Also says whether it had to be started.
+
+    With `rebuild`, its recipe has served before, even if its record has no id.
+    """
+    if not await vacate(lane, reporter):
+        reporter.note("GPU memory was not freed in time; starting the engine all the same.")
     instances = {each.id: each for each in await lane.runtime.observe()}
     occupant = next((each for each in instances.values() if each.role == "lane"), None)
     wanted = incoming or lane.journal.baseline
     if (
         occupant
         and occupant.id != wanted.id
-        and not await _evict(lane, occupant, wanted, instances)
+        and not await _evict(lane, occupant, incoming, instances)
     ):
         if incoming:
             raise Stop("aborted", "Someone else put another engine in the lane's place.")
         if lane.accept(occupant):
-            record.note("Someone else put another engine in the lane's place; it is kept.")
+            reporter.note("Someone else put another engine in the lane's place; it is kept.")
         wanted = lane.journal.baseline
     instance = instances.get(wanted.id or "")
     if instance and instance.running and instance.role == "lane":
@@ -64,21 +67,24 @@ async def converge(
         raise RuntimeFailure(f"The lane's port is taken by another engine, which serves {other}.")
     if not instance:
         if wanted.id:
-            record.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")
+            reporter.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")
         run = lane.journal.intent.run
-        return await lane.runtime.install(wanted.recipe, run, rebuild=bool(wanted.id)), True
+        has_served = rebuild or bool(wanted.id) or wanted is lane.journal.baseline
+        return await lane.runtime.install(wanted.recipe, run, has_served), True
     return await lane.runtime.resume(instance.id, wanted.recipe), True
 
 
 async def _evict(
-    lane: Lane, occupant: Instance, wanted: EngineRecord, instances: dict[str, Instance]
+    lane: Lane, occupant: Instance, incoming: EngineRecord | None, instances: dict[str, Instance]
 ) -> bool:
-    """Clears the lane's place, unless its engine is someone else's or the wanted one, rebuilt."""
+    """Clears the lane's place, unless its engine is someone else's or the baseline, rebuilt."""
     intent, gpus = lane.journal.intent, await asyncio.to_thread(lane.claimed_gpus)
-    rebuilt = occupant.recipe.sha256 == wanted.recipe.sha256 and wanted.id not in instances
-    if occupant.id in (lane.journal.baseline.id, intent.returning):
+    baseline = lane.journal.baseline
+    is_lost = not incoming and baseline.id and baseline.id not in instances
+    is_rebuilt = is_lost and occupant.recipe.sha256 == baseline.recipe.sha256
+    if occupant.id in (baseline.id, intent.returning):
         await lane.runtime.retire(occupant.id)
-    elif occupant.made_by == intent.run and not (rebuilt and wanted.id):
+    elif occupant.made_by == intent.run and not is_rebuilt:
         await lane.runtime.discard(occupant.id)
     else:
         return False

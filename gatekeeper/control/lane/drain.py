@@ -20,18 +20,18 @@ async def close_router(lane: Lane, seconds: float | None) -> None:
     """Closes it, or tells it anew, for how long that is expected to be."""
     ends = time.time() + seconds if seconds else 0
     outage = {"holds": lane.config.router.hold == "run", "ends": ends}
-    spare = {} if lane.journal.state.on_spare else {"spare": dict[str, str]()}
+    spare = {} if lane.journal.state.has_serving_spare else {"spare": dict[str, str]()}
     await lane.router.command(closed=True, outage=outage, **spare)
 
 
 async def drain(
-    lane: Lane, record: Reporter, run_id: str, wait: bool = True, seconds: float | None = None
+    lane: Lane, reporter: Reporter, run_id: str, wait: bool = True, seconds: float | None = None
 ) -> None:
     """Closes the lane for a run. With `wait`, returns only once nothing is in flight."""
     urls = await _engine_urls(lane)
     if warning := await lane.look_for_bypass():
-        record.plan(warning)
-    record.phase("draining")
+        reporter.plan(warning)
+    reporter.phase("draining")
     lane.journal.begin(run_id)
     await close_router(lane, seconds or lane.journal.baseline.boot_seconds)
     if wait:

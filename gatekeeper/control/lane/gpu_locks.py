@@ -44,6 +44,11 @@ class GpuLocks:
         others = takewhile(lambda name: name != lane, self._granted)
         return next((name for name in others if self._claims[name] & self._claims[lane]), None)
 
+    def keep_only(self, lane: str, gpus: set[str]) -> None:
+        """Lets go of its other GPUs, and keeps its place in the line for these."""
+        self._claims[lane] = gpus
+        self._granted[lane] = None
+
     def release(self, lane: str) -> None:
         self._claims.pop(lane, None)
         self._granted.pop(lane, None)

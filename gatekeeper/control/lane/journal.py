@@ -15,6 +15,7 @@ from gatekeeper.control.lane.journal_format import (
     EngineRecord,
     Intent,
     LaneRecord,
+    SpareInUse,
     Traffic,
     Watched,
 )
@@ -101,12 +102,10 @@ class Journal:
             state.intent = Intent(run="recover", armed=True)
         self._proved = False
 
-    def aim_at_previous(self, end_watch: bool) -> None:
+    def aim_at_previous(self) -> None:
         """Notes which earlier baseline a rollback is about to start."""
         with self._transition("aim_at_previous", essential=True) as state:
             _intent_of(state).returning = state.history[-1].id
-            if end_watch:
-                state.watched = None
 
     def arm(self, revision: str | None = None) -> None:
         """Notes that engines may be stopped or started from here on."""
@@ -175,7 +174,7 @@ class Journal:
             for name, value in before:
                 setattr(state, name, value)
 
-    def commit_leaving(self, move: Move, engine_id: str) -> None:
+    def commit_leaving(self, move: Move, engine_id: str | None) -> None:
         """Notes that the engine has the clients' port. A crash before this restores the router."""
         with self._transition("commit_leaving", essential=True) as state:
             _move_all(state, move)
@@ -189,16 +188,19 @@ class Journal:
         with self._transition("come_back", essential=True) as state:
             state.left = False
 
-    # The spare.
+    # Spares.
 
-    def use_spare(self, spare: SpareConfig | None) -> None:
-        """Notes that an engine may be running there, before one is started."""
+    def use_spare(self, spare: SpareConfig, serves: bool = False) -> None:
+        """Notes that an engine may run there, or serve clients, before it does."""
         with self._transition("use_spare", essential=True) as state:
-            state.on_spare = spare
+            others = [each for each in state.spares if each != state.use_of(spare)]
+            if serves:  # the router knows one spare at a time
+                others = [SpareInUse(config=each.config) for each in others]
+            state.spares = [*others, SpareInUse(config=spare, serves=serves)]
 
-    def free_spare(self) -> None:
+    def free_spare(self, spare: SpareConfig) -> None:
         with self._transition("free_spare") as state:
-            state.on_spare = None
+            state.spares = [each for each in state.spares if each != state.use_of(spare)]
 
     # The watch after a promotion.
 

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from gatekeeper.config.lane import SpareConfig
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import Override, VerificationStep, now
 from gatekeeper.runtimes.base import Instance
 
-FORMAT = 1
+FORMAT = 2
 
 
 class EngineRecord(BaseModel):
@@ -72,6 +72,13 @@ class Watched(BaseModel):
     before: Traffic = Traffic()
 
 
+class SpareInUse(BaseModel):
+    """A spare on which an engine may run. The config may name another by now."""
+
+    config: SpareConfig
+    serves: bool = False  # the router may have been told to use that engine
+
+
 class LaneRecord(BaseModel):
     format: int = FORMAT
     baseline: EngineRecord | None = None
@@ -88,8 +95,25 @@ class LaneRecord(BaseModel):
     # The address, as Docker had it, on whose port `init --keep-port` has put the router.
     found_on: str | None = Field(None, exclude_if=lambda host: host is None)
     left: bool = Field(False, exclude_if=lambda left: not left)  # its engine has the router's port
-    # The spare on which an engine may run. The config may name another by now.
-    on_spare: SpareConfig | None = Field(None, exclude_if=lambda spare: spare is None)
+    # With `intent`, which stands for the lane's own place, these are the slots in use.
+    spares: list[SpareInUse] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Reads format 1, which had room for one spare."""
+        if not isinstance(stored, dict) or stored.get("format") != 1:
+            return stored
+        spare = {"config": stored.get("on_spare"), "serves": True}
+        return stored | {"format": FORMAT, "spares": [] if spare["config"] is None else [spare]}
+
+    @property
+    def has_serving_spare(self) -> bool:
+        return any(each.serves for each in self.spares)
+
+    def use_of(self, spare: SpareConfig) -> SpareInUse | None:
+        """Finds a spare by its host, since all the cards of one machine have one runtime."""
+        return next((each for each in self.spares if each.config.host == spare.host), None)
 
     @property
     def replaced(self) -> list[Recipe]:

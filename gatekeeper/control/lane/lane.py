@@ -3,16 +3,17 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Self
 
-from gatekeeper.config.lane import LaneConfig
+from gatekeeper.config.lane import LaneConfig, SpareConfig
 from gatekeeper.control.lane.bypass import BypassDetector
 from gatekeeper.control.lane.gpu_locks import GpuLocks
 from gatekeeper.control.lane.journal import Journal
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.router_client import RouterClient
+from gatekeeper.control.lane.traffic import ClientTraffic
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.host.gpus import Gpu, GpuReader
 from gatekeeper.recipes.engine_args import EngineArgs
@@ -43,7 +44,8 @@ class Lane:
     gpu_locks: GpuLocks
     find_sandbox: SandboxFinder | None = None  # None where the config has none
     spare: Runtime | None = None
-    former_spare: Runtime | None = None  # one that was in use as it left the config
+    # Those that have left the config while an engine may still run on them.
+    former_spares: list[tuple[SpareConfig, Runtime]] = field(default_factory=list)
     bypass: BypassDetector = field(default_factory=BypassDetector)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
@@ -55,14 +57,12 @@ class Lane:
         """Returns where its engine is, which stays so until one answers at an edited address."""
         return self.journal.state.engine_url or self.config.engine_url
 
+    @cached_property
+    def traffic(self) -> ClientTraffic:
+        return ClientTraffic(self.router)
+
     def point_at_engine(self) -> None:
         self.runtime.engine_url = self.router.engine_url = self.engine_url
-
-    def on_spare(self) -> Self:
-        """Returns the lane as an engine on its spare has it: with that runtime, and its cards."""
-        assert self.spare
-        read_gpus = self.read_gpus if self.spare.capabilities.local else list
-        return replace(self, runtime=self.spare, read_gpus=read_gpus)
 
     def key(self, recipe: Recipe) -> str | None:
         return self.config.engine_key or recipe.api_key

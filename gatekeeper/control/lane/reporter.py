@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """Logs what happens to a lane outside any run. A run's `Recorder` also stores it."""
+    """Logs what happens to a lane outside any run. A `Job` stores it in its runs."""
 
     def __init__(self, lane: Lane) -> None:
         self._lane = lane

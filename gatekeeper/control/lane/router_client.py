@@ -18,7 +18,6 @@ from gatekeeper.common.disk import is_locked, private_folder, read_or_make_token
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.config.values import local_url
 from gatekeeper.control.errors import RouterFailure
-from gatekeeper.control.lane import first_router
 from gatekeeper.records.lanes import RouterView
 from gatekeeper.router import (
     ADDRESS_FILE,
@@ -45,18 +44,17 @@ class RouterState(RouterView):
     number: int
     listen: str
     pid: int
+    lane: str
+    owner: Owner
+    code: str
     engine_url: str = ""
     checked: int = 0  # sampled replies, since the router started
     faults: dict[str, int] = {}  # replies, by their sorted fault codes, joined with commas
     known_keys: int = 0  # that it has seen the engine accept; only these reach the fallback
-    # A router from 0.1.0 has none of the rest.
     error_replies: int = 0  # among the faults, those that were an error status
     replies: dict[str, int] = {}  # since the last promotion, as `faults`; "" for the clean ones
     outcomes: Counts = {}  # by path and client
     shapes: Counts = {}  # by path and shape of request; those that were served are only a sample
-    lane: str | None = None
-    owner: Owner | None = None
-    code: str | None = None
     stopping: bool = False
     at_spare: int = 0
     spare_answers: bool | None = None  # None while it knows of no spare
@@ -153,10 +151,7 @@ class RouterClient:
     ) -> RouterState:
         """Starts a router that takes over from the running one, which serves on if this fails."""
         async with self._starting:
-            if (before := await self.state()) and before.owner is None:
-                if before.listen != self._config.router.listen:
-                    raise RouterFailure(f"First set router.listen back to {before.listen}.")
-                first_router.make_way(before.pid, self._folder)
+            before = await self.state()
             started = self._spawn(owner, "--replace", which)
             deadline = time.monotonic() + START_SECONDS
             while not (state := await self.state()) or (before and state.pid == before.pid):

@@ -22,11 +22,11 @@ def is_short_of_files() -> bool:
     return False
 
 
-async def outwait_shortage(lane: Lane, record: Reporter) -> bool:
-    """Waits while there is one. True if there was one and it has passed, so a retry is fair."""
+async def outwait_shortage(lane: Lane, reporter: Reporter) -> bool:
+    """Waits for free file descriptors. True if the caller should retry."""
     if not is_short_of_files():
         return False
-    record.note("The controller has run out of open files. Waiting for that to pass.")
+    reporter.note("The controller has run out of open files. Waiting for that to pass.")
     deadline = time.monotonic() + lane.config.max_offline
     while is_short_of_files():
         if time.monotonic() > deadline:

@@ -3,7 +3,7 @@
 import re
 import time
 
-from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.slot import Slot
 
 # What differs between two printings of one message.
 _INCIDENTAL = re.compile(
@@ -19,15 +19,15 @@ _ACCESS = re.compile(r"\b(?:GET|POST) /")
 
 
 class StartLog:
-    def __init__(self, lane: Lane, instance_id: str) -> None:
-        self._lane = lane
+    def __init__(self, slot: Slot, instance_id: str) -> None:
+        self._slot = slot
         self._instance_id = instance_id
         self._lines: list[str] = []
         self._seen: set[str] = set()
         self._advanced = self._wrote = time.monotonic()
 
     async def read(self) -> None:
-        log = await self._lane.runtime.logs(self._instance_id)
+        log = await self._slot.runtime.logs(self._instance_id)
         lines = [line for line in log.splitlines() if not _ACCESS.search(line)]
         messages = {_INCIDENTAL.sub("", line) for line in lines}
         if messages - self._seen:
@@ -39,7 +39,7 @@ class StartLog:
     @property
     def is_stalled(self) -> bool:
         """Tells whether `startup_timeout` has passed since it last said something new."""
-        return time.monotonic() - self._advanced > self._lane.config.startup_timeout
+        return time.monotonic() - self._advanced > self._slot.lane.config.startup_timeout
 
     @property
     def repeats_itself(self) -> bool:

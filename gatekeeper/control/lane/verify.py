@@ -52,9 +52,9 @@ class _Miss(Exception):
         self.evidence, self.is_the_models = evidence, is_the_models
 
 
-async def verify(lane: Lane, instance: Instance, record: Reporter) -> list[VerificationStep]:
+async def verify(lane: Lane, instance: Instance, reporter: Reporter) -> list[VerificationStep]:
     recipe = instance.recipe
-    along = partial(verify_along, lane, recipe, record)
+    along = partial(verify_along, lane, recipe, reporter)
 
     # Side by side, since the lane is offline meanwhile.
     direct, routed, *pods = await asyncio.gather(
@@ -84,22 +84,22 @@ async def verify(lane: Lane, instance: Instance, record: Reporter) -> list[Verif
 
 
 async def verify_directly(
-    lane: Lane, instance: Instance, record: Reporter, path: str = "spare"
+    lane: Lane, instance: Instance, reporter: Reporter, path: str = "spare"
 ) -> list[VerificationStep]:
     """Takes the two steps that an engine can with no router before it, as on a spare."""
     endpoint = lane.direct(instance.recipe, instance.url)
-    return await verify_along(lane, instance.recipe, record, path, endpoint)
+    return await verify_along(lane, instance.recipe, reporter, path, endpoint)
 
 
 async def verify_along(
-    lane: Lane, recipe: Recipe, record: Reporter, path: str, endpoint: Endpoint
+    lane: Lane, recipe: Recipe, reporter: Reporter, path: str, endpoint: Endpoint
 ) -> list[VerificationStep]:
     """Takes the two steps of one path to the engine."""
     async with endpoint:
         ready = await _step(f"{path}_ready", partial(_ready, lane, endpoint, recipe))
         if ready.status != "passed":
             return [ready, _not_ready(f"{path}_tool_call")]
-        call = partial(_tool_call, lane, endpoint, record)
+        call = partial(_tool_call, lane, endpoint, reporter)
         return [ready, await _step(f"{path}_tool_call", call)]
 
 
@@ -115,7 +115,7 @@ async def _once_reported(lane: Lane, instance: Instance) -> Instance | None:
     return await lane.find(instance.id)
 
 
-async def verify_gateway(lane: Lane, record: Reporter) -> list[VerificationStep]:
+async def verify_gateway(lane: Lane, reporter: Reporter) -> list[VerificationStep]:
     """Repeats the routed steps through the user's own gateway, which needs an open lane."""
     config, recipe, router = lane.config, lane.journal.baseline.recipe, await lane.router.state()
     if not config.routed_url or not router or router.paused:
@@ -128,7 +128,7 @@ async def verify_gateway(lane: Lane, record: Reporter) -> list[VerificationStep]
         name = config.routed_model or next(iter(recipe.args.served_names), "")
         model = ServedModel(name, None, await _context(lane, recipe))
         ready = await _patiently(lane, "gateway_ready", partial(_generates, lane, gateway, model))
-        call = partial(_tool_call, lane, gateway, record, model)
+        call = partial(_tool_call, lane, gateway, reporter, model)
         if ready.status != "passed":
             return [ready, await _step("gateway_tool_call", call)]
         return [ready, await _patiently(lane, "gateway_tool_call", call)]
@@ -222,7 +222,7 @@ async def _generates(lane: Lane, endpoint: Endpoint, model: ServedModel) -> str:
 async def _tool_call(
     lane: Lane,
     endpoint: Endpoint,
-    record: Reporter,
+    reporter: Reporter,
     model: ServedModel | None = None,
 ) -> str:
     served, config = model or (await endpoint.models())[0], lane.config
@@ -232,7 +232,7 @@ async def _tool_call(
         served.context,
         timeout=config.probe_timeout,
         client_settings=config.client_settings,
-        keep=record.keep,
+        keep=reporter.keep,
     )
     exchange = await target.chat(ONE_CALL.body(MAX_TOKENS), ONE_CALL.calls)
     for finding in exchange.findings:

@@ -29,7 +29,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         return
     if not gate.checks_liveness:  # that takes no time
         what = "the baseline again" if again else "the baseline"
-        setup.context.company.note(f"Measuring {what}: {gate.label}.")
+        setup.reporter.note(f"Measuring {what}: {gate.label}.")
     if (taken := await take(run, target)) is None:
         return
     earlier = run.baseline
@@ -37,7 +37,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
         earlier = await setup.cache.history(gate)
     run.baseline = [*(earlier or []), *taken]
     # Such trouble may be gone after a restart, and must not block runs until it has aged.
-    if not (stop := refusal(setup.context.policy, [GateRun(gate, taken)])):
+    if not (stop := refusal(setup.policy, [GateRun(gate, taken)])):
         if not gate.shows_broken_lane(taken):
             await setup.cache.keep_baseline(gate, target.boot_id, taken)
     elif again and stop.verdict == "error":
@@ -47,8 +47,8 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
 
 async def ask_again(setup: GateSetup, run: GateRun, target: Target) -> None:
     """Adds as many tries as it takes to settle a gate. Later runs have them too."""
-    setup.context.record.note(f"Asking the baseline again where {run.gate.label} looked worse.")
-    if taken := await appeal(setup.context.policy, run, target):
+    setup.record.note(f"Asking the baseline again where {run.gate.label} looked worse.")
+    if taken := await appeal(setup.policy, run, target):
         await setup.cache.add_to_baseline(run.gate, taken)
 
 

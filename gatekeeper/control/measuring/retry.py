@@ -13,7 +13,7 @@ from gates.results import GateResult
 
 def note_conditions(setup: GateSetup, candidate: EngineRecord) -> None:
     """Records what this run tries and under what conditions, for a retry to compare with."""
-    run, lane = setup.context.record.run, setup.context.lane
+    run, lane = setup.record.run, setup.lane
     lane.store.remember(_key(run.id), _conditions(setup, candidate))
 
 
@@ -21,7 +21,7 @@ async def take_over_settled(
     setup: GateSetup, candidate: EngineRecord, gates: list[GateRun]
 ) -> None:
     """Gives each gate that the earlier run settled its samples, unless something has changed."""
-    context, record, store = setup.context, setup.context.record, setup.context.lane.store
+    record, store = setup.record, setup.lane.store
     if not record.run.retry_of:
         return
     (earlier,) = await store.find_runs(record.run.retry_of)
@@ -32,7 +32,7 @@ async def take_over_settled(
     if not (is_same and is_recent and latest == [earlier.id]):  # a later attempt must count too
         record.plan(f"Too much has changed since run {earlier.id}, so every gate runs.")
         return
-    settled = {e.gate: e for e in earlier.gates if _is_settled(context.policy, earlier, e)}
+    settled = {e.gate: e for e in earlier.gates if _is_settled(setup.policy, earlier, e)}
     for run in filter(lambda each: each.gate.label in settled, gates):
         gate = run.gate
         old = stored_run(gate, await store.samples(earlier.id, gate.label) or {})
@@ -54,7 +54,7 @@ def _is_settled(policy: Policy, run: Run, result: GateResult) -> bool:
 
 
 def _conditions(setup: GateSetup, candidate: EngineRecord) -> dict[str, object]:
-    hook, cache = setup.context.record.run.hook, setup.cache
+    hook, cache = setup.record.run.hook, setup.cache
     return {
         "lane": [cache.conditions, cache.sandbox_image],
         "candidate": [candidate.recipe.sha256, candidate.files, hook.sha256 if hook else None],

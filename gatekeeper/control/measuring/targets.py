@@ -11,6 +11,7 @@ from typing import Any
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.slot import Slot
 from gatekeeper.control.measuring.longest_prompt import (
     recall_longest_prompt,
     remember_longest_prompt,
@@ -40,7 +41,7 @@ async def _connected(
     log: str,
 ) -> AsyncIterator[Target]:
     """Builds what the targets of a baseline and of a candidate have in common."""
-    context, lane = setup.context, setup.context.lane
+    lane = setup.lane
     async with (
         lane.direct(instance.recipe, instance.one_url) as endpoint,
         lane.direct(lane.journal.baseline.recipe) as lanes_own,
@@ -49,20 +50,20 @@ async def _connected(
             endpoint,
             model=served.name if served else "",
             context=served.context if served else None,
-            timeout=context.policy.request_timeout,
+            timeout=setup.policy.request_timeout,
             client_settings=lane.config.client_settings,
-            keep=context.record.keep,
+            keep=setup.record.keep,
             version=await endpoint.version() if served else None,
             recipe=as_command(lane.redactor.recipe(instance.recipe)),
             capacity=capacity_of(instance.recipe, log),
             boot_id=instance.boot,
             occasion=setup.cache.run,
             boot=boot,
-            gpus=partial(_read_gpus, lane, instance.recipe),
+            gpus=partial(_read_gpus, setup.slot, instance.recipe),
             contention=partial(start_meter, instance.pid, instance.boot),
-            neighbour=lanes_own if setup.shares_cards and instance.role == "trial" else None,
+            neighbour=lanes_own if setup.cards.are_shared and instance.role == "trial" else None,
             sandbox=setup.sandbox,
-            containers=lane.runtime.containers_beside(instance),
+            containers=setup.slot.runtime.containers_beside(instance),
             captured_requests=lambda limit: asyncio.to_thread(setup.capture.pin, limit),
             is_lane_at=lane.config.is_at,
         )
@@ -77,7 +78,7 @@ async def trial_target(
     log: str,
 ) -> AsyncIterator[Target]:
     """Connects to a candidate. `served` is None if it never came up."""
-    prompt = setup.context.system_prompt
+    prompt = setup.system_prompt
     async with _connected(setup, instance, boot, served, log) as target:
         rehearsed = () if prompt else setup.rehearsed
         yield replace(
@@ -90,12 +91,12 @@ async def baseline_target(
     setup: GateSetup, instance: Instance, boot_seconds: float | None = None
 ) -> AsyncIterator[Target]:
     """Connects to the baseline as it serves, or to a copy of it on the spare."""
-    lane = setup.context.lane
-    log = await lane.runtime.logs(instance.id, start=True)
+    lane = setup.lane
+    log = await setup.slot.runtime.logs(instance.id, start=True)
 
     async def boot() -> Boot:
         seconds = boot_seconds or lane.journal.baseline.boot_seconds
-        latest = await lane.runtime.logs(instance.id, start=True)
+        latest = await setup.slot.runtime.logs(instance.id, start=True)
         return Boot(seconds=seconds, log=latest, offloads=instance.recipe.args.offloads_weights)
 
     async with lane.direct(instance.recipe, instance.one_url) as endpoint:
@@ -154,8 +155,8 @@ class ClientsFirst:
             await asyncio.sleep(self.lane.config.drain.poll / YIELD_STEPS)
 
 
-async def _read_gpus(lane: Lane, recipe: Recipe) -> list[GpuState]:
-    visible = visible_gpus(recipe, await asyncio.to_thread(lane.read_gpus))
+async def _read_gpus(slot: Slot, recipe: Recipe) -> list[GpuState]:
+    visible = visible_gpus(recipe, await asyncio.to_thread(slot.read_gpus))
     read = [gpu for gpu in visible if gpu.total]
     return [GpuState(used=gpu.used, total=gpu.total, throttled=gpu.throttled) for gpu in read]
 

@@ -1,1 +1,1 @@
-"""Looks after a lane between runs."""
+"""Looks after a lane, whatever job is running."""

@@ -74,7 +74,7 @@ class ErrorRate:
         return any(map(self._is_excess, tallies))
 
     def fails_several(self, path: str) -> bool:
-        """Tells whether there are too many errors even without the client that has most.
+        """Tells whether errors stay too high after ignoring the worst client.
 
         A client that the old baseline never served may only be set up wrongly. It counts only if
         nearly nothing on the path works.

@@ -1,4 +1,4 @@
-"""Watches a lane between runs: who changed it, whether it generates, whether its router is up."""
+"""Looks at an open lane: who changed it, whether it generates, whether its router is up."""
 
 import asyncio
 import logging
@@ -8,13 +8,10 @@ from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.control.lane.spare import clear_spare
-from gatekeeper.control.lane.traffic import ClientTraffic
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.lanes import Pulse
-from gatekeeper.runtimes.base import RuntimeFailure, exit_reason
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.engine.metrics import EngineMetrics
 
@@ -39,7 +36,6 @@ class HealthMonitor:
         self._resets = 0
         self.pulse: Pulse | None = None
         self.warnings: list[str] = []
-        self.traffic = ClientTraffic(lane.router)
 
     @property
     def problem(self) -> str | None:
@@ -53,16 +49,18 @@ class HealthMonitor:
         return self._lane.config.heartbeat
 
     async def check(self) -> None:
-        """Does as much as whatever run has the lane allows."""
+        """Looks at the lane whenever it is open, and mends it only while no job runs."""
         if not self._lane.lock.locked():
             async with self._lane.lock:
                 await self.look()
-        if not self._lane.journal.state.intent:  # preflight may take hours
+        elif not self._lane.journal.state.intent:
+            await self._observe()
+        if not self._lane.journal.state.intent:  # a job may leave the lane open for hours
             await self._heartbeat()
             await self._lane.look_for_bypass()
 
     def reset(self) -> None:
-        """Forgets what was seen, or is being probed, since a run is about to change the lane."""
+        """Forgets what was seen, or is being probed, since a job has restarted the engine."""
         self._trouble = self.pulse = self._metrics = None
         self._resets += 1
 
@@ -82,7 +80,6 @@ class HealthMonitor:
             closed = should_be_closed(lane)
             if (await lane.router.ensure()).closed != closed:
                 await lane.router.command(closed=closed)
-            await clear_spare(lane, Reporter(lane))
             occupant = await lane.occupant()
             self.warnings = await lane.runtime.warnings(occupant.recipe) if occupant else []
         except (RouterFailure, RuntimeFailure) as failure:
@@ -91,17 +88,31 @@ class HealthMonitor:
         if occupant and lane.accept(occupant):
             log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
         await follow_engine_url(lane)
+        self._note(occupant, await self._is_healthy())
+        await self._show_key()
+
+    async def _observe(self) -> None:
+        """Looks at the engine beside a job, which may close the lane meanwhile."""
+        resets = self._resets
+        with suppress(RuntimeFailure):  # the job says so
+            occupant, is_healthy = await self._lane.occupant(), await self._is_healthy()
+            if resets == self._resets and not self._lane.journal.state.intent:
+                self._note(occupant, is_healthy)
+
+    async def _is_healthy(self) -> bool:
+        async with self._lane.direct(self._lane.journal.baseline.recipe) as engine:
+            return await engine.healthy()
+
+    def _note(self, occupant: Instance | None, is_healthy: bool) -> None:
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:
             stopped = f"The engine {exit_reason(occupant, occupant)}."
-        async with lane.direct(lane.journal.baseline.recipe) as engine:
-            if not await engine.healthy():
-                self.pulse = "silent"
-            elif self.pulse == "silent":
-                self.pulse = None
         self._trouble = None if occupant and occupant.running else stopped
-        lane.bypass.has_one_engine = not occupant or len(occupant.replicas) <= 1
-        await self._show_key()
+        if not is_healthy:
+            self.pulse = "silent"
+        elif self.pulse == "silent":
+            self.pulse = None
+        self._lane.bypass.has_one_engine = not occupant or len(occupant.replicas) <= 1
 
     async def _show_key(self) -> None:
         """Sends a probe through the router, which opens the fallback only to keys that worked."""
@@ -119,12 +130,12 @@ class HealthMonitor:
             if not await engine.healthy():
                 return
             before, metrics = self._metrics, await engine.metrics()
-            await self.traffic.pause(metrics)
+            await self._lane.traffic.pause(metrics)
             works = bool(before and metrics.advanced_since(before))
             works = works or await self._answers_or_advances(engine, recipe, metrics)
             self._metrics = metrics = await engine.metrics()
         if not self._lane.lock.locked():  # a run has its own probes
-            await self.traffic.resume(metrics)
+            await self._lane.traffic.resume(metrics)
         if resets == self._resets and not self._lane.journal.state.intent:
             self.pulse = "generating" if works else "hung"
 

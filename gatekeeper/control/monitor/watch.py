@@ -1,5 +1,6 @@
 """After a promotion: notices an engine that crashes, hangs or sends faulty replies."""
 
+import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.lane.journal_format import Traffic
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.port import has_lost_its_port
 from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
@@ -94,6 +96,7 @@ class Watch:
         self._rates: tuple[FaultRate, ErrorRate] | None = None
         self._start_log: StartLog | None = None
         self._worked = False
+        self._policys_waivers: set[str] = set()
         self._stalled_since: float | None = None
         self._engine, self._lost_its_port, self._excused_restarts = "", False, 0
 
@@ -111,7 +114,7 @@ class Watch:
         if engine.id != self._engine:
             self._engine, self._lost_its_port, self._excused_restarts = engine.id, False, 0
         if not self._rates or engine.boot != self._boot or not engine.running:
-            self._start_log = StartLog(lane, engine.id)
+            self._start_log = StartLog(LaneSlot(lane), engine.id)
             self._boot = engine.boot
             self._rates = FaultRate(settings, watched.before), ErrorRate(settings, watched.before)
             self._worked, self._stalled_since = False, None
@@ -142,6 +145,8 @@ class Watch:
         if not (state := await self._lane.router.state()):
             return None
         faults.add(state)
+        if faults.excess(self._waived):  # the policy is read only then, since it may be large
+            self._policys_waivers = await asyncio.to_thread(self._read_waivers)
         excess = faults.excess(self._waived)
         for path in errors.add(state):
             excess = excess or await self._errors(engine, errors, path)
@@ -204,10 +209,13 @@ class Watch:
         known = set(self._lane.journal.baseline.inherited)
         if any(hook.used_by_clients for hook in self._lane.config.hooks.values()):
             known.add("hazard")  # the router sees a call before the clients' guard does
+        return known | self._policys_waivers
+
+    def _read_waivers(self) -> set[str]:
         with suppress(InputError):
             policy = load_policy(self._lane.config.policy, self._lane.home)
-            known |= {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
-        return known
+            return {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
+        return set()
 
 
 def _crash(engine: Instance, excused_restarts: int) -> str | None:

@@ -1,1 +1,1 @@
-"""One run's request, context and record."""
+"""One run's record, and what is kept of its candidate."""

@@ -2,30 +2,49 @@
 
 import logging
 import secrets
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from pydantic import BaseModel
+
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.control.run.request import RequestFiles, RunRequest
+from gatekeeper.control.run.recipes import save_undecided
+from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Change, Recipe, compare
-from gatekeeper.records.runs import Outcome, Phase, PhaseChange, VerificationStep, now
+from gatekeeper.records.runs import Outcome, Phase, PhaseChange, Run, VerificationStep, now
 from gates.engine.profile import EngineProfile
 from gates.judging import GateRun, skipped
+from gates.policy import Policy
 from gates.results import Evidence, GateResult, Verdict
 from gates.verdict import Decision
 
 log = logging.getLogger(__name__)
 
 
+class Progress(BaseModel):
+    """How far a run has come. It is kept in a file too, since the database may be away."""
+
+    run: Run
+    offline_before: float = 0  # in its trial, where a promotion closes the lane a second time
+
+
 class Recorder(Reporter):
-    def __init__(self, lane: Lane, files: RequestFiles, request: RunRequest) -> None:
+    def __init__(
+        self,
+        lane: Lane,
+        progress: Progress,
+        save: Callable[[Progress], None],
+        candidate: Candidate | None = None,
+        cause: str | None = None,
+    ) -> None:
         super().__init__(lane)
-        self._files = files
-        self.request = request
-        self.run = request.run
+        self._progress, self._save = progress, save
+        self._cause = cause  # with which its reason begins
+        self.run = progress.run
+        self.candidate = candidate
         self.events = 0
 
     def note(self, text: str) -> None:
@@ -40,6 +59,13 @@ class Recorder(Reporter):
         log.info("%s: %s %s is %s", self.run.lane, self.run.kind, self.run.id, phase)
         self._event("phase", phase=phase)
         self.save()
+
+    def queued(self) -> None:
+        """Tells the database of a run whose job has just been stored."""
+        log.info("%s: %s %s is queued", self.run.lane, self.run.kind, self.run.id)
+        self._event("phase", phase="queued")
+        self._lane.store.save_run(self.run)
+        self._note_window()
 
     def identify(self, name: str, recipe: Recipe) -> None:
         self.run.candidate = self._lane.describe(name, recipe)
@@ -62,9 +88,8 @@ class Recorder(Reporter):
     def wait_until(self, moment: datetime | None) -> None:
         if moment != self.run.not_before:
             self.run.not_before = moment
-            if moment:
-                self.note(f"Waiting for the maintenance window at {moment:%Y-%m-%d %H:%M} UTC.")
-            self.save()
+            self._note_window()
+            self._lane.store.save_run(self.run)
 
     def gate(self, run: GateRun) -> None:
         """Notes that a gate has started, or stores its samples and its result so far."""
@@ -99,9 +124,12 @@ class Recorder(Reporter):
         self.run.verification = self._redacted(steps)
         self._event("verification", steps=[step.model_dump() for step in steps])
 
+    def begin_outage(self) -> None:
+        self._progress.offline_before = self.run.offline_seconds
+
     def settled(self, outcome: Outcome, offline_seconds: float) -> None:
         self._record_outcome(outcome)
-        self.run.offline_seconds = self.request.offline_before + offline_seconds
+        self.run.offline_seconds = self._progress.offline_before + offline_seconds
         self.save()
 
     def keep(self, evidence: Evidence) -> str:
@@ -111,17 +139,24 @@ class Recorder(Reporter):
         self.run.engine_log = self._keep({"log": text})
 
     def conclude(self, verdict: Verdict, reason: str) -> None:
-        reason = " ".join(filter(None, [self.request.cause, reason]))
-        if verdict == "inconclusive" and self.request.candidate:
+        """Gives the run its verdict, unless it has one."""
+        if self.run.verdict:
+            return
+        if verdict == "inconclusive" and self.candidate:
             with suppress(OSError):  # it can still be submitted again
-                self._files.save_undecided(self.run.id, self.request.candidate)
+                save_undecided(self._lane, self.run.id, self.candidate)
                 reason += f" To measure only what is undecided: gatekeeper retry {self.run.id}"
-        self.run.verdict, self.run.reason = verdict, self._lane.redactor.text(reason)
-        self.save()
+        self._set_verdict(verdict, " ".join(filter(None, [self._cause, reason])))
 
-    def finish(self, outcome: Outcome) -> None:
+    def not_promoted(self, verdict: Verdict, reason: str) -> None:
+        """Notes why a pass did not take the lane. It stands, unless it failed verification."""
+        if verdict != "rejected":
+            verdict, reason = "passed", f"{self.run.reason} It was not promoted. {reason}"
+        self._set_verdict(verdict, reason)
+
+    def finish(self, outcome: Outcome, policy: Policy | None) -> None:
         reached = {result.gate for result in self.run.gates}
-        for gate in self.request.gates:
+        for gate in policy.gates if policy else ():
             if gate.label not in reached:
                 self.run.gates.append(skipped(gate, "not run, since the run ended early"))
         self._record_outcome(outcome)
@@ -133,22 +168,20 @@ class Recorder(Reporter):
         self.phase("done")
 
     def save(self) -> None:
-        try:
-            self._files.save(self.request)
-        except OSError as error:
-            log.error("the request of run %s cannot be written: %s", self.run.id, error)
-        stored = self._lane.store.save_run(self.run)
-        if self.run.phase == "done":
-            stored.add_done_callback(self._forget_request)
+        self._save(self._progress)
+
+    def _set_verdict(self, verdict: Verdict, reason: str) -> None:
+        self.run.verdict, self.run.reason = verdict, self._lane.redactor.text(reason)
+        self.save()
+
+    def _note_window(self) -> None:
+        if moment := self.run.not_before:
+            self.note(f"Waiting for the maintenance window at {moment:%Y-%m-%d %H:%M} UTC.")
 
     def _record_outcome(self, outcome: Outcome) -> None:
         """Keeps the outcome of a restore after which the run went on with the lane open."""
         if outcome != "untouched" or not self.run.outcome:
             self.run.outcome = outcome
-
-    def _forget_request(self, stored: "Future[None]") -> None:
-        if not stored.exception():
-            self._files.remove(self.run.id)
 
     def _keep(self, document: dict[str, Any]) -> str:
         evidence_id = secrets.token_hex(8)

@@ -28,7 +28,7 @@ def versioned(url: str) -> str:
     return url if re.search(r"/v\d", urlsplit(url).path) else f"{url}/v1"
 
 
-class Fallback:
+class FallbackServer:
     def __init__(self, url: str, key: str | None, model: str | None, timeout: float) -> None:
         self._server = Pool(url)
         self._base = urlsplit(versioned(url)).path.encode()

@@ -82,7 +82,7 @@ class Exchange:
     number = status = 0
     deadline = sent_at = 0.0
     probe = bodiless = upgrade = chunked = expects_continue = diverted = False
-    started = in_flight = request_complete = answering = done = False
+    started = request_complete = answering = done = False
     keep_alive = True
 
     def __init__(self, client: Client, dispatcher: Dispatcher, head: bytes) -> None:

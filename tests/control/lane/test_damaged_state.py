@@ -18,7 +18,8 @@ DAMAGES = {
 # The controller will not start without these, since it would forget what nothing else knows.
 IRREPLACEABLE = ["lanes/agents/journal.json", "tokens.json", "schedules.json", "gatekeeper.db"]
 SOME_OTHERS = """token session-key sessions.json outbox/*.json lanes/agents/passed/*.json
-lanes/agents/orders/*.json lanes/agents/engines/configured lanes/agents/engines/*/record.json
+lanes/agents/jobs/*.json lanes/agents/policies/*.json
+lanes/agents/engines/configured lanes/agents/engines/*/record.json
 lanes/agents/engines/*/pid lanes/agents/router/control-address lanes/agents/router/token
 lanes/agents/router/state.json lanes/agents/router/memory.json""".split()
 NEXT = {"name": "next", "model": "simulated/next"}

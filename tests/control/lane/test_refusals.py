@@ -47,7 +47,7 @@ def test_an_engine_on_several_machines_is_refused(site):
 )
 def test_the_signs_of_other_machines_on_one_with_two_cards(flags, spans):
     args = Recipe(command=f"vllm serve m {flags}".split()).args
-    assert bool(restorable._sign_of_other_machines(args, {}, cards=2)) == spans
+    assert bool(args.profile.sign_of_other_machines(args.settings, {}, cards=2)) == spans
 
 
 @pytest.mark.parametrize(

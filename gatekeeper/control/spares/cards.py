@@ -1,18 +1,14 @@
-"""Makes sure that a lane's spare can run a recipe, and finds out what cards it has."""
+"""Finds out what cards a lane's spare has, and whether a recipe can be kept to them."""
 
 import asyncio
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from gatekeeper.control.candidates.models import fetch_to_spare
+from gatekeeper.control.errors import SpareUnusable
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.control.lane.spare import SpareUnusable
-from gatekeeper.host.fingerprint import listing
+from gatekeeper.control.lane.slot import Cards
 from gatekeeper.host.gpus import gpus_in_use, hardware, unknown_gpus, visible_gpus
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.runtimes.base import RuntimeFailure, RuntimeUnreachable
 from gates.common.units import count
 
 AMD_DRIVER = Path("/dev/kfd")
@@ -20,51 +16,6 @@ _OTHER_MAKERS = re.compile(
     r"/dev/kfd|amd\.com/gpu|(?:HIP|ROCR|AMD)_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
 )
 _CHOOSES_CARDS = re.compile(r"""(?m)^[^#\n]*CUDA_VISIBLE_DEVICES=(?!["']?\$\{?CUDA_VISIBLE)""")
-
-
-@dataclass(frozen=True)
-class Cards:
-    hardware: list[str]  # speeds compare only while this stays the same
-    are_shared: bool = False  # with the lane's engine
-    differ: bool = False  # from the lane's in kind, or may
-
-    @property
-    def caveat(self) -> str | None:
-        """Says what a trial on them cannot show."""
-        if self.are_shared:
-            return (
-                "The spare shares the lane's cards, so `fit` shows only what fits beside the "
-                "baseline, and a speed counts only while the lane is idle."
-            )
-        if self.differ:
-            return (
-                "The spare's cards are not known to be like the lane's, so `fit` cannot show that "
-                "it starts there, or how much context it holds. A promotion verifies the start."
-            )
-        return None
-
-
-async def prepare_spare(lane: Lane, record: Reporter, recipe: Recipe) -> Recipe:
-    """Gives the spare the image and the weights, and returns the recipe to start there."""
-    if not (lane.spare and lane.config.spare):
-        raise SpareUnusable("The lane no longer has a spare.")
-    spare = lane.on_spare()
-    if problem := await placement_problem(lane, recipe):
-        raise SpareUnusable(problem)
-    try:
-        await spare.runtime.observe()
-        if not spare.runtime.capabilities.exposed:
-            return recipe
-        lane.journal.use_spare(lane.config.spare)
-        record.note(f"Checking the spare's image and files for {recipe.args.model or 'it'}.")
-        await spare.runtime.prepare(recipe)
-        if files := lane.files_of(recipe):
-            await spare.runtime.require_files(recipe, await asyncio.to_thread(listing, files))
-        return await fetch_to_spare(lane, record, recipe)
-    except RuntimeUnreachable as failure:
-        raise SpareUnusable(f"The spare is away. {failure}") from None
-    except RuntimeFailure as failure:
-        raise SpareUnusable(str(failure)) from None
 
 
 async def placement_problem(lane: Lane, recipe: Recipe) -> str | None:
@@ -125,3 +76,18 @@ async def read_cards(lane: Lane) -> Cards:
         are_shared=bool({each.uuid for each in used} & {each.uuid for each in theirs}),
         differ=kinds_here != kinds_there,
     )
+
+
+def caveat(cards: Cards) -> str | None:
+    """Says what a trial on these cards cannot show."""
+    if cards.are_shared:
+        return (
+            "The spare shares the lane's cards, so `fit` shows only what fits beside the "
+            "baseline, and a speed counts only while the lane is idle."
+        )
+    if cards.differ:
+        return (
+            "The spare's cards are not known to be like the lane's, so `fit` cannot show that "
+            "it starts there, or how much context it holds. A promotion verifies the start."
+        )
+    return None

@@ -4,17 +4,17 @@ import sys
 
 from gatekeeper.router import SOURCE_HEADER, routes
 from gatekeeper.router.fallback.memory import Memory
-from gatekeeper.router.fallback.server import Declined, Fallback
+from gatekeeper.router.fallback.server import Declined, FallbackServer
 from gatekeeper.router.http import responses
 from gatekeeper.router.http.exchange import Exchange
 
 MAX_AT_FALLBACK = 1024
 
 
-class StandIn:
+class FallbackUpstream:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.fallback: Fallback | None = None
+        self.server: FallbackServer | None = None
         self.busy = self.answered = self.declined = 0
         self._last_cause = ""
 
@@ -24,7 +24,7 @@ class StandIn:
         return None
 
     def takes(self, exchange: Exchange) -> bool:
-        return bool(self.fallback) and exchange.route in routes.INFERENCE and not exchange.diverted
+        return bool(self.server) and exchange.route in routes.INFERENCE and not exchange.diverted
 
     async def answer(self, exchange: Exchange) -> bool:
         """Has the fallback answer, and returns False if the request must wait after all."""
@@ -32,9 +32,9 @@ class StandIn:
         try:
             if not self.memory.admits(exchange):
                 raise Declined("the engine has not been seen to accept the caller's key")
-            if not self.fallback or self.busy > MAX_AT_FALLBACK:
+            if not self.server or self.busy > MAX_AT_FALLBACK:
                 raise Declined("it has no room")
-            await self.fallback.answer(exchange)
+            await self.server.answer(exchange)
         except Declined as cause:
             self.declined += 1
             if self._last_cause != str(cause):

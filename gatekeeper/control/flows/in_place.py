@@ -1,0 +1,140 @@
+"""Trials in the baseline's place, with the lane closed."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from gatekeeper.control.candidates.models import preload_weights
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.flows.attempt import Attempt
+from gatekeeper.control.flows.interference import undisturbed
+from gatekeeper.control.flows.trials import Trials, Work
+from gatekeeper.control.lane.restorable import require_restorable
+from gatekeeper.control.lane.settle import bring_back, reopen
+from gatekeeper.control.measuring.baseline import refusal, require_comparable
+from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
+from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, within_max_offline
+from gatekeeper.control.measuring.targets import baseline_target
+from gatekeeper.runtimes.base import Instance
+from gates.judging import GateRun
+
+
+class TrialsInPlace(Trials):
+    async def measure_baseline(self) -> None:
+        await self._measure([run for run in self.gates if not run.gate.needs_idle_baseline])
+        await self._time_while_idle()
+
+    @asynccontextmanager
+    async def drained(self) -> AsyncIterator[None]:
+        job, lane, trials = self.job, self.job.lane, len(self.attempts)
+        due = [run for run in self.gates if not run.is_measured]
+        outage = await estimate_outage(lane, self.setup.cache, due, trials)
+        seconds = time_to_spend(lane, outage)
+        if any(run.baseline is None and not run.obstacle for run in self.gates):
+            job.plan(
+                "The baseline could not be timed with the lane open, so this outage begins with it."
+            )
+        await preload_weights(lane, self.attempts[0].candidate.recipe)
+        async with within_max_offline(lane, seconds):
+            self.deadline = time.monotonic() + seconds
+            await job.drain(min(outage.most + trials * job.order.keep, lane.config.max_offline))
+            yield
+
+    async def time_baseline(self) -> None:
+        self.job.phase("baseline")
+        for gate in self.gates:  # one by one, so that the first that is unusable ends it
+            await self._measure([gate])
+
+    async def make_room(self) -> None:
+        """Stops the baseline for the first trial, and removes the last trial for any other."""
+        job, lane = self.job, self.job.lane
+        if lane.journal.intent.armed:
+            await super().make_room()
+            return
+        await require_restorable(lane, self._engine)  # a client may have loaded an adapter since
+        job.phase("swapping")
+        await job.arm()
+        survived = await self._survives_long_prompts()
+        await super().make_room()
+        if not survived and (parked := await lane.find(self._engine.id)):
+            self._runs_as(replace(self._engine, boot=parked.boot))  # it may have restarted
+
+    async def hold(self, attempt: Attempt) -> None:
+        lane, later = self.job.lane, self.attempts[self.attempts.index(attempt) + 1 :]
+        upcoming = later[0].candidate if later else lane.journal.baseline
+
+        async def preload() -> None:
+            while attempt.record.run.phase != "gating":  # until then the disk is the trial's
+                await asyncio.sleep(1)
+            await preload_weights(lane, upcoming.recipe)
+
+        preloading = asyncio.create_task(preload())
+        try:
+            await self._start_and_gate(attempt, parked=self._engine)
+        finally:
+            preloading.cancel()
+
+    async def with_baseline(self, work: Work, alone: bool) -> None:
+        job, node = self.job, self._engine.recipe.placement.node
+        self._runs_as(await (bring_back if alone else reopen)(job.lane, job))
+        if alone and self._engine.recipe.placement.node != node:
+            reason = "The baseline came back on another node, so it cannot be timed again."
+            raise Stop("inconclusive", reason)
+        job.phase("baseline" if alone else "rechecking")
+        async with baseline_target(self.setup, self._engine) as target:
+            await undisturbed(job.slot, self._engine, None, work(target))
+
+    @property
+    def _engine(self) -> Instance:
+        return self.baseline.engine
+
+    def _runs_as(self, engine: Instance) -> None:
+        self.baseline = replace(self.baseline, engine=engine)
+
+    async def _measure(self, gates: list[GateRun]) -> None:
+        if any(gate.baseline is None for gate in gates):
+            async with baseline_target(self.setup, self._engine) as target:
+                await undisturbed(self.job.slot, self._engine, None, self.measure(target, gates))
+        require_comparable(self.job.policy, self.gates)
+
+    async def _time_while_idle(self) -> None:
+        """Takes the baseline's timed samples with the lane open, until a client comes."""
+        lane = self.job.lane
+        before = await lane.router.ensure()
+
+        async def await_client() -> None:
+            while (now := await lane.router.ensure()).answered == before.answered:
+                if now.in_flight:
+                    return
+                await asyncio.sleep(lane.config.drain.poll / 10)
+
+        for run in self.gates:
+            if run.baseline is not None or run.obstacle or before.in_flight:
+                continue
+            taken = GateRun(run.gate)
+            async with baseline_target(self.setup, self._engine) as target:
+                timing = asyncio.create_task(self.measure(replace(target, wait_turn=None), [taken]))
+                client = asyncio.create_task(await_client())
+                try:
+                    await asyncio.wait([timing, client], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    for task in (timing, client):
+                        task.cancel()
+                    await asyncio.gather(timing, client, return_exceptions=True)
+            if not taken.baseline or refusal(self.job.policy, [taken]):
+                return
+            run.baseline = taken.baseline
+
+    async def _survives_long_prompts(self) -> bool:
+        """Asks them once the job is armed, when a crash of the baseline costs the lane nothing."""
+        survived = True
+        for run in self._needing_long_prompt():
+            async with baseline_target(self.setup, self._engine) as target:
+                await self._ask_long_prompt(target, run)
+            samples = run.baseline or []
+            longest = run.gate.longest_prompt(samples)
+            remember_longest_prompt(self.job.lane, self.baseline.recipe, longest)
+            survived &= all(sample.survived for sample in samples)
+        return survived

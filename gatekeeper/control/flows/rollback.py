@@ -1,0 +1,75 @@
+"""A rollback: the previous baseline takes the lane, and nothing is asked of the present one."""
+
+import asyncio
+
+from gatekeeper.control.candidates.models import require_restorable_weights
+from gatekeeper.control.errors import EXPECTED, SpareUnusable, Stop, ending_for
+from gatekeeper.control.flows.preflight import find_baseline
+from gatekeeper.control.jobs.job import Job
+from gatekeeper.control.lane.journal_format import EngineRecord
+from gatekeeper.control.lane.lane_slot import LaneSlot
+from gatekeeper.control.lane.replace import take_over
+
+
+async def rollback(job: Job) -> None:
+    lane = job.lane
+    await find_baseline(job)
+    previous = lane.journal.state.history[-1]
+    if not await lane.find(previous.id):
+        await lane.runtime.prepare(previous.recipe)
+    if not job.order.force:
+        await _warn_of_other_weights(job, previous)
+    if job.slot.closes_lane or not await _serve_clients_meanwhile(job, previous):
+        await job.slot.release(job)
+        job.slot, job.current.run.spare = LaneSlot(lane), False
+    await job.drain()
+    lane.journal.aim_at_previous()
+    await job.arm()
+    await bring_back_previous(job)
+
+
+async def bring_back_previous(job: Job) -> None:
+    """Does the part of a rollback that follows its arming. It can be repeated after a crash."""
+    journal = job.lane.journal
+    try:
+        verified = await take_over(job.lane, job, journal.state.history[-1])
+    except Exception:
+        if job.order.cause:  # or the watch would close the lane for it again and again
+            journal.end_watch()
+        raise
+    job.raise_if_interrupted()
+    journal.commit_rollback(verified)
+    job.current.conclude(
+        "passed", f"{verified.name} passed all six steps and serves the lane again."
+    )
+
+
+async def _warn_of_other_weights(job: Job, previous: EngineRecord) -> None:
+    """Says so if the hub has moved on since it served. A rollback is not held up for that."""
+    try:
+        await require_restorable_weights(job.lane, previous.recipe)
+    except (Stop, *EXPECTED) as doubt:
+        job.plan(str(doubt))
+
+
+async def _serve_clients_meanwhile(job: Job, previous: EngineRecord) -> bool:
+    """Tells whether the spare does. The watch goes on without it, as does a lane that is down."""
+    lane = job.lane
+    async with lane.direct(lane.journal.baseline.recipe) as engine:
+        if lane.journal.state.degraded or not await engine.healthy():
+            return False
+    if not job.order.cause:
+        await job.slot.serve_clients(job, previous, job.id)
+        return True
+    try:
+        if lane.journal.state.has_serving_spare and (await lane.router.ensure()).at_spare:
+            raise SpareUnusable("The spare still has replies to finish.")
+        async with asyncio.timeout(lane.config.startup_timeout):
+            await job.slot.serve_clients(job, previous, job.id)
+    except (Stop, *EXPECTED) as trouble:
+        cause = trouble.cause if isinstance(trouble, SpareUnusable) else ending_for(trouble)[1]
+        if isinstance(trouble, TimeoutError):
+            cause = "The spare was not ready within startup_timeout."
+        job.plan(f"{cause} The lane goes offline for the rollback.")
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Jobs: what is stored, queued, ordered, cancelled and recovered."""

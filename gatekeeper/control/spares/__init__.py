@@ -1,0 +1,1 @@
+"""A lane's spares, where trials run while the lane stays open."""
