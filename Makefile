@@ -62,7 +62,7 @@ test-llama: .venv/ready-for-tests
 	pytest tests/vllm -m llama -s
 
 test-crashes: .venv/ready-for-tests
-	MACHINE_EXAMPLES=100 pytest -m fault --dist worksteal \
+	MACHINE_EXAMPLES=100 CRASH_STRIDE=1 pytest -m fault --dist worksteal \
 	  --tx '3*popen//python=scripts/in-own-network.sh python'
 
 test-kubernetes: .venv/ready-for-tests

@@ -15,9 +15,9 @@ from gatekeeper.simulator.traffic import live_traffic
 from tests.support import ROOT, until
 from tests.support.site import BASELINE, ONLY_FIT, verified
 
-pytestmark = [pytest.mark.crashes, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.timeout(3600)
 
-STRIDE = int(os.environ.get("CRASH_STRIDE", "1"))
+STRIDE = int(os.environ.get("CRASH_STRIDE", "13"))
 NEVER = 10_000
 
 
@@ -144,7 +144,7 @@ def test_no_crash_loses_the_lane(docker_site, dockerd, kind, spare, record_prope
 
     with live_traffic(site.lane_url, "agent") as tally:
         points = sweep.crash(kind, NEVER, NEVER)
-        for at in range(1, len(points) + 1, STRIDE):
+        for at in range(dice.randint(1, STRIDE), len(points) + 1, STRIDE):
             sweep.crash(kind, at, again_at=dice.randint(1, 24))
 
     assert all(site.get(f"/runs/{key}") == run for key, run in sweep.ended.items())

@@ -97,7 +97,7 @@ def test_lanes_take_turns_on_one_spare(site):
 
 
 @pytest.mark.fault("The spare's engine dies during a promotion")
-def test_a_promotion_goes_on_without_its_stand_in_and_counts_the_time(site):
+def test_a_promotion_goes_on_without_its_spare_and_counts_the_time(site):
     passed = site.start(spare={}).canary(
         GOOD | {"args": {"set": {"sim-boot-seconds": 1.5}}}, policy=ONLY_FIT
     )
@@ -137,7 +137,7 @@ def test_two_rollbacks_take_turns_on_one_spare(site):
     assert [site.finish(run, timeout=40)["outcome"] for run in rollbacks] == ["promoted"] * 2
 
 
-@pytest.mark.fault("No engine comes back on the lane, and then its stand-in dies")
+@pytest.mark.fault("No engine comes back on the lane, and then the spare's dies")
 def test_a_degraded_lane_is_served_from_the_spare_only_while_that_runs(site):
     site.start(spare={}, heartbeat="0.2s", drain={"poll": "1s"})
     passed = site.canary(GOOD, policy=ONLY_FIT)
