@@ -157,7 +157,9 @@ class Schedules:
 
     async def fire(self, key: str) -> None:
         with suppress(asyncio.CancelledError):  # the controller stops, and it is still due on disk
-            if entry := self._entries.get(key):
+            while (entry := self._entries.get(key)) and entry.lane in self._service.waiting_lanes:
+                await asyncio.sleep(CLOCK_SECONDS)  # it stays due until its lane is adopted
+            if entry:
                 await self._fire(entry)
 
     async def _fire(self, entry: Entry) -> None:

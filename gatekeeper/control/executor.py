@@ -21,6 +21,7 @@ POLL_SECONDS = 1  # for maintenance windows, and for other lanes' GPUs
 class Executor:
     def __init__(self, queue: JobQueue, monitor: Monitor) -> None:
         self._lane, self._queue, self._monitor = queue.lane, queue, monitor
+        self._releasing: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         """Returns once the queue is closed and the lane is settled."""
@@ -45,7 +46,7 @@ class Executor:
         outcome = await settle(self._lane, job)
         if any(each.run.outcome not in (None, "untouched") for each in job.members):
             self._monitor.health.reset()
-        await job.slot.release(job)
+        await self._release_slot(job)
         for record in job.records:
             await point_tag(self._lane, record, outcome)
         await self._monitor.after_job()
@@ -53,6 +54,16 @@ class Executor:
         if job.needs_gpus:
             self._queue.gpus.release()
         await self._monitor.watch(verified=outcome in ("restored", "promoted"))
+
+    async def _release_slot(self, job: Job) -> None:
+        """A rollback or a recovery does not wait for a spare that is slow to be cleared."""
+        releasing = asyncio.create_task(job.slot.release(job))
+        self._releasing.add(releasing)
+        releasing.add_done_callback(self._releasing.discard)
+        while not (await asyncio.wait([releasing], timeout=POLL_SECONDS))[0]:
+            if self._queue.is_in_a_hurry:
+                return
+        releasing.result()
 
     async def _follow(self, job: Job) -> None:
         """Takes the job's steps. A run that they leave with no verdict is queued again."""

@@ -86,13 +86,17 @@ async def recover(queue: JobQueue, monitor: Monitor) -> None:
         if job.is_urgent or lane.journal.state.intent:
             raise Conflict(f"Run {job.current.run.id} has the lane. Cancel it, or let it end.")
         job.interrupt("A recovery of the lane was asked for.")
-    async with lane.lock:
-        queue.gpus.seize()
-        lane.journal.begin_recovery()
-        await settle(lane, Reporter(lane))
-        monitor.health.reset()
-        queue.gpus.release()
-        queue.announce(None)
+    queue.recoveries += 1
+    try:
+        async with lane.lock:
+            queue.gpus.seize()
+            lane.journal.begin_recovery()
+            await settle(lane, Reporter(lane))
+            monitor.health.reset()
+            queue.gpus.release()
+            queue.announce(None)
+    finally:
+        queue.recoveries -= 1
     queue.changed.set()
 
 
@@ -141,6 +145,8 @@ def _take_up(queue: JobQueue, job: Job, is_whole: bool) -> None:
         queue.running = job
     elif any(record.run.phase != "queued" for record in job.members):
         _end_interrupted(queue, job, "untouched")
+    elif is_whole and job.undecided != job.members:  # a cancel was cut short
+        queue.finish(job, "untouched")
     elif is_whole:
         queue.add(job)
         for record in job.members:

@@ -109,7 +109,7 @@ class Service:
             latest = await pin_candidate(lane, Reporter(lane), candidate, names, refresh=True)
         except Stop:
             return None
-        return latest.served.recipe.sha256
+        return latest.engine.recipe.sha256
 
     async def plan(
         self,

@@ -65,7 +65,7 @@ async def rehearse_on_lane(
         except Stop as stop:
             return record.report(_stopped(stop))
         await pinned.fetch(record, with_weights=False)
-        recipe = pinned.served.recipe
+        recipe = pinned.engine.recipe
         return record.report(await rehearse_candidate(lane, record, candidate, recipe, policy))
 
 
@@ -88,7 +88,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
         lane.journal.adopt(EngineRecord(name=candidate.name, recipe=blank))
         pinned = Pinned(EngineRecord(name=candidate.name, recipe=overlay.finish(written, [])))
-        recipe = pinned.served.recipe
+        recipe = pinned.engine.recipe
         record.identify(candidate.name, recipe)
         try:
             if recipe.profile.pins_weights and recipe.args.model:
@@ -97,7 +97,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
             return record.report(_stopped(stop))
         await pinned.fetch(record, with_weights=False)
         found = await rehearse_recipe(lane, record, recipe, "candidate")
-        asked = Asked.of(candidate, *map(lane.redactor.recipe, (written, pinned.served.recipe)))
+        asked = Asked.of(candidate, *map(lane.redactor.recipe, (written, pinned.engine.recipe)))
         if problem := asked.missing_from(found.args.settings, {}, found.known_flags):
             raise InputError(problem)
         result = judge(found, None, policy or load_policy("screen", Path()), record.keep)

@@ -114,6 +114,23 @@ async def test_a_schedule_goes_on_after_the_clock_has_run_ahead(
     assert checks.get_nowait() < today + timedelta(days=10)
 
 
+async def test_a_firing_waits_for_its_lane_to_be_adopted(tmp_path):
+    checks = []
+
+    async def check(lane, *_):
+        checks.append([*service.waiting_lanes])
+        return SimpleNamespace(id="1")
+
+    service = SimpleNamespace(waiting_lanes=["agents"], live_runs=lambda lane: [], check=check)
+    schedules = Schedules(service, tmp_path / "schedules.json", None)
+    schedules.declare({"agents": SimpleNamespace(schedules={"a": Schedule(cron="@hourly")})})
+    asyncio.get_running_loop().call_soon(service.waiting_lanes.clear)
+
+    await schedules.fire("agents/a")
+
+    assert checks == [[]]
+
+
 @pytest.mark.parametrize(
     ("cron", "days"),
     [("0 0 * * 0", [3, 10, 17]), ("0 0 * * 7", [3, 10, 17]), ("0 0 5 * mon", [4, 5, 11])],

@@ -11,7 +11,7 @@ import pytest
 from gatekeeper.control.errors import Conflict
 from tests.support.operator import ME, MODELS, NEVER, Operator, spare
 from tests.support.rig import HurriedLoop, Rig
-from tests.support.world import Killed
+from tests.support.world import Killed, WorldSpare
 
 WALKS = int(os.environ.get("MACHINE_EXAMPLES", "12"))
 STEPS = 60
@@ -228,6 +228,123 @@ def test_a_spare_that_was_away_and_then_replaced_is_cleared_once_it_is_back(play
         assert any("one" in each for each in (await me.service.lane("a")).warnings)
 
     play(scene, **SPARE)
+
+
+def die_as_the_baseline_stops(me, then):
+    journal = me.rig.lane.journal
+    write = journal.write
+
+    def write_and_die(state, transition):
+        write(state, transition)
+        if transition == "begin_stop":
+            me.rig.kill()
+            then()
+            raise Killed
+
+    journal.write = write_and_die
+
+
+def test_the_watchs_rollback_waits_for_a_runtime_that_is_late_after_a_reboot(play):
+    async def scene(me):
+        await promote(me, A)
+        die_as_the_baseline_stops(me, then=lambda: me.world.outages.update(runtime=2))
+
+        await me.crash_engine()
+
+        await me.rig.until(lambda: not me.live and me.serving != A, "the rollback")
+
+    play(scene)
+
+
+def test_an_engine_that_dies_with_its_runtime_beside_a_canary_on_the_spare_is_shown(play):
+    async def scene(me):
+        await slow_trial(me, A)
+        me.world.outages["runtime"] = 10**9
+        await me.crash_engine()
+        assert "away" in (await me.service.lane("a")).problem
+        me.world.outages["runtime"] = 0
+
+    play(scene, **SPARE)
+
+
+@pytest.mark.parametrize("by", ["operator", "watch"])
+def test_a_forced_rollback_replaces_one_that_waits_for_a_reply(play, by):
+    async def scene(me):
+        me.world.long_replies = True
+        await promote(me, A)
+        patient = await me.service.rollback("a", ME)
+        await me.rig.until(lambda: me.rig.worker.queue.spares.configured.is_reserved, "its wait")
+
+        await (me.crash_engine() if by == "watch" else me.roll_back(force=True))
+
+        await me.rig.until(lambda: not me.live and me.serving != A, "the rollback")
+        assert "forced" in me.rig.ended[patient.id].reason
+
+    play(scene, **SPARE)
+
+
+def test_a_spare_that_hangs_holds_up_no_forced_rollback(play, monkeypatch):
+    async def scene(me):
+        await promote(me, A)
+        await slow_trial(me, B)
+        answers, observe = asyncio.Event(), WorldSpare.observe
+
+        async def hang(spare):
+            await answers.wait()
+            return await observe(spare)
+
+        monkeypatch.setattr(WorldSpare, "observe", hang)
+        await me.roll_back(force=True)
+
+        assert me.serving != A
+        answers.set()
+
+    play(scene, **SPARE)
+
+
+def test_the_router_forgets_a_spare_that_cannot_be_cleared(play):
+    async def scene(me):
+        passed = await me.finish(await me.submit(A))
+        die_as_the_baseline_stops(me, then=lambda: me.world.away.add("ssh://one"))
+        await me.finish(await me.approve(passed))
+
+        await slow_trial(me, B, swap=True)
+
+        assert me.world.on_spares and not me.world.offered
+
+    play(scene, **SPARE)
+
+
+def test_a_spare_is_cleared_after_an_error_that_nobody_expected(play, monkeypatch):
+    async def scene(me):
+        me.world.long_replies, errors = True, [KeyError("Config")]
+        await promote(me, A)
+
+        async def logs(*_):
+            if errors:
+                raise errors.pop()
+            return ""
+
+        monkeypatch.setattr(WorldSpare, "logs", logs)
+        me.world.replying = None
+
+        await me.rig.until(lambda: not (errors or me.world.on_spares), "the spare to be cleared")
+
+    play(scene, **SPARE)
+
+
+def test_a_cancel_that_a_crash_cuts_short_still_holds(play):
+    async def scene(me):
+        promotion = await me.approve(await me.finish(await me.submit(A, now=True)))
+        me.world.dies_at_writes, me.rig.settings["windows"] = True, []
+        me.kill(after=1)
+        with suppress(Killed):
+            await me.cancel(promotion)
+        me.world.dies_at_writes = False
+
+        assert (await me.finish(promotion)).outcome == "untouched"
+
+    play(scene, windows=NEVER)
 
 
 class Walk:

@@ -27,7 +27,7 @@ from gates.policy import Policy
 
 @dataclass
 class Pinned:
-    served: EngineRecord
+    engine: EngineRecord
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
 
@@ -51,7 +51,7 @@ async def prepare_candidate(
         lane, reporter, candidate, names, context, may_be_the_same, refresh
     )
     await pinned.fetch(reporter, with_weights=False)
-    found = await require_rehearsal(lane, reporter, candidate, pinned.served.recipe, policy)
+    found = await require_rehearsal(lane, reporter, candidate, pinned.engine.recipe, policy)
     pinned.rehearsed = found.shapes
     await pinned.fetch(reporter, with_weights=True)
     return pinned
@@ -99,12 +99,12 @@ async def pin_candidate(
         )
         return pinned
     if files := lane.files_of(recipe):
-        pinned.served.files = await asyncio.to_thread(fingerprint, files)
+        pinned.engine.files = await asyncio.to_thread(fingerprint, files)
     else:
         reporter.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
     if recipe.profile.pins_weights and recipe.args.model:
-        pinned.served.recipe, pinned.downloads = await pin_models(lane, reporter, recipe, refresh)
-        reporter.identify(candidate.name, pinned.served.recipe)
+        pinned.engine.recipe, pinned.downloads = await pin_models(lane, reporter, recipe, refresh)
+        reporter.identify(candidate.name, pinned.engine.recipe)
     return pinned
 
 

@@ -29,10 +29,10 @@ async def try_candidate(trials: Trials, attempt: Attempt) -> None:
     try:
         await _take_earlier_samples(trials, attempt)
         with _pooled(trials.setup.cache, attempt):
-            await trials.hold(attempt)
+            await trials.run_trial(attempt)
             if _prepare_second_start(attempt):
                 await trials.make_room()
-                await trials.hold(attempt)
+                await trials.run_trial(attempt)
     except (Stop, RuntimeFailure, EndpointError) as error:
         verdict, reason = ending_for(error)
         if verdict == "aborted" or isinstance(error, RuntimeUnreachable):  # that ends them all

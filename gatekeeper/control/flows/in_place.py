@@ -61,7 +61,7 @@ class TrialsInPlace(Trials):
         if not survived and (parked := await lane.find(self._engine.id)):
             self._runs_as(replace(self._engine, boot=parked.boot))  # it may have restarted
 
-    async def hold(self, attempt: Attempt) -> None:
+    async def run_trial(self, attempt: Attempt) -> None:
         lane, later = self.job.lane, self.attempts[self.attempts.index(attempt) + 1 :]
         upcoming = later[0].candidate if later else lane.journal.baseline
 

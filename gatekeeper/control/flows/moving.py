@@ -79,7 +79,7 @@ async def put_router_in_front(lane: Lane, reporter: Reporter, found_on: str) -> 
 async def leave(lane: Lane, reporter: Reporter) -> None:
     """Stops the router, and moves the engine to its address."""
     await settle(lane, reporter)  # after a crash
-    await Spares(lane).tidy(reporter)
+    await Spares(lane).tidy(reporter, lane.config.max_offline)
     found_on, (host, _, port) = (
         lane.journal.state.found_on,
         lane.config.router.listen.rpartition(":"),

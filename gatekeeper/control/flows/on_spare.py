@@ -34,7 +34,7 @@ class TrialsOnSpare(Trials):
     async def time_baseline(self) -> None:
         """The copy has been timed with the rest."""
 
-    async def hold(self, attempt: Attempt) -> None:
+    async def run_trial(self, attempt: Attempt) -> None:
         attempt.record.phase("gating")
         attempt.record.note("Starting the candidate on the spare.")
         await self._start_and_gate(attempt, parked=None)

@@ -64,7 +64,7 @@ async def _prepare(job: Job, record: Recorder, baseline: Baseline) -> Attempt:
         may_be_the_same=bool(run.tuning),
         refresh=bool(run.schedule),  # as its schedule has looked it up
     )
-    await job.slot.prepare(record, pinned.served.recipe)
+    await job.slot.prepare(record, pinned.engine.recipe)
     if run.caution:
         record.plan(run.caution)
     if prompt := candidate.system_prompt:
@@ -75,4 +75,4 @@ async def _prepare(job: Job, record: Recorder, baseline: Baseline) -> Attempt:
         record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
         await require_working(hook)
     run.attempts = await other_attempts(lane.store, run)
-    return Attempt(record, pinned.served, prompt, hook, pinned.rehearsed)
+    return Attempt(record, pinned.engine, prompt, hook, pinned.rehearsed)

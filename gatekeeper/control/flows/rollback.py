@@ -1,6 +1,7 @@
 """A rollback: the previous baseline takes the lane, and nothing is asked of the present one."""
 
 import asyncio
+import time
 
 from gatekeeper.control.candidates.models import require_restorable_weights
 from gatekeeper.control.errors import EXPECTED, SpareUnusable, Stop, ending_for
@@ -9,6 +10,8 @@ from gatekeeper.control.jobs.job import Job
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.replace import take_over
+from gatekeeper.control.lane.settle import PAUSE_SECONDS
+from gatekeeper.runtimes.base import RuntimeUnreachable
 
 
 async def rollback(job: Job) -> None:
@@ -32,7 +35,9 @@ async def bring_back_previous(job: Job) -> None:
     """Does the part of a rollback that follows its arming. It can be repeated after a crash."""
     journal = job.lane.journal
     try:
-        verified = await take_over(job.lane, job, journal.state.history[-1])
+        verified = await _take_over_once_reachable(job)
+    except RuntimeUnreachable:
+        raise
     except Exception:
         if job.order.cause:  # or the watch would close the lane for it again and again
             journal.end_watch()
@@ -42,6 +47,18 @@ async def bring_back_previous(job: Job) -> None:
     job.current.conclude(
         "passed", f"{verified.name} passed all six steps and serves the lane again."
     )
+
+
+async def _take_over_once_reachable(job: Job) -> EngineRecord:
+    """Waits for a runtime that is away, as Docker is for a while after a reboot."""
+    lane, deadline = job.lane, time.monotonic() + job.lane.config.startup_timeout
+    while True:
+        try:
+            return await take_over(lane, job, lane.journal.state.history[-1])
+        except RuntimeUnreachable:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(PAUSE_SECONDS)
 
 
 async def _warn_of_other_weights(job: Job, previous: EngineRecord) -> None:

@@ -45,7 +45,7 @@ class Trials(ABC):
         """Measures what is left of the baseline, now that no client uses it."""
 
     @abstractmethod
-    async def hold(self, attempt: Attempt) -> None:
+    async def run_trial(self, attempt: Attempt) -> None:
         """Starts the candidate, and runs its gates."""
 
     @abstractmethod

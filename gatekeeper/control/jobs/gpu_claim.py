@@ -16,7 +16,7 @@ class GpuClaim:
     def __init__(self, lane: Lane, spares: Spares) -> None:
         self._lane, self._spares = lane, spares
         self._gpus: list[Gpu] = []
-        self._announced: tuple[str, str] | None = None  # a job, and the lane that it waits for
+        self._announced: tuple[str, str] | None = None  # a job, and what it waits for
 
     async def look_for_gpus(self) -> None:
         self._gpus = await asyncio.to_thread(self._lane.read_gpus)
@@ -28,12 +28,15 @@ class GpuClaim:
             lane.gpu_locks.seize(lane.name, self._needed_for(job) | self._still_held())
             return True
         if self._spares.are_busy:
-            return False
-        other = lane.gpu_locks.request(lane.name, self._needed_for(job))
-        if other and self._announced != (job.id, other):
-            self._announced = job.id, other
-            job.note(f"Waiting for the lane {other}, which shares a GPU.")
-        return other is None
+            awaited = "the spare to be cleared"
+        elif other := lane.gpu_locks.request(lane.name, self._needed_for(job)):
+            awaited = f"the lane {other}, which shares a GPU"
+        else:
+            return True
+        if self._announced != (job.id, awaited):
+            self._announced = job.id, awaited
+            job.note(f"Waiting for {awaited}.")
+        return False
 
     def seize(self) -> None:
         self._lane.gpu_locks.seize(self._lane.name, self._own() | self._still_held())

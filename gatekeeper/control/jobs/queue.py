@@ -1,6 +1,7 @@
 """A lane's jobs: which are admitted, which goes next, and how one is cancelled."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from gatekeeper.records.runs import Outcome, Run
 from gatekeeper.store.database import StoreUnavailable
 from gates.policy import Policy
 
+log = logging.getLogger(__name__)
+
 MAX_QUEUE = 100  # runs
 
 # Called with a lane's name, the run that has ended (a recovery has none), and why it is degraded.
@@ -32,6 +35,7 @@ class JobQueue:
         self.waiting: list[Job] = []
         self.running: Job | None = None
         self.is_closed = False  # the controller is stopping
+        self.recoveries = 0  # that wait for the running job to end
         self.changed = asyncio.Event()
         self._job_ended = asyncio.Event()
         self._announce = announce
@@ -47,6 +51,10 @@ class JobQueue:
     @property
     def waiting_runs(self) -> list[Run]:
         return [record.run for job in self.waiting for record in job.members]
+
+    @property
+    def is_in_a_hurry(self) -> bool:
+        return bool(self.recoveries) or any(job.is_urgent for job in self.waiting)
 
     def announce(self, run: Run | None) -> None:
         degraded = self.lane.journal.state.degraded
@@ -77,7 +85,8 @@ class JobQueue:
                 raise Conflict(refusal)
         # Nothing is awaited from here on, so that two requests cannot both be let through.
         runs = [run for order in orders for run in order.runs]
-        self._require_room(runs)
+        outdone = self._outdone_by(orders[0])
+        self._require_room(runs, outdone)
         for job in jobs:
             not_before = job.not_before()
             for run in job.order.runs:
@@ -87,11 +96,13 @@ class JobQueue:
             self.add(job)
             for record in job.records:
                 record.queued()
+        if outdone:
+            outdone.end_early("aborted", "A forced rollback has taken its place.")
+            if outdone is not self.running:
+                self.finish(outdone, "untouched")
         if self.running and jobs[0].is_urgent:
-            is_watchs = orders[0].cause
-            self.running.interrupt(
-                "The watch is rolling the lane back." if is_watchs else "A rollback was asked for."
-            )
+            who = "The watch" if orders[0].cause else "An operator"
+            self.running.interrupt(f"{who} is rolling the lane back.")
         return runs
 
     def add(self, job: Job) -> None:
@@ -108,9 +119,19 @@ class JobQueue:
                 return f"Run {canary.id} is already being retried, as {run.id}."
         return None
 
-    def _require_room(self, runs: list[Run]) -> None:
+    def _outdone_by(self, order: Order) -> Job | None:
+        """Returns a rollback that may wait for replies, which a forced one replaces."""
+        intent = self.lane.journal.state.intent
+        for job in self.jobs if order.force else ():
+            is_armed = job is self.running and intent and intent.armed
+            if job.is_urgent and job.undecided and not (job.order.force or is_armed):
+                return job
+        return None
+
+    def _require_room(self, runs: list[Run], outdone: Job | None) -> None:
         new, lane = runs[0], self.lane
-        for other in (record.run for job in self.jobs for record in job.undecided):
+        rivals = [job for job in self.jobs if job is not outdone]
+        for other in (record.run for job in rivals for record in job.undecided):
             if _purpose(new) and _purpose(new) == _purpose(other):
                 what = "retry" if new.retry_of else new.kind
                 raise Conflict(f"Such a {what} is already under way: {other.id}.")
@@ -207,7 +228,10 @@ class JobQueue:
     async def keep_dropping_refused(self) -> None:
         while await self._job_ended.wait():
             self._job_ended.clear()
-            await self.drop_refused()
+            try:
+                await self.drop_refused()
+            except Exception:
+                log.exception("checking the jobs of %s broke", self.lane.name)
 
     def _job_of(self, record: Recorder) -> Job:
         return next(job for job in self.jobs if record in job.records)

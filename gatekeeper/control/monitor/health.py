@@ -94,10 +94,14 @@ class HealthMonitor:
     async def _observe(self) -> None:
         """Looks at the engine beside a job, which may close the lane meanwhile."""
         resets = self._resets
-        with suppress(RuntimeFailure):  # the job says so
-            occupant, is_healthy = await self._lane.occupant(), await self._is_healthy()
-            if resets == self._resets and not self._lane.journal.state.intent:
-                self._note(occupant, is_healthy)
+        try:
+            occupant, trouble = await self._lane.occupant(), None
+        except RuntimeFailure as failure:
+            occupant, trouble = None, str(failure)
+        is_healthy = await self._is_healthy()
+        if resets == self._resets and not self._lane.journal.state.intent:
+            self._note(occupant, is_healthy)
+            self._trouble = trouble or self._trouble
 
     async def _is_healthy(self) -> bool:
         async with self._lane.direct(self._lane.journal.baseline.recipe) as engine:

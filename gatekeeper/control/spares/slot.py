@@ -1,6 +1,7 @@
 """A spare as a slot: it runs trials, and answers clients while the lane's engine is replaced."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,8 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, RuntimeUnreachable
 from gates.client.endpoint import Endpoint, KeyRefused
 from gates.common.units import duration
+
+log = logging.getLogger(__name__)
 
 FREE_SECONDS = 60
 LEAVE_SECONDS = 120  # enough for another lane's trial to stop and free its cards
@@ -138,11 +141,19 @@ class SpareSlot(Slot):
             async with self._clearing:
                 if self.is_listed and not (self.is_reserved or self.lane.journal.state.intent):
                     await self._clear_unless_needed(reporter, seconds)
-        except (RouterFailure, RuntimeFailure) as failure:
+        except Exception as failure:
+            if not isinstance(failure, RouterFailure | RuntimeFailure):
+                log.exception("clearing a spare of %s broke", self.lane.name)
             self.is_busy = False
             reporter.note(f"The spare could not be cleared, which will be tried again. {failure}")
             return False
         return True
+
+    async def leave_router(self) -> None:
+        """Takes the router off an engine that no job and no degraded lane needs any more."""
+        state = self.lane.journal.state
+        if not (self.is_reserved or state.intent or state.degraded):
+            await self._upstream.withdraw()
 
     async def _clear_unless_needed(self, reporter: Reporter, seconds: float) -> None:
         self.is_busy = True

@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 
 from gatekeeper.config.lane import SpareConfig
+from gatekeeper.control.errors import EXPECTED
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.spares.slot import SpareSlot
-from gatekeeper.runtimes.base import RuntimeFailure
 
 POLL_SECONDS = 0.5
 
@@ -31,9 +31,9 @@ class Spares:
         """Returns the spares on which an engine may run that no job has a use for."""
         return [slot.config for slot in self._all if slot.is_listed and not slot.is_reserved]
 
-    async def tidy(self, reporter: Reporter) -> None:
+    async def tidy(self, reporter: Reporter, seconds: float = 0) -> None:
         for slot in self._all:
-            await slot.tidy(reporter)
+            await slot.tidy(reporter, seconds)
 
     async def keep_clear(self) -> None:
         """Clears what jobs could not, until it is cancelled. One that hangs holds up no job."""
@@ -46,12 +46,14 @@ class Spares:
     async def _keep_clear(self, slot: SpareSlot) -> None:
         while True:
             has_failed = slot.is_listed and not await self._tidy_if_it_answers(slot)
-            await asyncio.sleep(self._lane.config.heartbeat if has_failed else POLL_SECONDS)
+            is_lasting = has_failed or (slot.is_listed and self._lane.journal.state.degraded)
+            await asyncio.sleep(self._lane.config.heartbeat if is_lasting else POLL_SECONDS)
 
     async def _tidy_if_it_answers(self, slot: SpareSlot) -> bool:
         if self._is_reserved:
             return True
-        with suppress(RuntimeFailure):
+        with suppress(*EXPECTED):
+            await slot.leave_router()
             await slot.runtime.observe()  # before the lock is taken, since this may hang
             return self._is_reserved or await slot.tidy(Reporter(self._lane))
         slot.is_busy = False
