@@ -9,7 +9,7 @@ from gatekeeper.control.lane.journal import Journal
 from gatekeeper.records.runs import Run, Tuning
 from gates.policy import load_policy
 from tests.support import DATA
-from tests.support.operator import MODELS, NEVER, Operator, spare
+from tests.support.actions import MODELS, NEVER, Operator, spare
 from tests.support.rig import Rig
 from tests.support.world import Killed
 

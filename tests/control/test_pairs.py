@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from gatekeeper.control.errors import Conflict
-from tests.support.operator import ME, MODELS, NEVER, Operator, spare
+from tests.support.actions import ME, MODELS, NEVER, Operator, spare
 from tests.support.rig import HurriedLoop, Rig
 from tests.support.world import Killed, WorldSpare
 
