@@ -18,7 +18,7 @@ from gatekeeper.config.file import load_config
 from gatekeeper.control.lane.journal import Journal
 
 HARMLESS = {"observe", "logs", "warnings", "remove_harnesses", "point_tag", "state", "ensure"}
-HARMLESS |= {"other_user", "describe_cards"}
+HARMLESS |= {"other_user", "describe_cards", "is_being_stopped", "was_started_by_hand"}
 MIDWAY_SECONDS = 0.03
 
 
