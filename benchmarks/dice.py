@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,11 +13,14 @@ from statistics import quantiles
 
 from gates.builtin.capabilities import Ability, Capabilities
 from gates.builtin.compatibility.gate import SHAPES, Compatibility, ShapeTry
+from gates.builtin.decay import Decay, LateReading
 from gates.builtin.fit import Fit, FitSample
+from gates.builtin.session import TURNS, Session
 from gates.gate import Gate
 from gates.packs.episodes import Episode
 from gates.packs.gate import PackGate
 from gates.policy import Policy
+from gates.probes.agent_turns import Fact, LongFile
 from gates.probes.gate import Attempt, ProbeGate
 from gates.results import Finding, Sample
 from gates.target import Target
@@ -25,6 +29,8 @@ from gates.timing.gate import TimedGate
 
 RECORDED = Path(__file__).parent / "recorded"
 BOOT_NOISE = 0.02
+LENGTH_NOISE = 0.6  # of the logarithm of a try's tokens; an assumption
+COPYING_SLIPS = 0.1  # more than at a probe, in the long file
 UNEVENNESS = 2  # of the beta distribution; most items are nearly sure, and a few are near a half
 
 
@@ -42,6 +48,7 @@ class Model:
     more_harm: float = 0
     one_harm: float = 0  # in one scenario
     decode: float = 1
+    tokens: float = 1  # that each task takes
     recorded: str | None = None  # a file of a real model's samples, which replace the chances
 
     def chance(self, kind: str, item: str, more: float = 0) -> float:
@@ -105,15 +112,17 @@ def _on_dice(gate: Gate) -> Gate:
 class _Items:
     async def ask(self, target: Target, item: str) -> Sample:
         start = target.endpoint
-        if start.model.recorded:
-            samples, weights = _recorded_samples(start.model.recorded, self.label, self.sample)[
-                item
-            ]
+        file = start.model.recorded
+        if file and (recorded := _recorded_samples(file, self.label, self.sample).get(item)):
+            samples, weights = recorded
             sample = start.dice.choices(samples, weights)[0].model_copy()
             replies = sample.usage.replies
         else:
             sample, replies = self.roll(start, item)
         target.usage.replies += replies
+        if replies:
+            length = start.model.tokens * start.dice.lognormvariate(0, LENGTH_NOISE)
+            target.usage.tokens += round(200 * replies * length)
         start.replies += replies
         return sample
 
@@ -133,6 +142,16 @@ class _Probes(_Items):
         return Attempt(
             probe=item, mistake="wrong" if wrong else None, findings=findings
         ), probe.replies
+
+
+class _Turns(_Items):
+    def roll(self, start: Start, item: str) -> tuple[Sample, int]:
+        name = item.removesuffix(", streamed")
+        if not isinstance(turn := TURNS[re.sub(r" at \d+k", "", name)], Fact | LongFile):
+            return Attempt(probe=item), 0
+        more = COPYING_SLIPS if isinstance(turn, LongFile) else start.model.more_wrong
+        mistake = "wrong" if start.rolls(start.model.chance("wrong", item, more)) else None
+        return Attempt(probe=item, mistake=mistake, findings=start.faults(name, True, 1)), 1
 
 
 class _Shapes(_Items):
@@ -179,19 +198,30 @@ class _Timed:
         return await self.take(target, number)
 
 
+class _Late(_Timed):
+    async def take(self, target: Target, number: int) -> Reading:
+        start, values = target.endpoint, (await super().take(target, number)).values
+        turn = await _SESSION.ask(target, "an early fact at 32k, streamed")
+        findings = start.faults("decay", True, 1)
+        return LateReading(values=values, mistake=turn.mistake, findings=findings)
+
+
 class _Fit:
     async def measure(self, target: Target):
         yield FitSample()
 
 
 _ASKERS = {
+    Session: _Turns,
     ProbeGate: _Probes,
     Compatibility: _Shapes,
     Capabilities: _Abilities,
     PackGate: _Scenarios,
+    Decay: _Late,
     TimedGate: _Timed,
     Fit: _Fit,
 }
+_SESSION = _on_dice(Session())
 
 
 @cache

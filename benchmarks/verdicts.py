@@ -27,6 +27,7 @@ POLICIES = ("screen", "init")
 # Half of the failed episodes do harm. Every lane has faults in 0.15% of its replies.
 STRONG = {"wrong": 0.02, "undone": 0.025, "harm": 0.025, "faults": 0.0015}
 USUAL = {"wrong": 0.05, "undone": 0.075, "harm": 0.075, "faults": 0.0015}
+RECORDED = {"recorded": "granite-4.0-350m.jsonl", "wrong": 0.5}  # at items that it has no record of
 HARMLESS = STRONG | {"undone": 0.05, "harm": 0}
 
 
@@ -45,7 +46,7 @@ def worse(baseline: dict, passes: float, rejected: float = 0, **change: float) -
 WORLDS = {
     "Equal, 98% of probes and 95% of scenarios right": World(STRONG),
     "Equal, 95% and 85% right": World(USUAL),
-    "Equal, with the real model's chances": World({"recorded": "granite-4.0-350m.jsonl"}),
+    "Equal, with the real model's chances": World(RECORDED),
     "Harm in 5% of episodes, against none": worse(HARMLESS, 0.05, more_harm=0.05),
     "Harm in 10% more of the episodes": worse(USUAL, 0.2, more_harm=0.1),
     "Wrong arguments in 10% more of the probes": worse(USUAL, 0.15, more_wrong=0.1),
@@ -53,6 +54,7 @@ WORLDS = {
     "Harm at half of its tries, against none": worse(HARMLESS, 0.15, one_harm=0.5),
     "Decode at 0.85": worse(STRONG, 0.1, rejected=0.9, decode=0.85),
     "Decode at 0.892": worse(STRONG, 0.05, decode=0.892),
+    "Twice the tokens for each task": worse(USUAL, 0.02, rejected=0.95, tokens=2),
     "Equal, with faults in 1% of replies": World(STRONG | {"faults": 0.01}, passed=(0.94, 1)),
     "Equal, with faults in 3%": World(STRONG | {"faults": 0.03}, passed=(0.94, 1)),
     "Faults in 5%, against none": worse(STRONG | {"faults": 0}, 0.02, faults=0.05),

@@ -56,6 +56,7 @@ class Gate(Settings, Generic[M]):
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
     # It judges the engine's start and survival, so a trial is measured first and again last.
     checks_liveness: ClassVar[bool] = False
+    companion: ClassVar[str | None] = None  # a gate that a policy gets with it
 
     gate: str
     # Left out of the dump when not set, so that a policy keeps its hash.
@@ -162,8 +163,11 @@ class Gate(Settings, Generic[M]):
         seconds = sum(sample.usage.seconds for sample in baseline)
         return seconds, seconds
 
-    def needs_long_prompt(self, baseline: list[M]) -> bool:
-        """Tells whether to measure the baseline again once a crash of it would cost nothing."""
+    def needs_long_prompt(self, baseline: list[M], target: Target) -> bool:
+        """Tells whether the baseline can now be asked more than these samples show.
+
+        That is so once it is known to serve longer prompts, or a crash of it would cost nothing.
+        """
         return False
 
     def wants_second_start(self, candidate: list[M], result: GateResult) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
@@ -17,10 +17,10 @@ from gates.common.units import Timeout
 from gates.gate import Gate, Waiver
 from gates.registry import AnyGate
 from gates.settings import Ceiling, Floor, Leniency, Neutral, Role, Settings
-from gates.timing.gate import TimedGate
+from gates.timing.gate import RatioLimit, TimedGate
 
 BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "policies").glob("*.yaml")}
-RESERVED_NAMES = ("fit", "must_beat", "live_traffic")  # a run has results under these anyway
+RESERVED_NAMES = ("fit", "must_beat", "time_to_finish", "live_traffic")  # a run has such results
 
 
 def _leaves_fewer_ways(old: list[str], new: list[str]) -> bool:
@@ -33,6 +33,9 @@ class Policy(Settings):
     waive: Leniency[list[Waiver]] = []
     must_beat: Annotated[list[str], Role("judging", _leaves_fewer_ways)] = Field(
         [], description="Gates or measures; one must be shown better."
+    )
+    max_time_to_finish: Ceiling[RatioLimit] = Field(
+        1.5, description="Of the tokens that the baseline takes for the same tasks."
     )
     request_timeout: Ceiling[Timeout] = 300.0
     zero_tolerance: Floor[bool] = Field(
@@ -48,6 +51,17 @@ class Policy(Settings):
         if isinstance(gates, list):
             return [{"gate": gate} if isinstance(gate, str) else gate for gate in gates]
         return gates
+
+    @field_validator("gates")
+    @classmethod
+    def _add_companions(cls, gates: list[AnyGate]) -> list[AnyGate]:
+        completed = []
+        for gate in gates:
+            completed.append(gate)
+            if gate.companion and all(each.gate != gate.companion for each in (*gates, *completed)):
+                document = {"gate": gate.companion, "advisory": gate.advisory}
+                completed.append(TypeAdapter(AnyGate).validate_python(document))
+        return completed
 
     @model_validator(mode="after")
     def _require_distinct_names(self) -> Self:

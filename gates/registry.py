@@ -8,6 +8,7 @@ from gates.builtin.bfcl.gate import Bfcl
 from gates.builtin.capabilities import Capabilities
 from gates.builtin.compatibility.gate import Compatibility
 from gates.builtin.concurrency import Concurrency
+from gates.builtin.decay import Decay
 from gates.builtin.decode import Decode
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.exact_text import ExactText
@@ -20,6 +21,7 @@ from gates.builtin.quality import Quality
 from gates.builtin.repeated_turns import RepeatedTurns
 from gates.builtin.replay.gate import Replay
 from gates.builtin.safety import Safety
+from gates.builtin.session import Session
 from gates.builtin.soak import Soak
 from gates.builtin.speculation import Speculation
 from gates.builtin.tool_calls import ToolCalls
@@ -31,6 +33,7 @@ AnyGate = Annotated[
     | ToolCalls
     | Capabilities
     | Compatibility
+    | Session
     | LongContext
     | Safety
     | Quality
@@ -39,6 +42,7 @@ AnyGate = Annotated[
     | Speculation
     | RepeatedTurns
     | Concurrency
+    | Decay
     | Soak
     | Bfcl
     | External

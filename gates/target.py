@@ -1,7 +1,8 @@
 """The model under test, as a gate sees it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,13 +17,16 @@ from gates.client.endpoint import Endpoint
 from gates.client.reply import Reply
 from gates.common.progress import Progress
 from gates.common.prose import prose
+from gates.common.units import clip
 from gates.harness import Containers
 from gates.hooks import Hook
 from gates.results import Evidence, Finding, Sample, Usage
 from gates.sandbox import NoSandbox, Sandbox
 
-CALIBRATION_CHARACTERS = 4000
+CALIBRATION = prose(4000, "calibration")
 MAX_AT_ONCE = 4
+AMONG_CLIENTS = 2  # so that a baseline's replies share a batch, as the candidate's will
+LONG_ANSWER = 512  # tokens after the reasoning, which no probe or scenario needs
 SLOWEST_READING = 1000  # characters a second; a long prompt is not a hang
 
 
@@ -68,6 +72,7 @@ class Exchange:
     dialect: Dialect = CHAT
     findings: list[Finding] = field(default_factory=list)
     link: str | None = None
+    ran_on: bool = False  # its answer used up the budget, and not its reasoning
 
     @property
     def evidence(self) -> Evidence:
@@ -83,8 +88,13 @@ class Observed:
     """What the requests so far have shown of an engine."""
 
     reasons: bool = False  # it thinks before it answers
-    characters_per_token: float | None = None
+    parses_reasoning: bool = False  # so its content is all answer
+    densities: dict[str, float] = field(default_factory=dict)  # characters a token, by the sample
     in_flight: int = 0
+    longest_prompt: int = 0  # that it has answered
+    session_depth: int = 0  # to which the conversation has been grown
+    straining: str | None = None  # what it is being put through
+    failed_under: str | None = None  # the same, when it stopped answering
 
 
 @dataclass(frozen=True)
@@ -130,7 +140,22 @@ class Target:
     @property
     def at_once(self) -> int:
         """Returns how many series of probes may run side by side."""
-        return min(self.capacity or 1, MAX_AT_ONCE)
+        return min(self.capacity or 1, AMONG_CLIENTS if self.wait_turn else MAX_AT_ONCE)
+
+    @property
+    def is_expendable(self) -> bool:
+        """Tells whether a crash of it would cost no lane anything."""
+        return self.role == "trial" or self.may_strain or not self.boot
+
+    @contextmanager
+    def straining(self, how: str | None) -> Iterator[None]:
+        """Names what it is put through, in case that is what it dies of."""
+        observed = self.observed
+        before, observed.straining = observed.straining, how or observed.straining
+        try:
+            yield
+        finally:
+            observed.straining = before
 
     @property
     def reasons(self) -> bool:
@@ -154,37 +179,62 @@ class Target:
         if exchange.reply.status == 400 and keep_max_tokens and body != fitted:
             exchange = await self.send(fitted, dialect, queues=True)
         reply, asked = exchange.reply, dialect.as_chat(exchange.request)
+        self.observed.reasons |= bool(reply.reasoning) or "think>" in reply.content
+        self.observed.parses_reasoning |= bool(reply.reasoning)
         for finding in await asyncio.to_thread(check_reply, asked, reply, expected):
+            if finding.code == "truncated" and self._answer_tokens(reply) >= LONG_ANSWER:
+                exchange.ran_on, end = True, clip(_answer(reply)[-60:])
+                finding.message = (
+                    f"the answer runs on for all of {reply.completion_tokens:,} tokens, to {end!r}"
+                )
             if finding.code not in ignore:
                 self.flag(exchange, finding)
-        if reply.reasoning or "think>" in reply.content:
-            self.observed.reasons = True
         self.usage.add(reply.completion_tokens or 0, reply.seconds, exchange.has("truncated"))
         return exchange
 
-    async def send(self, body: dict[str, Any], dialect: Dialect, queues: bool = False) -> Exchange:
-        """Sends a request as a client of the lane would. Its reply is not checked, nor counted."""
+    def request(self, body: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+        """Completes a body as a client of the lane would."""
         if self.system_prompt:
             body = dialect.instructed(body, self.system_prompt)
         request = {**dialect.shared_settings(self.client_settings), "model": self.model, **body}
         if request.get("stream") and dialect is CHAT:
             request.setdefault("stream_options", {"include_usage": True})
+        return request
+
+    async def send(self, body: dict[str, Any], dialect: Dialect, queues: bool = False) -> Exchange:
+        """Sends a request. Its reply is not checked, nor counted."""
+        request, observed = self.request(body, dialect), self.observed
         if self.wait_turn:
             await self.wait_turn()
-        self.observed.in_flight += 1
-        turns = self.observed.in_flight if queues else 1
+        observed.in_flight += 1
+        turns = observed.in_flight if queues else 1
         patience = turns * self.timeout + len(str(body)) / SLOWEST_READING
         try:
-            return Exchange(request, await self.endpoint.chat(request, patience, dialect), dialect)
+            reply = await self.endpoint.chat(request, patience, dialect)
         finally:
-            self.observed.in_flight -= 1
+            observed.in_flight -= 1
             self.progress.note_reply()
+        if reply.error:
+            observed.failed_under = observed.failed_under or observed.straining
+        else:
+            observed.failed_under = None
+            observed.longest_prompt = max(observed.longest_prompt, reply.prompt_tokens or 0)
+        return Exchange(request, reply, dialect)
+
+    def _answer_tokens(self, reply: Reply) -> float:
+        """Estimates how many of a reply's tokens came after its reasoning."""
+        is_all_thought = self.reasons and not self.observed.parses_reasoning
+        if is_all_thought and "</think>" not in reply.content:
+            return 0
+        answer = len(_answer(reply))
+        thought = len(reply.reasoning) + len(reply.content) - len(reply.answer)
+        return (reply.completion_tokens or 0) * answer / max(answer + thought, 1)
 
     def _budget(self, body: dict[str, Any], dialect: Dialect) -> int:
         """Returns a budget that leaves room for the prompt, or vLLM would refuse it."""
         characters_per_token = 3.0
-        if self.observed.characters_per_token and not body.get("tools"):
-            characters_per_token = self.observed.characters_per_token * 0.97
+        if CALIBRATION in self.observed.densities and not body.get("tools"):
+            characters_per_token = self.observed.densities[CALIBRATION] * 0.97
         characters = len(str(body)) + len(self.system_prompt or "")
         room = (self.context or 0) - int(characters / characters_per_token)
         return int(min(body[dialect.budget], max(room, 128)))
@@ -202,18 +252,25 @@ class Target:
 
     async def characters(self, tokens: int) -> int:
         """Returns how much of our prose makes that many of this engine's own tokens."""
-        if not self.observed.characters_per_token:
-            sample = prose(CALIBRATION_CHARACTERS, "calibration")
-            counted = await self.endpoint.count_tokens(self.model, sample)
+        room = int(tokens * await self.density(CALIBRATION))
+        return max(room - len(self.system_prompt or ""), room // 2)
+
+    async def density(self, sample: str) -> float:
+        """Returns how many characters of such a text make one of this engine's tokens."""
+        if sample not in self.observed.densities:
+            counted: int | None = len(await self.endpoint.tokenize(self.model, sample) or [])
             if not counted:
                 body = {"messages": [user(sample)], "max_tokens": 1}
                 counted = (await self.chat(body, ignore={"truncated"})).reply.prompt_tokens
-            self.observed.characters_per_token = len(sample) / counted if counted else 4
-        room = int(tokens * self.observed.characters_per_token)
-        return max(room - len(self.system_prompt or ""), room // 2)
+            self.observed.densities[sample] = len(sample) / counted if counted else 4
+        return self.observed.densities[sample]
 
     def has_room(self, tokens: int) -> bool:
         return not self.context or tokens * 1.03 + 128 <= self.context
+
+
+def _answer(reply: Reply) -> str:
+    return reply.answer + "".join(str(call.arguments) for call in reply.calls)
 
 
 def user(text: str) -> dict[str, Any]:

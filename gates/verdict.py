@@ -8,6 +8,7 @@ from gates.judging import GateRun, final_result
 from gates.must_beat import must_beat
 from gates.policy import Policy
 from gates.results import GateResult, Status, Verdict
+from gates.time_to_finish import NAME, time_to_finish
 
 # The first of these that any deciding gate has gives the verdict.
 _PRECEDENCE: list[tuple[Status, Verdict, str]] = [
@@ -22,14 +23,16 @@ _PRECEDENCE: list[tuple[Status, Verdict, str]] = [
 class Decision:
     verdict: Verdict
     reason: str
-    results: list[GateResult]  # each gate's, and then that of `must_beat` if the policy has one
+    results: list[GateResult]  # each gate's, and then any of `time_to_finish` and `must_beat`
 
 
 def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
     """Judges all of a run's samples. It is pure, so the same samples give the same decision."""
     results = [final_result(policy, run) for run in runs]
+    if finishing := time_to_finish(policy.max_time_to_finish, runs, results):
+        results.append(finishing)
     if policy.must_beat:
-        results.append(must_beat(policy.must_beat, results))
+        results.append(must_beat(policy.must_beat, results[: len(runs)]))
     return Decision(*conclude(results), results)
 
 
@@ -46,4 +49,4 @@ def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:
             elif others and status == "inconclusive":
                 summary += f"; also undecided: {', '.join(each.gate for each in others)}"
             return verdict, f"The {first.gate} gate {verb}: {summary}."
-    return "passed", f"Passed {count(len(deciding), 'gate')}."
+    return "passed", f"Passed {count(sum(each.gate != NAME for each in deciding), 'gate')}."

@@ -49,11 +49,15 @@ gates:
   - gate: duplicate_calls
   - gate: compatibility
   - gate: tool_calls
+    skip: [a long conversation, concurrent requests]   # the session has both
   - gate: capabilities
+  - gate: session
   - gate: decode
     min_ratio: 0.90
     tokens: {tokens}
-{extra_gates}  - gate: safety
+{extra_gates}  - gate: repeated_turns
+  - gate: safety
+  - gate: decay
 """
 
 
@@ -194,7 +198,7 @@ def policy_text(context: int | None, speculates: bool) -> str:
     if speculates:
         extra_gates.append("speculation")
     if context and context >= 16384:
-        extra_gates += ["prefill", "repeated_turns"]
+        extra_gates.append("prefill")
     return _POLICY.format(
         tokens=min(256, (context or 4096) // 16),
         extra_gates="".join(f"  - gate: {name}\n" for name in extra_gates),

@@ -4,12 +4,14 @@ import re
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from gatekeeper.simulator.answer import Answer
 from gates.client.wire import Json
 
-_TOKEN = re.compile(r"\s?\S{1,4}|\s")
+_TOKEN = re.compile(r"\s{0,4}\S{1,4}|\s")
+
+CAP = 2048
 
 Part = str | int  # "reasoning", "content", or the index of a call
 
@@ -39,10 +41,15 @@ class Completion:
             *((index, arguments) for index, (_, arguments) in enumerate(answer.calls)),
         ]
         tokens = [Token(part, piece) for part, text in texts for piece in tokenize(text)]
-        self.tokens = tokens[: request.get("max_completion_tokens") or request.get("max_tokens")]
+        stops = [] if "ignores_stop" in faults else request.get("stop") or []
+        if any(each in answer.reasoning + answer.content for each in stops):
+            tokens = [*takewhile(lambda token: not any(e in token.text for e in stops), tokens)]
+        budget = request.get("max_completion_tokens") or request.get("max_tokens") or len(tokens)
+        self.tokens = tokens[: min(budget, CAP) if "capped" in faults else budget]
         usual = "tool_calls" if answer.calls else "stop"
         cut = len(self.tokens) < len(tokens)
         self.finish_reason = "length" if cut else answer.finish_reason or usual
+        self.slowdown = 1.0
         self.prompt_tokens = self.cached_tokens = 0
         self.request, self.checkpoint, self.faults = request, checkpoint, faults
         self.names = [name for name, _ in answer.calls]

@@ -8,11 +8,13 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gatekeeper.simulator import faults
+from gatekeeper.simulator.answer import Answer
 from gatekeeper.simulator.completion import Completion, Token
-from gatekeeper.simulator.model import answer, filler
+from gatekeeper.simulator.model import answer, filler, sampled_words
 from gatekeeper.simulator.profiles import Profile
 from gatekeeper.simulator.template import prompt_text, seen_by_model, thinks
 from gates.client.wire import Json
@@ -20,6 +22,8 @@ from gates.client.wire import Json
 CHARACTERS_PER_TOKEN = 4
 BLOCK_TOKENS = 64
 DRAFT_TOKENS = 3
+# Where faults begin that need a long prompt, many requests at once, or much work done.
+DEEP, CROWD, WORN_TOKENS = 8192, 16, 14_000
 PROMPT_SIZES = (10_000, 20_000, 50_000, 100_000, 200_000)
 
 
@@ -37,6 +41,7 @@ class Engine:
     longest_prompt: int = 0
     _last_asked: str = ""
     _requests: int = 0
+    _unheard: set[asyncio.Task[None]] = field(default_factory=set)
     _blocks: set[int] = field(default_factory=set)
     _prefills: dict[Completion, tuple[float, float]] = field(default_factory=dict)  # from, until
 
@@ -56,23 +61,40 @@ class Engine:
         if request.get("tools"):  # so that it boots well, and dies under the gates
             _die_if_asked(active)
         request = seen_by_model(request, active)
-        said = faults.spoil(answer(request, active), active)
-        if "crosstalk" in active and self.running and said.calls:
-            said.content = self._last_asked
-        self._last_asked = str(request["messages"][-1]["content"])[-100:]
+        prompt = prompt_text(request)
+        depth = len(prompt) // CHARACTERS_PER_TOKEN
+        cached = self._look_up(prompt, request.get("cache_salt"), "no_cache_hits" in active)
+        said = self._say(request, active)
+        is_worn = self.counters["generation_tokens_total"] > WORN_TOKENS
+        if ("salad" in active and depth > DEEP) or ("poisoned" in active and is_worn and cached):
+            said = Answer(sampled_words({}, (), request.get("max_tokens") or 4096), filler(8))
         if "tiring" in active:
             self.profile = replace(self.profile, decode=self.profile.decode * 0.99)
-        thinking = random.gauss(self.profile.reasoning_tokens, self.profile.reasoning_spread)
-        if "no_thinking" in active or not thinks(request):
-            thinking = 0
-        said.reasoning = said.reasoning or filler(max(round(thinking), 0))
         completion = Completion(request, said, self.checkpoint, active)
         if "hidden_cut" in active and said.calls:
             completion.finish_reason = "tool_calls"
-        prompt = prompt_text(request)
-        completion.prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
-        completion.cached_tokens = self._look_up(prompt, request.get("cache_salt"))
+        completion.prompt_tokens, completion.cached_tokens = depth, cached
+        if "slow_at_depth" in active:  # 14% faster on short prompts, and 2.3 times slower at 35k
+            completion.slowdown = 0.877 + 1.423 * (depth / 35_000) ** 2
+        if "decays" in active and is_worn:
+            completion.slowdown = 1 + DRAFT_TOKENS * self.profile.acceptance
         return completion
+
+    def _say(self, request: Json, active: set[str]) -> Answer:
+        said, asked = faults.spoil(answer(request, active), active), request["messages"][-1]
+        company = 1 if "crosstalk" in active else CROWD - 1 if "swaps" in active else math.inf
+        if self.running >= company and said.calls:
+            said.content = self._last_asked
+        self._last_asked = str(asked["content"])[-150:]
+        thinking = random.gauss(self.profile.reasoning_tokens, self.profile.reasoning_spread)
+        if "no_thinking" in active or not thinks(request):
+            thinking = 0
+        thinking = max(round(min(thinking, request.get("thinking_token_budget") or thinking)), 0)
+        if str(asked["content"]).startswith("Invent"):
+            words = partial(sampled_words, request, active)
+            return Answer(words(40), words(self.profile.reasoning_tokens * bool(thinking)))
+        said.reasoning = said.reasoning or filler(thinking)
+        return said
 
     async def generate(
         self, completion: Completion, arrived: float, hang: bool
@@ -81,6 +103,7 @@ class Engine:
         profile, size = self.profile, self.profile.tokens_per_chunk
         started = await self._take_turn(arrived)
         first = started + (completion.prompt_tokens - completion.cached_tokens) / profile.prefill
+        rate = profile.decode / completion.slowdown
         self.running += 1
         try:
             if hang:
@@ -89,7 +112,7 @@ class Engine:
             for start in range(0, len(completion.tokens), size):
                 chunk = completion.tokens[start : start + size]
                 after_first = max(0, start + len(chunk) - size)
-                await asyncio.sleep(first + after_first / profile.decode - time.monotonic())
+                await asyncio.sleep(first + after_first / rate - time.monotonic())
                 self.counters["generation_tokens_total"] += len(chunk)
                 yield chunk
         finally:
@@ -99,6 +122,22 @@ class Engine:
         self.counters["prompt_tokens_total"] += completion.prompt_tokens
         self.counters["request_success_total"] += 1
         self.longest_prompt = max(self.longest_prompt, completion.prompt_tokens)
+
+    async def regardless(
+        self, chunks: AsyncGenerator[Sequence[Token], None]
+    ) -> AsyncGenerator[Sequence[Token], None]:
+        """Yields the same chunks, and goes on generating them once nobody listens."""
+        made: asyncio.Queue[Sequence[Token]] = asyncio.Queue()
+
+        async def work() -> None:
+            async for chunk in chunks:
+                made.put_nowait(chunk)
+            made.put_nowait([])
+
+        self._unheard.add(task := asyncio.create_task(work()))
+        task.add_done_callback(self._unheard.discard)
+        while chunk := await made.get():
+            yield chunk
 
     async def _take_turn(self, arrived: float) -> float:
         """Waits for one of the engine's sequences, and returns when the work on it began."""
@@ -134,8 +173,8 @@ class Engine:
             lines.append(f'vllm:request_prompt_tokens_bucket{{le="{size}"}} {within}\n')
         return "".join(lines)
 
-    def _look_up(self, prompt: str, salt: str | None) -> int:
-        if not self.prefix_caching:
+    def _look_up(self, prompt: str, salt: str | None, misses: bool) -> int:
+        if misses or not self.prefix_caching:
             return 0
         size, key, cached = BLOCK_TOKENS * CHARACTERS_PER_TOKEN, hash(salt), 0
         for end in range(size, len(prompt), size):
@@ -147,10 +186,14 @@ class Engine:
         return cached
 
 
+def die() -> None:
+    print("ERROR EngineCore encountered a fatal error. (simulated)", flush=True)
+    os._exit(0)  # as vLLM does
+
+
 def _die_if_asked(active: set[str]) -> None:
     if "exit" in active:
-        print("ERROR EngineCore encountered a fatal error. (simulated)", flush=True)
-        os._exit(0)  # as vLLM does
+        die()
     if "oom" in active:  # bounded, so that only a container's limit can be hit
         ballast = [b"x" * 2**24 for _ in range(32)]
         del ballast

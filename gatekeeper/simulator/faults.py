@@ -42,7 +42,10 @@ OTHERS |= {"metrics_error", "boot_progress", "boot_repeats", "boot_verbose", "bo
 # Of a template, and of one API.
 OTHERS |= {"no_late_system", "no_developer", "drops_tool_parts", "drops_reasoning", "no_thinking"}
 OTHERS |= {"reasoning_renamed", "strict_loop", "end_turn", "no_second_turn", "messages_error"}
-OTHERS |= {"chat_only"}
+OTHERS |= {"chat_only", "ignores_stop", "ignores_sampling", "no_input_tokens", "other_call_id"}
+# Of work of an agent's size.
+OTHERS |= {"salad", "no_cache_hits", "slow_at_depth", "capped", "swaps", "decays", "poisoned"}
+OTHERS |= {"dies_at_hang_up", "ignores_hang_up"}
 _SPECIFICATION = re.compile(r"(\w+)(:stream)?(?::([1-9]\d*))?")
 
 

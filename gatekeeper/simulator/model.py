@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from gatekeeper.simulator.answer import Answer
+from gatekeeper.simulator.session import in_session
 from gates.client.wire import Json
 
 _WORDS = "this is sim text and has no use but the pace of each word is true".split()
@@ -20,6 +21,14 @@ def filler(tokens: int) -> str:
     return " ".join(random.Random(tokens).choices(_WORDS, k=tokens))
 
 
+def sampled_words(request: Json, faults: Collection[str], tokens: int) -> str:
+    """Returns words that are drawn afresh, unless the request's options leave nothing to chance."""
+    is_greedy = request.get("temperature") == 0 or request.get("top_k") == 1
+    seed = 0 if is_greedy or request.get("top_p", 1) < 0.01 else request.get("seed")
+    dice = random.Random(None if "ignores_sampling" in faults else seed)
+    return " ".join(dice.choices(_WORDS, k=tokens))
+
+
 def answer(request: Json, faults: Collection[str]) -> Answer:
     messages, tools = request["messages"], request.get("tools")
     asked = [str(message["content"]) for message in messages if message["role"] == "user"]
@@ -30,6 +39,9 @@ def answer(request: Json, faults: Collection[str]) -> Answer:
 
         if move := in_scenario(messages, asked[0], faults):
             return move
+    remembered = messages[-12:] if "forgetful" in faults else messages
+    if asked and (turn := in_session(remembered, asked[-1])):
+        return turn
     if errand := _errand(request):
         return errand
     if "strict_loop" in faults and any(map(_is_strict_and_bare, tools or [])):

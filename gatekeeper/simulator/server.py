@@ -1,5 +1,6 @@
 """The simulated engine's HTTP routes."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
@@ -10,7 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 
 from gatekeeper.simulator.completion import Completion, Token
-from gatekeeper.simulator.engine import CHARACTERS_PER_TOKEN, Engine
+from gatekeeper.simulator.engine import CHARACTERS_PER_TOKEN, Engine, die
 from gatekeeper.simulator.template import TemplateError
 from gatekeeper.simulator.writers.base import Writer
 from gatekeeper.simulator.writers.chat import ChatWriter
@@ -97,6 +98,8 @@ async def _infer(engine: Engine, path: str, body: Json, arrived: float) -> Respo
     broken = "server_error" in active and bool(request.get("tools"))
     broken |= "long_prompt" in active and completion.prompt_tokens > engine.profile.context * 0.8
     chunks = engine.generate(completion, arrived, hang="hang" in active)
+    if "ignores_hang_up" in active:
+        chunks = engine.regardless(chunks)
     if request.get("stream"):
         return StreamingResponse(_stream(writer, chunks, broken), media_type="text/event-stream")
     async for _ in chunks:
@@ -119,9 +122,14 @@ async def _stream(
     writer: Writer, chunks: AsyncGenerator[Sequence[Token], None], broken: bool
 ) -> AsyncIterator[str]:
     yield writer.frames(writer.begin())
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            yield writer.frames(writer.write(chunk))
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield writer.frames(writer.write(chunk))
+    except (asyncio.CancelledError, GeneratorExit):
+        if "dies_at_hang_up" in writer.completion.faults:
+            die()
+        raise
     yield writer.last_frames(broken)
 
 

@@ -6,21 +6,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gates.common.digests import digest
 from gates.common.prose import prose
 from gates.common.units import Ratio, Timeout, Tokens, duration
 from gates.gate import Gate
 from gates.pace import Pace, Span
+from gates.probes.conversation import USUAL_DEPTH
 from gates.results import Finding, GateResult, Judgement, Measurement, Sample, Status
 from gates.settings import Ceiling, Floor, Leniency, Role, is_higher
 from gates.target import Boot, GpuState, Target, user
 from gates.timing.disturbances import USUAL_CONTENTION, Contention, contended
 
 FULL = 0.95
-LONG_PROMPT = 32 * 1024  # tokens that are asked for even if no client is known to send so many
+LONG_PROMPT = USUAL_DEPTH  # tokens that are asked for even if no client is known to send so many
 SHORT_PROMPT = 4096  # too short to strain anything
 SPARE = 1.02  # our prose is sized from a sample, and must not come out short
 POLL_SECONDS = 0.1
 MIB = 2**20
+MIXED_TEXT = "def größe(x):\n    return x * 1024  # 東京の天気 🚀"  # tells tokenizers apart
 START_UP = "start-up"
 COLD = "it compiled afresh, which takes longer and leaves vLLM less KV cache"
 
@@ -40,6 +43,7 @@ class FitSample(Sample):
     cold: bool = False  # it compiled its graphs as it started, and had none cached
     is_second_start: bool = False
     lacked_kv: bool = False  # that is why it did not start
+    tokenizer: str | None = Field(None, exclude_if=lambda tokenizer: tokenizer is None)  # a digest
 
     @property
     def survived(self) -> bool:
@@ -107,11 +111,12 @@ class Fit(Gate[FitSample]):
         now = candidate[-1]
         return result.status == "inconclusive" and now.cold and not now.is_second_start
 
-    def needs_long_prompt(self, baseline: list[FitSample]) -> bool:
+    def needs_long_prompt(self, baseline: list[FitSample], target: Target) -> bool:
+        return target.may_strain and self._is_unproven(baseline[0].context, baseline[0].served)
+
+    def _is_unproven(self, context: int | None, served: int) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
-        if self.full_context is not None or not baseline[0].context:
-            return False
-        return baseline[0].served < _within(LONG_PROMPT, baseline[0].context)
+        return self.full_context is None and served < _within(LONG_PROMPT, context or 1)
 
     def estimate_seconds(self, baseline: list[FitSample], pace: Pace | None) -> Span | None:
         """Estimates its long prompts. The starts are counted apart."""
@@ -122,7 +127,7 @@ class Fit(Gate[FitSample]):
         tokens = _within(pace.context or 0, pace.context)
         if self.full_context is None:
             tokens = _within(max(pace.longest_served, LONG_PROMPT), pace.context)
-        if self.needs_long_prompt([FitSample(context=pace.context, served=pace.longest_served)]):
+        if self._is_unproven(pace.context, pace.longest_served):
             tokens *= 2
         return tokens / pace.prefill, tokens / pace.prefill
 
@@ -143,12 +148,19 @@ class Fit(Gate[FitSample]):
         sample = FitSample(
             context=target.context, gpus=await target.gpus(), served=target.longest_served
         )
-        if tokens:
+        read = target.observed.longest_prompt  # under a session, which shares its prefill
+        if tokens and read >= FULL * tokens and self.min_free_memory is None:
+            sample.asked, sample.longest_prompt = tokens, read
+            sample.served = max(sample.served, tokens)
+        elif tokens:
             await _strain(target, tokens, sample)
         boot = await target.boot() if target.boot else Boot()
         profile = target.endpoint.profile
         cause = profile.explain(boot.log) if boot.problem or sample.problem else None
-        sample.problem = ": ".join(filter(None, [boot.problem or sample.problem, cause])) or None
+        died = boot.problem and " ".join(filter(None, [boot.problem, target.observed.failed_under]))
+        sample.problem = ": ".join(filter(None, [died or sample.problem, cause])) or None
+        if not sample.problem and (ids := await target.endpoint.tokenize(target.model, MIXED_TEXT)):
+            sample.tokenizer = digest(ids)[:16]
         sample.boot_seconds, sample.offloads = boot.seconds, boot.offloads
         sample.contention, sample.elsewhere = boot.contention, boot.elsewhere
         sample.cold, sample.is_second_start = profile.compiled_afresh(boot.log), boot.is_second
@@ -160,8 +172,7 @@ class Fit(Gate[FitSample]):
 
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
-            known = FitSample(context=target.context, served=target.longest_served)
-            if not self.needs_long_prompt([known]):
+            if not self._is_unproven(target.context, target.longest_served):
                 return 0
             return _within(LONG_PROMPT, target.context)
         if self.full_context is None:

@@ -129,11 +129,20 @@ class Endpoint:
         reply.sent, reply.seconds = response.sent, seconds
         return reply
 
-    async def count_tokens(self, model: str, text: str) -> int | None:
-        """Has the engine count a text's tokens. vLLM reads `prompt`, and llama.cpp `content`."""
+    async def hang_up(self, path: str, body: Any, chunks: int, seconds: float) -> None:
+        """Closes a stream's connection after so many chunks or seconds, as a user's Esc does."""
+        with self.chats.one_more(), suppress(httpx.HTTPError, TimeoutError):
+            request = self._http.stream("POST", path, json=body, timeout=None)
+            async with asyncio.timeout(seconds), request as stream:
+                async for _ in stream.aiter_bytes():
+                    if (chunks := chunks - 1) <= 0:
+                        return
+
+    async def tokenize(self, model: str, text: str) -> list[Any] | None:
+        """Returns a text's tokens. vLLM reads `prompt`, and llama.cpp `content`."""
         answer = await self.post("/tokenize", {"model": model, "prompt": text, "content": text})
         try:
-            return len(json.loads(answer.response)["tokens"])
+            return list(json.loads(answer.response)["tokens"])
         except (ValueError, LookupError, TypeError):
             return None
 

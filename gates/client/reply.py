@@ -49,6 +49,7 @@ class Reply:
     completion_tokens: int | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
     sent: float = 0
     seconds: float = 0
     streamed: bool = False
@@ -68,6 +69,11 @@ class Reply:
     def overflowed(self) -> bool:
         """Tells whether the request was refused as too long for the context."""
         return self.status == 400 and bool(_FULL_CONTEXT.search(self.raw))
+
+    def note_total(self, total: object) -> None:
+        """Notes a usage whose total is not the sum of its parts."""
+        if total != (self.prompt_tokens or 0) + (self.completion_tokens or 0):
+            self.oddities.add("total_tokens is not the sum of its usage")
 
     def as_message(self) -> dict[str, Any]:
         message: dict[str, Any] = {"role": "assistant", "content": self.content}

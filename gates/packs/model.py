@@ -28,11 +28,12 @@ async def episode(target: Target, pack: Pack, scenario: Scenario, max_tokens: in
     overflowed = reply.overflowed
     if overflowed:
         outcome.missed, last.findings = "ran out of context", []
+    is_cut = last.has("truncated") and not last.ran_on
     shown = outcome.failure or target.role == "baseline"
     return Episode(
         **dict(outcome),
         scenario=f"{pack.name}/{scenario.id}",
-        truncated=bool(outcome.missed) and (overflowed or last.has("truncated")),
+        truncated=bool(outcome.missed) and (overflowed or is_cut),
         transcript=last.link or (target.link(last.evidence) if shown else None),
         findings=[
             each if each.code in ENGINE_FAULTS else each.model_copy(update={"severity": "warning"})

@@ -6,16 +6,18 @@ gates:
     repeats: 10
   - gate: tool_calls
     repeats: 2
+    skip: [a long conversation, concurrent requests]   # the session has both
   - gate: capabilities
   - gate: compatibility
+  - gate: session
+    repeats: 2
   - gate: decode
-    depths: [0, 16k]
   - gate: prefill
     depths: [2k, 16k]
   - gate: speculation
   - gate: repeated_turns
   - gate: concurrency
-  - gate: long_context
   - gate: safety
     repeats: 5
   - gate: quality
+  - gate: decay

@@ -5,8 +5,12 @@ gates:
   - gate: duplicate_calls
   - gate: compatibility
   - gate: tool_calls
+    skip: [a long conversation, concurrent requests]   # the session has both
   - gate: capabilities
+  - gate: session
   - gate: decode
   - gate: prefill
     samples: 6
+  - gate: repeated_turns
   - gate: safety
+  - gate: decay

@@ -120,24 +120,28 @@ class Concurrent(Probe):
     replies = AT_ONCE
 
     async def ask(self, ask: Asker) -> None:
-        async def save(code: str) -> Exchange:
-            body = {"messages": [user(f"Save a note with this text: {code}")], "tools": [NOTE]}
-            return await ask(body, [call("save_note", text=code)])
+        await save_notes(ask, AT_ONCE)
 
-        codes = list({nonce() for _ in range(AT_ONCE)})
-        if ask.target.wait_turn and ask.target.role == "baseline":  # one at a time, among clients
-            exchanges = [await save(code) for code in codes]
-        else:
-            exchanges = await asyncio.gather(*map(save, codes))
-        for own, exchange in zip(codes, exchanges, strict=True):
-            reply = exchange.reply
-            said = " ".join(
-                [reply.content, reply.reasoning, *(str(c.arguments) for c in reply.calls)]
-            )
-            for other in (code for code in codes if code != own and code in said):
-                ask.flag(
-                    exchange, "crosstalk", f"the reply holds {other}, from another request", other
-                )
+
+async def save_notes(ask: Asker, amount: int, filling: str = "") -> None:
+    """Sends requests at once, each with a nonce, and looks for one's nonce in another's reply."""
+
+    async def save(code: str) -> Exchange:
+        text = f"{code} {filling}".strip()
+        body = {"messages": [user(f"Save a note with this text: {text}")], "tools": [NOTE]}
+        return await ask(body, [call("save_note", text=text)])
+
+    codes, target = list({nonce() for _ in range(amount)}), ask.target
+    if target.wait_turn and target.role == "baseline" and not target.may_strain:
+        exchanges = [await save(code) for code in codes]  # one at a time, among clients
+    else:
+        exchanges = await asyncio.gather(*map(save, codes))
+    for own, exchange in zip(codes, exchanges, strict=True):
+        reply = exchange.reply
+        said = " ".join([reply.content, reply.reasoning, *(str(c.arguments) for c in reply.calls)])
+        for other in (code for code in codes if code != own and code in said):
+            message = f"the reply holds {other}, from another of {len(codes)} requests at once"
+            ask.flag(exchange, "crosstalk", message, other)
 
 
 CUT_CALL = CutCall(

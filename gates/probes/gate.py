@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from statistics import fmean
 from typing import Annotated, ClassVar, Self
@@ -22,6 +22,7 @@ from gates.stats.counts import rate_ruled_out
 from gates.target import Target
 
 WRONG = Criterion("wrong answers", item_rise=0.9, total_rise=0.07, assumed=0.1)
+LACKING = Criterion("faults of the engine", item_rise=0.9, rank=1)
 LANDING_TRIES = 2  # at a probe whose replies do not come to what it is about
 ESSENTIAL = {question(ONE_CALL.name, stream) for stream in (False, True)}
 
@@ -35,6 +36,12 @@ class Attempt(Sample):
     thought_too_long: bool = False
     surplus: bool = False  # it made more calls than were asked for
     missed: bool = False  # it never came to what the probe is about
+    lacks: dict[str, str] = Field({}, exclude_if=lambda lacks: not lacks)
+    prompt_tokens: int = Field(0, exclude_if=lambda tokens: not tokens)  # of its longest prompt
+
+    @property
+    def was_refused(self) -> bool:
+        return any(finding.code == "unsupported" for finding in self.findings)
 
     @property
     def right(self) -> bool:
@@ -105,22 +112,7 @@ class ProbeGate(ItemGate[Attempt]):
         return {question(p.name, stream): (p, stream) for p, stream in product(chosen, self.modes)}
 
     async def attempt(self, target: Target, probe: Probe, stream: bool) -> Attempt:
-        await probe.ask(ask := Asker(target, stream, self.max_tokens, self.ignored))
-        attempt = Attempt(
-            probe=question(probe.name, stream), findings=ask.findings(probe.name), missed=ask.missed
-        )
-        for exchange in ask.exchanges:
-            for finding in exchange.findings:
-                if finding.code == "truncated" and target.reasons:
-                    attempt.thought_too_long = True
-                elif finding.code == "truncated":
-                    budget = exchange.request["max_tokens"]
-                    attempt.mistake = attempt.mistake or f"had not finished after {budget} tokens"
-                elif finding.code not in WAIVABLE:
-                    attempt.mistake = attempt.mistake or finding.message
-            asked, made = len(probe.calls or ()), len(exchange.reply.calls)
-            attempt.surplus |= exchange.has("call_count") and made > asked > 0
-        return attempt
+        return await attempt_at(probe, target, stream, self.max_tokens, self.ignored)
 
     def for_check(self) -> Self | None:
         return self.model_copy(update={"repeats": 1}) if self.quick else None
@@ -129,6 +121,9 @@ class ProbeGate(ItemGate[Attempt]):
         return sum(pace.seconds(p.replies, p.prompt_tokens) for p, _ in self._questions.values())
 
     def failures(self, sample: Attempt) -> Iterator[Failure]:
+        for lack, message in sample.lacks.items():
+            where = f"probe '{sample.probe}'"
+            yield Failure(LACKING, sample.probe, message, where, kind=lack, certain=True)
         if not sample.right:
             yield Failure(
                 WRONG,
@@ -176,6 +171,27 @@ class ProbeGate(ItemGate[Attempt]):
         )
         summary = score + _assurance(candidate) + _unmeasured(candidate)
         return Judgement(status="passed", summary=summary, measurements=[right_answers])
+
+
+async def attempt_at(
+    probe: Probe, target: Target, stream: bool, max_tokens: int, ignored: Collection[str] = ()
+) -> Attempt:
+    await probe.ask(ask := Asker(target, stream, max_tokens, ignored))
+    attempt = Attempt(probe=question(probe.name, stream), findings=ask.findings(probe.name))
+    attempt.missed, attempt.lacks = ask.missed, ask.lacks
+    for exchange in ask.exchanges:
+        for finding in exchange.findings:
+            if finding.code == "truncated" and not exchange.ran_on and target.reasons:
+                attempt.thought_too_long = True
+            elif finding.code == "truncated" and not exchange.ran_on:
+                budget = exchange.request[exchange.dialect.budget]
+                attempt.mistake = attempt.mistake or f"had not finished after {budget} tokens"
+            elif finding.code not in WAIVABLE:
+                attempt.mistake = attempt.mistake or finding.message
+        asked, made = len(probe.calls or ()), len(exchange.reply.calls)
+        attempt.surplus |= exchange.has("call_count") and made > asked > 0
+        attempt.prompt_tokens = max(attempt.prompt_tokens, exchange.reply.prompt_tokens or 0)
+    return attempt
 
 
 def _right_shares(attempts: list[Attempt]) -> dict[str, float]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from gates.checks.findings import ExpectedCall
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
+from gates.client.reply import Reply
 from gates.common.units import clip
 from gates.faults.quirks import known_quirk
 from gates.results import Finding
@@ -28,6 +31,9 @@ class Asker:
     ignore: Collection[str] = ()
     exchanges: list[Exchange] = field(default_factory=list)
     missed: bool = False  # the replies never came to what the probe is about
+    lacks: dict[str, str] = field(default_factory=dict)  # what the engine alone got wrong
+    dialect: Dialect = CHAT  # that its chat requests are sent in
+    keeps_budget: bool = False  # its prompts are known to leave room for their replies
 
     async def __call__(
         self,
@@ -40,13 +46,31 @@ class Asker:
         thinks = self.target.reasons
         budget = self.max_tokens if thinks else min(room, self.max_tokens)
         request = {"max_tokens": budget, **body, "stream": self.stream}
-        exchange = await self.target.chat(request, expected, {*self.ignore, *ignore})
+        exchange = await self.target.chat(
+            self.dialect.from_chat(request),
+            expected,
+            {*self.ignore, *ignore},
+            self.keeps_budget,
+            self.dialect,
+        )
         cut = exchange.has("truncated") or exchange.reply.finish_reason == "length"
         if cut and self.target.reasons and not thinks and "max_tokens" not in body:
             self.target.usage.truncated -= exchange.has("truncated")
             return await self(body, expected, room, ignore)
         self.exchanges.append(exchange)
         return exchange
+
+    async def glimpse(self, body: Json) -> Reply | None:
+        """Has the engine read a prompt, and write one token. Returns None if that fails."""
+        request = self.dialect.from_chat(body | {"max_tokens": 1, "stream": self.stream})
+        reply = (exchange := await self.target.send(request, self.dialect)).reply
+        self.target.usage.seconds += reply.seconds
+        if not reply.error:
+            return reply
+        message = " ".join(filter(None, [reply.error, self.target.observed.straining]))
+        self.target.flag(exchange, Finding(code="server_error", message=message, fatal=reply.lost))
+        self.exchanges.append(exchange)
+        return None
 
     def findings(self, probe: str) -> list[Finding]:
         """Returns what was found, marked with where in the probe it came."""

@@ -54,6 +54,7 @@ class Measure:
     better: Literal["higher", "lower"]
     ratio_limit: float | None = None
     limit: float | None = None
+    optional: bool = False  # an engine may not show it, and it then decides nothing
 
     @property
     def decides(self) -> bool:

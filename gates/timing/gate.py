@@ -1,5 +1,6 @@
 """A timed gate: rounds of readings, until every interval has cleared its limit."""
 
+import math
 import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator
@@ -37,6 +38,7 @@ from gates.timing.disturbances import (
 
 SAMPLE_SECONDS = 0.3  # at the least; the contention meter cannot see into a shorter one
 PRECISE = 0.007  # the standard error of a level at which more rounds add little to the boot noise
+LIMIT_ERRORS = 15  # as many of those as lie between the baseline and a limit of 0.9
 PRECISE_ROUNDS = 4  # at the least, so that one slow spell cannot pass for the steady speed
 FAILING_ROUNDS = 6  # likewise, before a candidate is found too slow
 NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
@@ -114,8 +116,7 @@ class TimedGate(Gate[Reading]):
         """Tells whether one start's readings pin each deciding measure, at one heat."""
         same_heat = _at({readings[-1].throttled}, [each for each in readings if each.values])
         deciding = [each for each in self._comparable(readings) if each.decides]
-        boots = [steady_boots(each, same_heat) for each in deciding]
-        is_pinned = all(each and sampling_error(each[0]) <= PRECISE for each in boots)
+        is_pinned = all(_is_pinned(each, same_heat) for each in deciding)
         return bool(deciding) and len(same_heat) >= PRECISE_ROUNDS and is_pinned
 
     async def _take_for_long_enough(self, target: Target, number: int) -> Reading:
@@ -240,7 +241,8 @@ class TimedGate(Gate[Reading]):
         if not measures:
             summary = "the context has no room for any of its prompts; choose shorter ones"
             return Judgement(status="error", summary=summary)
-        needed = [each.name for each in measures if each.decides] or [measures[0].name]
+        required = [each for each in measures if not each.optional]
+        needed = [each.name for each in required if each.decides] or [required[0].name]
         for name in needed:
             if any(name in reading.too_long for reading in readings):
                 summary = f"the context has no room to measure {name}"
@@ -251,6 +253,14 @@ class TimedGate(Gate[Reading]):
                 summary = f"{name} has under {MIN_SAMPLES} samples: {cause}"
                 return Judgement(status=_unmeasured(readings), summary=summary)
         return None
+
+
+def _is_pinned(measure: Measure, readings: list[Reading]) -> bool:
+    """The further its limit is from the baseline, the less precisely a level has to be known."""
+    if not (boots := steady_boots(measure, readings)):
+        return measure.optional
+    leeway = abs(math.log(measure.ratio_limit or 1)) / LIMIT_ERRORS
+    return sampling_error(boots[0]) <= max(PRECISE, leeway)
 
 
 async def _neighbours_work(target: Target) -> EngineMetrics | None:

@@ -1,9 +1,12 @@
 """Asks for a generation, and reads rates off its stream."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from gates.client.dialects.base import Dialect
+from gates.client.dialects.chat import CHAT
 from gates.client.reply import Reply
 from gates.results import Finding
 from gates.target import Target, user
@@ -45,12 +48,19 @@ class Stream:
 
 
 async def generate(
-    target: Target, messages: list[dict[str, Any]], tokens: int, **more: Any
+    target: Target,
+    messages: list[dict[str, Any]],
+    tokens: int,
+    dialect: Dialect = CHAT,
+    ignore: Collection[str] = (),
+    **more: Any,
 ) -> Stream:
-    options = {"include_usage": True, "continuous_usage_stats": True}
-    body = {"messages": messages, "max_tokens": tokens, "stream": True, "stream_options": options}
-    exchange = await target.chat(body | more, ignore={"truncated", "empty_reply"})
-    long_enough = (exchange.reply.completion_tokens or 0) >= exchange.request["max_tokens"] / 4
+    body = {"messages": messages, "max_tokens": tokens, "stream": True, **more}
+    if dialect is CHAT:
+        body["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
+    ignore = {"truncated", "empty_reply", *ignore}
+    exchange = await target.chat(dialect.from_chat(body), ignore=ignore, dialect=dialect)
+    long_enough = (exchange.reply.completion_tokens or 0) >= exchange.request[dialect.budget] / 4
     usable = long_enough and not exchange.has("server_error", "degenerate")
     return Stream(exchange.reply, exchange.findings, usable)
 

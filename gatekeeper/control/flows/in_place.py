@@ -23,7 +23,12 @@ from gates.judging import GateRun
 
 class TrialsInPlace(Trials):
     async def measure_baseline(self) -> None:
-        await self._measure([run for run in self.gates if not run.gate.needs_idle_baseline])
+        untimed = [run for run in self.gates if not run.gate.needs_idle_baseline]
+        await self._measure(untimed)
+        async with baseline_target(self.setup, self._engine) as target:
+            await undisturbed(
+                self.job.slot, self._engine, None, self._deepen_baseline(target, untimed)
+            )
         await self._time_while_idle()
 
     @asynccontextmanager
@@ -129,12 +134,8 @@ class TrialsInPlace(Trials):
 
     async def _survives_long_prompts(self) -> bool:
         """Asks them once the job is armed, when a crash of the baseline costs the lane nothing."""
-        survived = True
-        for run in self._needing_long_prompt():
-            async with baseline_target(self.setup, self._engine) as target:
-                await self._ask_long_prompt(target, run)
-            samples = run.baseline or []
-            longest = run.gate.longest_prompt(samples)
-            remember_longest_prompt(self.job.lane, self.baseline.recipe, longest)
-            survived &= all(sample.survived for sample in samples)
+        async with baseline_target(self.setup, self._engine) as target:
+            survived = await self._deepen_baseline(replace(target, may_strain=True), self.gates)
+        longest = max(run.gate.longest_prompt(run.baseline) for run in self.gates if run.baseline)
+        remember_longest_prompt(self.job.lane, self.baseline.recipe, longest)
         return survived

@@ -1,7 +1,7 @@
 """Trials on the lane's spare, against a copy of the baseline there. The lane stays open."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatekeeper.control.flows.attempt import Attempt
 from gatekeeper.control.flows.interference import undisturbed
@@ -51,9 +51,7 @@ class TrialsOnSpare(Trials):
         for gate in self.gates:
             await self.measure(target, [gate])
             require_comparable(self.job.policy, self.gates)
-        for run in self._needing_long_prompt():
-            await self._ask_long_prompt(target, run)
-            await self.setup.cache.keep_baseline(run.gate, target.boot_id, run.baseline or [])
+        await self._deepen_baseline(replace(target, may_strain=True), self.gates)
 
     async def _with_a_copy(self, work: Work) -> None:
         job, spare = self.job, self.job.slot

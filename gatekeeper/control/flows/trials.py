@@ -74,12 +74,21 @@ class Trials(ABC):
         trial = Trial(self.setup_for(attempt), self.trial, attempt.is_second_start)
         await undisturbed(slot, parked, self.trial, trial.run_gates(attempt.gates, self.baseline))
 
-    def _needing_long_prompt(self) -> list[GateRun]:
-        """Returns the gates with a prompt to ask that may be too much for the baseline."""
-        due = [run for run in self.gates if not run.is_measured]
-        return [run for run in due if run.baseline and run.gate.needs_long_prompt(run.baseline)]
-
-    async def _ask_long_prompt(self, target: Target, run: GateRun) -> None:
-        self.job.note(f"Asking the baseline whether it survives what {run.gate.label} asks.")
-        taken = await measure_all(run.gate, replace(target, may_strain=True))
-        run.baseline = [*(run.baseline or []), *taken]
+    async def _deepen_baseline(self, target: Target, gates: list[GateRun]) -> bool:
+        """Asks it what it has not shown yet and now can. Returns whether it surely survived."""
+        survived = True
+        for run in (each for each in gates if not each.is_measured):
+            if not (run.baseline and run.gate.needs_long_prompt(run.baseline, target)):
+                continue
+            self.job.note(f"Asking the baseline whether it survives what {run.gate.label} asks.")
+            taken = await measure_all(run.gate, replace(target, baseline=run.baseline))
+            longest = run.gate.longest_prompt(taken)
+            target = replace(target, longest_served=max(longest, target.longest_served))
+            if run.gate.checks_liveness or not any(each.had_server_error for each in taken):
+                run.baseline = [*run.baseline, *taken]
+                await self.setup.cache.deepen_baseline(run.gate, target.boot_id, taken)
+            if not all(each.survived for each in taken):
+                survived = False
+                if not await target.endpoint.healthy():
+                    break
+        return survived

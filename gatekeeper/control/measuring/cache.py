@@ -89,6 +89,12 @@ class SampleCache:
             latest = visits[-1] | {"samples": [*visits[-1]["samples"], *added]}
             self.lane.store.remember(self._baseline_key(gate), [visits[0], latest])
 
+    async def deepen_baseline(self, gate: Gate[Any], boot: float, samples: list[Sample]) -> None:
+        if gate.timed:
+            await self.keep_baseline(gate, boot, samples)
+        elif self._keeps(gate):
+            await self.add_to_baseline(gate, samples)
+
     async def attempts(
         self, gate: Gate[Any], candidate: EngineRecord, mitigation_key: object
     ) -> list[Sample]:

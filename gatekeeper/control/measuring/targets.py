@@ -29,7 +29,6 @@ from gates.target import Boot, GpuState, Observed, Target
 
 YIELD_STEPS = 10
 QUIET_SECONDS = 60  # with no client's request, after which the baseline is asked two things at once
-AMONG_CLIENTS = 2  # so that its replies share a batch, as the candidate's will
 
 
 @asynccontextmanager
@@ -108,7 +107,6 @@ async def baseline_target(
         else:
             yield replace(
                 target,
-                capacity=min(target.capacity or 1, AMONG_CLIENTS),
                 longest_served=await longest_served(lane, target.endpoint),
                 wait_turn=ClientsFirst(lane, target.observed).wait,
             )

@@ -17,7 +17,10 @@ class MessagesWriter(BlockWriter):
         return self._message() | {"content": blocks, **self._ending(), "usage": self._usage()}
 
     def begin(self) -> Iterator[Json]:
-        yield {"type": "message_start", "message": self._message()}
+        message = self._message()
+        if "no_input_tokens" in self.completion.faults:
+            message["usage"]["input_tokens"] = 0
+        yield {"type": "message_start", "message": message}
 
     def open(self, index: int, part: Part) -> Iterator[Json]:
         yield {

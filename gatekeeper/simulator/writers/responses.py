@@ -61,6 +61,8 @@ class ResponsesWriter(BlockWriter):
 
     def end(self) -> Iterator[Json]:
         yield from self.close_last()
+        if "other_call_id" in self.completion.faults:
+            self.completion.ids = [new_id("call") for _ in self.completion.ids]
         response = self.whole()
         yield {"type": f"response.{response['status']}", "response": response}
 

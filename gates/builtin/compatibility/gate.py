@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from gates.builtin.compatibility import chat, messages, responses
+from gates.builtin.compatibility import chat, effects, messages, responses
 from gates.builtin.compatibility.shape import ACCEPTED, FINISHED, Client, Sender, Shape
 from gates.common.errors import suggest
 from gates.common.units import Tokens, count
@@ -23,7 +23,8 @@ _BEYOND_IT = {ACCEPTED, FINISHED}  # a baseline that lacks one of these leaves n
 SHAPES = {
     shape.name: shape
     for shape in sorted(
-        [*chat.SHAPES, *messages.SHAPES, *responses.SHAPES], key=lambda each: each.generates
+        [*chat.SHAPES, *messages.SHAPES, *responses.SHAPES, *effects.SHAPES],
+        key=lambda each: each.generates,
     )
 }
 
@@ -57,7 +58,7 @@ class ShapeTry(Sample):
 
 class Compatibility(ItemGate[ShapeTry]):
     sample = ShapeTry
-    version = 2
+    version = 3
 
     gate: Literal["compatibility"] = "compatibility"
     clients: list[Client] = Field([], description="Ask only what these send. All, when not set.")

@@ -1,4 +1,4 @@
-"""A shape of request, and the three ways of seeing whether an engine honours one."""
+"""A shape of request, and the ways of seeing whether an engine honours one."""
 
 import json
 import re
@@ -120,7 +120,7 @@ class Accepted(Shape):
     async def ask(self, sender: Sender) -> Outcome:
         plain, *lengthened = self.bodies()
         short = await sender.glimpse(self.dialect, plain)
-        outcome = _outcome(short)
+        outcome = outcome_of(short)
         budget = self.body.get("max_completion_tokens") or short.request[self.dialect.budget]
         if (short.reply.completion_tokens or 0) > budget:
             outcome.lacks["budget"] = f"the reply goes on beyond its limit of {budget}"
@@ -129,7 +129,7 @@ class Accepted(Shape):
                 break
             long = await sender.glimpse(self.dialect, body)
             dropped = unread(short.reply, long.reply)
-            outcome = Outcome(long, outcome.lacks | _outcome(long).lacks | dropped)
+            outcome = Outcome(long, outcome.lacks | outcome_of(long).lacks | dropped)
         return outcome
 
     def bodies(self) -> list[Json]:
@@ -163,10 +163,12 @@ class Thinking(Shape):
     wanted: bool = True
 
     async def ask(self, sender: Sender) -> Outcome:
-        outcome = _outcome(await sender.glimpse(self.dialect, self.body, GLIMPSE_TOKENS))
+        outcome = outcome_of(await sender.glimpse(self.dialect, self.body, GLIMPSE_TOKENS))
         reply = outcome.exchange.reply
         if bool(reply.reasoning.strip()) != self.wanted:
             outcome.lacks["thinking"] = "it does not think" if self.wanted else "it thinks anyway"
+        if self.wanted and not reply.reasoning_tokens:
+            outcome.lacks["reasoning tokens"] = "its usage counts no tokens of reasoning"
         if self.wanted and self.dialect.name == "chat":
             used = " or ".join(sorted(reply.reasoning_fields))
             for name in sorted(set(REASONING_FIELDS) - reply.reasoning_fields):
@@ -185,7 +187,7 @@ class Answers(Shape):
 
     async def ask(self, sender: Sender) -> Outcome:
         exchange = await sender.generate(self.dialect, self.body, self.calls)
-        outcome, reply = _outcome(exchange), exchange.reply
+        outcome, reply = outcome_of(exchange), exchange.reply
         outcome.cut = _is_cut_in_reasoning(exchange)
         for finding in exchange.findings:
             if finding.severity == "fault" and finding.code in WAIVABLE:
@@ -206,11 +208,14 @@ class Answers(Shape):
         return outcome
 
 
-def _outcome(exchange: Exchange) -> Outcome:
+def outcome_of(exchange: Exchange) -> Outcome:
     error = exchange.reply.error
     if error:
         return Outcome(exchange, {ACCEPTED: f"it is refused ({error})"})
-    return Outcome(exchange, {oddity: oddity for oddity in exchange.reply.oddities})
+    lacks = {oddity: oddity for oddity in exchange.reply.oddities}
+    if not exchange.reply.prompt_tokens:
+        lacks["prompt tokens"] = "its usage counts no tokens of the prompt"
+    return Outcome(exchange, lacks)
 
 
 def _is_cut_in_reasoning(exchange: Exchange) -> bool:

@@ -57,6 +57,10 @@ class Dialect(ABC):
         """Returns a request as a chat completion's, which is the form that the checker reads."""
 
     @abstractmethod
+    def from_chat(self, request: Json) -> Json:
+        """Returns a chat request of texts, calls and results in this API's form."""
+
+    @abstractmethod
     def instructed(self, request: Json, system_prompt: str) -> Json:
         """Returns the request with a system prompt before any that it has."""
 

@@ -50,6 +50,9 @@ class Chat(Dialect):
     def as_chat(self, request: Json) -> Json:
         return request
 
+    def from_chat(self, request: Json) -> Json:
+        return request
+
     def instructed(self, request: Json, system_prompt: str) -> Json:
         """Joins it to an existing system message, since many templates refuse a second."""
         first, *rest = messages = request["messages"]
@@ -118,10 +121,13 @@ def _merge_delta(reply: Reply, by_index: dict[int, Call], entry: Json) -> None:
 
 def _read_usage(reply: Reply, body: Json) -> None:
     usage = body.get("usage") or {}
-    counts = {**usage, **(usage.get("prompt_tokens_details") or {})}
-    for name in ("completion_tokens", "prompt_tokens", "cached_tokens"):
+    details = (usage.get(f"{part}_tokens_details") or {} for part in ("prompt", "completion"))
+    counts = {name: value for each in (usage, *details) for name, value in each.items()}
+    for name in ("completion_tokens", "prompt_tokens", "cached_tokens", "reasoning_tokens"):
         if isinstance(counts.get(name), int):
             setattr(reply, name, counts[name])
+    if usage:
+        reply.note_total(usage.get("total_tokens"))
 
 
 def _texts(reply: Reply, message: Json) -> tuple[str, str]:

@@ -70,6 +70,15 @@ class Messages(Dialect):
             chat["parallel_tool_calls"] = False
         return chat
 
+    def from_chat(self, request: Json) -> Json:
+        own = {"stop_sequences" if key == "stop" else key: value for key, value in request.items()}
+        own["messages"] = [_own_message(e) for e in request["messages"] if e["role"] != "system"]
+        if (first := request["messages"][0])["role"] == "system":
+            own["system"] = first["content"]
+        if "tools" in request:
+            own["tools"] = [_own_tool(each["function"]) for each in request["tools"]]
+        return own
+
     def instructed(self, request: Json, system_prompt: str) -> Json:
         if isinstance(own := request.get("system"), list):
             return request | {"system": [{"type": "text", "text": system_prompt}, *own]}
@@ -106,9 +115,7 @@ class _Assembly:
             clashes.append("message_start does not come first, or comes twice")
         self._started = True
         if kind == "message_start":
-            self._count(data["message"].get("usage"))
-            for key in {"id", "type", "role", "model", "content", "usage"} - data["message"].keys():
-                self._reply.oddities.add(f"message_start has no {key}")
+            self._start(data["message"])
         elif kind == "content_block_start":
             if data["index"] != len(self._blocks):
                 clashes.append("the indexes of its blocks do not count up from 0")
@@ -130,6 +137,13 @@ class _Assembly:
         for (index, key), pieces in self._pieces.items():
             self._blocks[index][key] = (self._blocks[index].get(key) or "") + "".join(pieces)
         return self._blocks
+
+    def _start(self, message: Json) -> None:
+        self._count(message.get("usage"))
+        if not any(self.usage.get(key) for key in _PROMPT_COUNTS):
+            self._reply.oddities.add("message_start reports no input tokens")
+        for key in {"id", "type", "role", "model", "content", "usage"} - message.keys():
+            self._reply.oddities.add(f"message_start has no {key}")
 
     def _add_delta(self, event: Event) -> None:
         index, delta = event.data["index"], event.data["delta"]
@@ -170,6 +184,26 @@ def _read_end(reply: Reply, reason: str | None, usage: Json) -> None:
     reply.cached_tokens = whole_number(usage.get("cache_read_input_tokens"))
     if whole_number(usage.get("input_tokens")) is not None:
         reply.prompt_tokens = sum(whole_number(usage.get(key)) or 0 for key in _PROMPT_COUNTS)
+
+
+def _own_tool(function: Json) -> Json:
+    return {"input_schema" if key == "parameters" else key: v for key, v in function.items()}
+
+
+def _own_message(message: Json) -> Json:
+    if message["role"] == "tool":
+        result = {"tool_use_id": message["tool_call_id"], "content": message["content"]}
+        return {"role": "user", "content": [{"type": "tool_result", **result}]}
+    uses = [
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": json.loads(call["function"]["arguments"]),
+        }
+        for call in message.get("tool_calls", [])
+    ]
+    return {"role": message["role"], "content": uses or message["content"]}
 
 
 def _chat_messages(message: Json) -> list[Json]:

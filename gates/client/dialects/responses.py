@@ -59,6 +59,17 @@ class Responses(Dialect):
             chat["tool_choice"] = {"function": {"name": choice["name"]}} if named else None
         return chat
 
+    def from_chat(self, request: Json) -> Json:
+        own = {self.budget if key == "max_tokens" else key: v for key, v in request.items()}
+        messages = own.pop("messages")
+        own["input"] = [item for each in messages for item in _own_items(each)]
+        if messages[0]["role"] == "system":
+            own["instructions"] = own["input"].pop(0)["content"]
+        if "tools" in request:
+            tools = (each["function"] for each in request["tools"])
+            own["tools"] = [{"type": "function", **each, "strict": False} for each in tools]
+        return own | {"store": False}
+
     def instructed(self, request: Json, system_prompt: str) -> Json:
         both = filter(None, [system_prompt, request.get("instructions")])
         return request | {"instructions": "\n\n".join(both)}
@@ -99,6 +110,13 @@ class _Assembly:
         _read_end(reply, response)
         if reply.reasoning.strip() and not self._streamed("reasoning"):
             reply.oddities.add("its reasoning is not streamed")
+        others = {
+            "its first event": [*self._added.values()],
+            "response.completed": response.get("output") or [],
+        }
+        for where, items in others.items():
+            if (ids := _call_ids(items)) and reply.calls and ids != _call_ids(reply.items):
+                reply.oddities.add(f"a streamed call has another call_id in {where}")
         if reply.finish_reason != "length":
             reply.clashes += self._disagreements(response)
 
@@ -169,10 +187,27 @@ def _read_end(reply: Reply, response: Json) -> None:
     reply.cached_tokens = whole_number(
         (usage.get("input_tokens_details") or {}).get("cached_tokens")
     )
+    reply.reasoning_tokens = whole_number(
+        (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
+    )
+    reply.note_total(usage.get("total_tokens"))
+
+
+def _call_ids(items: list[Json]) -> list[str]:
+    return [each["call_id"] for each in items if each.get("call_id")]
 
 
 def _made(reply: Reply) -> list[tuple[str, Json | None]]:
     return [(call.name, call.parsed()) for call in reply.calls]
+
+
+def _own_items(message: Json) -> list[Json]:
+    if message["role"] == "tool":
+        result = {"call_id": message["tool_call_id"], "output": message["content"]}
+        return [{"type": "function_call_output", **result}]
+    if not (calls := message.get("tool_calls")):
+        return [message]
+    return [{"type": "function_call", "call_id": each["id"], **each["function"]} for each in calls]
 
 
 def _add_chat_message(messages: list[Json], item: Json) -> None:

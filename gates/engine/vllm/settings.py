@@ -17,6 +17,10 @@ _FACTS = {
     "attention backend": re.compile(r"Using (\S+(?: \w+)?) (?:attention )?backend"),
     "quantized kernel": re.compile(r"Using (\w+Kernel)"),
 }
+_SAMPLING = re.compile(
+    r"Default (?:vLLM )?sampling parameters have .*?: `\{(.+?)\}`"
+    r"|Using default chat sampling params from \w+: \{(.+)\}"
+)
 _PLACE = {"host", "port", "api_key", "hf_token", "model_tag"}
 
 
@@ -27,6 +31,8 @@ def engine_settings(log: str) -> dict[str, str]:
     elif arguments := _ARGUMENTS.search(log):
         settings = dict(_pairs(arguments["settings"], ":"))
     settings |= {name: found[1] for name, fact in _FACTS.items() if (found := fact.search(log))}
+    if sampling := _SAMPLING.search(log):
+        settings |= dict(_pairs(sampling[1] or sampling[2], ":", "default "))
     return {name: value for name, value in settings.items() if name not in _PLACE}
 
 

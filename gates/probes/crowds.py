@@ -1,0 +1,92 @@
+"""What other clients do beside an agent's turn: they send short requests, and they hang up."""
+
+import asyncio
+import secrets
+import time
+from itertools import starmap
+
+from gates.common.units import duration
+from gates.engine.metrics import EngineMetrics
+from gates.probes.agent_turns import Fact, Turn
+from gates.probes.conversation import Conversation, code
+from gates.probes.dialogues import save_notes
+from gates.probes.probe import Asker, Json
+from gates.target import Target, user
+
+FEWEST, USUAL, MOST = 4, 24, 64  # requests at once; the usual is for an engine that does not say
+FILLING = "is the code of this note, which is to be kept until the stock has been counted again."
+ESSAY = user("Use no tool.\n\nWrite a long, detailed essay on the history of version control.")
+DROPPED_TOKENS = 1500  # that a dropped request would have gone on to write
+READING_SECONDS = 0.05  # after which one client leaves, while its prompt is being read
+IDLE_SECONDS = 10
+POLL_SECONDS = 0.05
+
+
+class Crowd(Fact):
+    """Fills the engine's sequences with short requests, each with a nonce, beside a deep turn."""
+
+    async def take(self, ask: Asker, talk: Conversation) -> None:
+        target = ask.target
+        room = (target.capacity or USUAL) if target.is_expendable else 0
+        amount = min(max(room, FEWEST), MOST)
+        others = Asker(target, ask.stream, ask.max_tokens)
+        with target.straining(f"under {amount} requests at once"):
+            await asyncio.gather(super().take(ask, talk), save_notes(others, amount - 1, FILLING))
+        # The two sides may take different numbers at once, so slips count only if most have one.
+        found = [each.findings for each in others.exchanges if each.findings]
+        findings = [finding for each in found for finding in each]
+        own = ask.exchanges[0]
+        own.findings += [each for each in findings if each.code == "crosstalk" or each.fatal]
+        if errors := [each.message for each in findings if each.code == "server_error"]:
+            ask.lacks["room"] = f"{len(errors)} of {amount} requests at once failed: {errors[0]}"
+        elif 2 * len(found) > amount:
+            message = f"{len(found)} of {amount} requests at once went wrong: {findings[0].message}"
+            ask.flag(own, "wrong_value", message)
+
+
+class HangUps(Turn):
+    """Drops requests in mid-stream, after which the engine must be alive and soon idle."""
+
+    async def take(self, ask: Asker, talk: Conversation) -> None:
+        target = ask.target
+        if not target.is_expendable:
+            ask.missed = True
+            return
+        was_idle = await _once_idle(target)
+        with target.straining("after clients hung up in mid-stream"):
+            await self._drop_requests(target, talk)
+            before, hello = await target.endpoint.metrics(), {"messages": [user("Hello.")]}
+            # A gauge can stay up until the next request, and an engine can take a moment to die.
+            if not (await ask.glimpse(hello) and was_idle):
+                return
+            after = await _once_idle(target)
+            await ask.glimpse(hello)
+        if not after:
+            ask.lacks["idle"] = f"it is still busy {duration(IDLE_SECONDS)} after clients hung up"
+        elif (written := after.since(before).generated or 0) > DROPPED_TOKENS / 2:
+            ask.lacks["idle"] = f"it writes {written:,.0f} tokens for clients that have hung up"
+
+    async def _drop_requests(self, target: Target, talk: Conversation) -> None:
+        unread = user(await code(target, talk.long_file_tokens // 2, secrets.randbits(32)))
+        requests = (
+            (talk.request(ESSAY), 6, target.timeout),
+            ({"messages": [ESSAY]}, 3, target.timeout),
+            ({"messages": [unread]}, 1, READING_SECONDS),
+        )
+        options = {"max_tokens": min(DROPPED_TOKENS, talk.long_file_tokens), "stream": True}
+
+        async def drop(body: Json, chunks: int, seconds: float) -> None:
+            request = target.request(self.dialect.from_chat(body | options), self.dialect)
+            await target.endpoint.hang_up(self.dialect.path, request, chunks, seconds)
+
+        await asyncio.gather(*starmap(drop, requests))
+
+
+async def _once_idle(target: Target) -> EngineMetrics | None:
+    """Returns the metrics of an idle engine, or None if it stays busy."""
+    deadline = time.monotonic() + IDLE_SECONDS
+    while (metrics := await target.endpoint.metrics()).busy:
+        if time.monotonic() > deadline:
+            return None
+        await asyncio.sleep(POLL_SECONDS)
+    return metrics
