@@ -118,6 +118,7 @@ class Target:
 
     # What a lane offers, and a bare URL does not.
     boot: Callable[[], Awaitable[Boot]] | None = None
+    has_clients: bool = False  # it is the lane's own engine
     wait_turn: Callable[[], Awaitable[None]] | None = None  # yields to live traffic
     gpus: Callable[[], Awaitable[list[GpuState]]] = _no_gpus
     contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
@@ -140,7 +141,7 @@ class Target:
     @property
     def at_once(self) -> int:
         """Returns how many series of probes may run side by side."""
-        return min(self.capacity or 1, AMONG_CLIENTS if self.wait_turn else MAX_AT_ONCE)
+        return min(self.capacity or 1, AMONG_CLIENTS if self.has_clients else MAX_AT_ONCE)
 
     @property
     def is_expendable(self) -> bool:

@@ -65,10 +65,11 @@ class Session(ProbeGate):
         refused = {_turn_of(each.probe).dialect for each in theirs} - {
             _turn_of(each.probe).dialect for each in theirs if not each.was_refused
         }
+        deadly = {type(_turn_of(each.probe)) for each in theirs if each.broke} & {Crowd, HangUps}
         return [
             question(_at(turn, depth).name, streamed=True)
             for turn in TURNS.values()
-            if turn.name not in self.skip and turn.dialect not in refused
+            if not (turn.name in self.skip or turn.dialect in refused or type(turn) in deadly)
         ]
 
     def first_tries(self, target: Target) -> list[Try]:
@@ -103,6 +104,11 @@ class Session(ProbeGate):
         asked = replace(target, role="baseline", baseline=baseline)
         is_as_deep = depth_for(target, self.depth) // 1024 >= _deepest(baseline) // 1024
         return is_as_deep and bool(self.first_tries(asked))
+
+    def untested(self, baseline: list[Attempt]) -> str | None:
+        if broken := [each.probe for each in baseline if each.broke]:
+            return f"the baseline itself dies of '{broken[0]}', so a candidate is spared that"
+        return super().untested(baseline)
 
     def estimate_seconds(self, baseline: list[Attempt], pace: Pace | None) -> Span | None:
         """Leaves out the reading of the whole conversation, for which `fit` allows."""

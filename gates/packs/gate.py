@@ -94,7 +94,7 @@ class PackGate(ItemGate[Episode]):
         return [*map(Try, self._absent(target)), *super().first_tries(target)]
 
     def at_once(self, target: Target) -> int:
-        room = target.at_once if target.wait_turn else target.capacity or self.max_concurrency
+        room = target.at_once if target.has_clients else target.capacity or self.max_concurrency
         if target.role == "trial":  # one more waits, so that no sequence idles while a tool runs
             room += 1
         return min(self.max_concurrency, room)

@@ -132,7 +132,7 @@ async def save_notes(ask: Asker, amount: int, filling: str = "") -> None:
         return await ask(body, [call("save_note", text=text)])
 
     codes, target = list({nonce() for _ in range(amount)}), ask.target
-    if target.wait_turn and target.role == "baseline" and not target.may_strain:
+    if target.has_clients and target.role == "baseline" and not target.may_strain:
         exchanges = [await save(code) for code in codes]  # one at a time, among clients
     else:
         exchanges = await asyncio.gather(*map(save, codes))

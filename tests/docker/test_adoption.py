@@ -226,6 +226,7 @@ def test_keeping_the_port_changes_only_the_port_and_git_sees_no_secret(dockerd, 
     subprocess.run("git init -q && git add -A", shell=True, cwd=site.folder, check=True)
     found = subprocess.run(["git", "grep", "--cached", "only-in-the-shell"], cwd=site.folder)
     assert found.returncode == 1
+    assert "Stopped the router" in site.cli("stop").stdout
 
 
 def test_init_does_not_blame_the_flags_for_a_crash(docker_site, dockerd):

@@ -1,4 +1,4 @@
-"""`screen` without its timed gates, through `check --against`, on engines that share the card."""
+"""`screen`'s untimed gates but the session, through `check --against`, on engines side by side."""
 
 import json
 import os
@@ -65,7 +65,8 @@ def urls(model, serve, tmp_path_factory):
 def verdicts(urls, tmp_path_factory):
     """Each candidate's verdicts. The whole reports stay in pytest's temporary folder."""
     folder = tmp_path_factory.mktemp("checks")
-    gates = [gate.gate for gate in load_policy("screen", None).gates if not gate.timed]
+    screen = load_policy("screen", None).gates
+    gates = [gate.gate for gate in screen if not (gate.timed or gate.companion)]
     (policy := folder / "untimed.json").write_text(json.dumps({"gates": gates}))
 
     def check(name, number):

@@ -63,7 +63,7 @@ async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None,
     """One gate's result for a candidate and a baseline, each given by its flags."""
     policy = Policy(gates=[gate], **policy)
     runs = [GateRun(each) for each in policy.gates]
-    label = gate if isinstance(gate, str) else gate.get("name") or gate["gate"]
+    asked = runs[min(1, len(runs) - 1)]  # after `fit`, and before any companion
     async with AsyncExitStack() as stack:
         theirs = None
         if baseline is not None:
@@ -73,7 +73,7 @@ async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None,
                 run.baseline = await measure_all(run.gate, theirs)
         ours = await stack.enter_async_context(simulated(*candidate))
         await try_out(policy, runs, replace(ours, gpus=gpus or ours.gpus), theirs)
-    return next(run.result for run in runs if run.gate.label == label)
+    return asked.result
 
 
 async def try_out(policy, runs, candidate, baseline):

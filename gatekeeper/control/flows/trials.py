@@ -84,9 +84,10 @@ class Trials(ABC):
             taken = await measure_all(run.gate, replace(target, baseline=run.baseline))
             longest = run.gate.longest_prompt(taken)
             target = replace(target, longest_served=max(longest, target.longest_served))
-            if run.gate.checks_liveness or not any(each.had_server_error for each in taken):
-                run.baseline = [*run.baseline, *taken]
-                await self.setup.cache.deepen_baseline(run.gate, target.boot_id, taken)
+            run.baseline = [*run.baseline, *taken]
+            # An error may be gone after a restart, and must not block later runs.
+            sound = [each for each in taken if not each.had_server_error]
+            await self.setup.cache.deepen_baseline(run.gate, target.boot_id, sound)
             if not all(each.survived for each in taken):
                 survived = False
                 if not await target.endpoint.healthy():

@@ -107,6 +107,7 @@ async def baseline_target(
         else:
             yield replace(
                 target,
+                has_clients=True,
                 longest_served=await longest_served(lane, target.endpoint),
                 wait_turn=ClientsFirst(lane, target.observed).wait,
             )

@@ -51,7 +51,7 @@ async def test_what_the_baseline_lacks_too_or_the_lane_never_sends_is_no_loss():
 
 
 async def test_a_slip_is_no_loss():
-    result = await judged("compatibility", broken("duplicate_call:11"), THINKS)
+    result = await judged("compatibility", broken("duplicate_call:5"), THINKS)
     assert "duplicate_call" in [each.code for each in result.findings] and result.status != "failed"
 
 

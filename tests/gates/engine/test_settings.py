@@ -10,3 +10,11 @@ def test_the_settings_in_a_real_log():
     )
     wanted = {"version": "v0.32.0", "max_seq_len": "4096", "KV cache tokens": "46,592"}
     assert wanted.items() <= settings.items()
+
+
+def test_default_sampling_is_among_the_settings():
+    said = (
+        "WARNING Default vLLM sampling parameters have been overridden by the model's "
+        "`generation_config.json`: `{'temperature': 0.6, 'max_tokens': 2048}`. If this is not"
+    )
+    assert engine_settings(said) == {"default temperature": "0.6", "default max_tokens": "2048"}
