@@ -96,7 +96,8 @@ class Start:
 
 
 def target_for(model: Model, dice: random.Random) -> Target:
-    return Target(Start(model, dice), "dice", boot_id=dice.random(), occasion="this run")
+    start = Start(model, dice)
+    return Target(start, "dice", boot_id=dice.random(), occasion="this run", is_bare=True)
 
 
 def on_dice(policy: Policy) -> Policy:

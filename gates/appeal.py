@@ -50,7 +50,7 @@ async def hear(policy: Policy, run: GateRun, baseline: Target) -> list[Sample]:
     """Returns as many more samples of the baseline as it takes to settle that gate."""
     gate, target = with_waivers(policy, run.gate), replace(baseline, role="baseline")
     if not isinstance(gate, ItemGate):
-        return await measure_all(gate, target)
+        return await measure_all(gate, replace(target, baseline=run.baseline or ()))
     comparison, taken, errors = compare(policy, run), list[Sample](), 0
     usually_errs = any(each.had_server_error for each in run.baseline or ())
     while tries := comparison.next_tries("baseline"):

@@ -92,6 +92,7 @@ class Observed:
     densities: dict[str, float] = field(default_factory=dict)  # characters a token, by the sample
     in_flight: int = 0
     longest_prompt: int = 0  # that it has answered
+    caches: bool | None = None  # prefixes, once that has been seen
     session_depth: int = 0  # to which the conversation has been grown
     straining: str | None = None  # what it is being put through
     failed_under: str | None = None  # the same, when it stopped answering
@@ -132,6 +133,7 @@ class Target:
     # The part that it plays for the gate that is measuring.
     role: Literal["baseline", "serving", "trial"] = "serving"
     may_strain: bool = False  # it is about to be stopped, so a prompt may be too much for it
+    is_bare: bool = False  # the user has named its URL, to be asked all that a trial is
     baseline: Sequence[Sample] = ()  # the baseline's samples for that gate
 
     observed: Observed = field(default_factory=Observed)
@@ -146,7 +148,7 @@ class Target:
     @property
     def is_expendable(self) -> bool:
         """Tells whether a crash of it would cost no lane anything."""
-        return self.role == "trial" or self.may_strain or not self.boot
+        return self.role == "trial" or self.may_strain or self.is_bare
 
     @contextmanager
     def straining(self, how: str | None) -> Iterator[None]:

@@ -29,7 +29,8 @@ class Server:
         redactor.add(self.key)
         async with Endpoint(_base(self.url), self.key) as endpoint:
             served = await self._choose_model(endpoint, redactor)
-            yield Target(endpoint, served.name, served.context, version=await endpoint.version())
+            version = await endpoint.version()
+            yield Target(endpoint, served.name, served.context, version=version, is_bare=True)
 
     async def _choose_model(self, endpoint: Endpoint, redactor: Redactor) -> ServedModel:
         wanted = self.model

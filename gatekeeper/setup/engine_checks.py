@@ -118,7 +118,7 @@ async def _ask(
     target = Target(
         engine, served.name, served.context, settings.probe_timeout, settings.client_settings
     )
-    target = replace(target, capacity=1, is_lane_at=settings.is_at, progress=progress)
+    target = replace(target, has_clients=True, is_lane_at=settings.is_at, progress=progress)
     target = replace(
         target, wait_turn=partial(_wait_turn, lane, ClientsFirst(lane, target.observed))
     )

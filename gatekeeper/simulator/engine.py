@@ -68,6 +68,8 @@ class Engine:
         is_worn = self.counters["generation_tokens_total"] > WORN_TOKENS
         if ("salad" in active and depth > DEEP) or ("poisoned" in active and is_worn and cached):
             said = Answer(sampled_words({}, (), request.get("max_tokens") or 4096), filler(8))
+        if "salad_in_reasoning" in active and depth > DEEP:
+            said = Answer(reasoning=sampled_words({}, (), 1 + (request.get("max_tokens") or 4096)))
         if "tiring" in active:
             self.profile = replace(self.profile, decode=self.profile.decode * 0.99)
         completion = Completion(request, said, self.checkpoint, active)

@@ -1,13 +1,14 @@
 """Is the engine still fast and right at the end of its trial, when it has done the most?"""
 
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Literal
 
 from gates.common.units import Tokens
 from gates.counts.failures import Failure
 from gates.probes.agent_turns import Fact
 from gates.probes.gate import WRONG, attempt_at
-from gates.results import Sample
+from gates.results import GateResult, Judgement, Measurement, Sample
 from gates.settings import Floor
 from gates.target import Target
 from gates.timing.comparison import Measure, Reading
@@ -15,12 +16,14 @@ from gates.timing.gate import RatioLimit, TimedGate
 from gates.timing.streams import generate, task
 
 DECODE = "decode at the end of the trial"
+RIGHT = "right cached turns"
 TOKENS = 96
 CACHED_TURN = Fact("a cached turn at the end of the trial")
 
 
 class LateReading(Reading):
     mistake: str | None = None  # in the cached turn
+    cut: bool = False  # its budget ended that turn
 
 
 class Decay(TimedGate):
@@ -43,8 +46,33 @@ class Decay(TimedGate):
         turn = await attempt_at(CACHED_TURN, target, True, self.max_tokens)
         values = {DECODE: stream.rate} if stream.rate else {}
         findings = [*stream.findings, *turn.findings]
-        return LateReading(values=values, findings=findings, mistake=turn.mistake)
+        cut = f"a reply was cut off in its reasoning, at {self.max_tokens} tokens"
+        mistake = turn.mistake or (cut if turn.thought_too_long else None)
+        return LateReading(values=values, findings=findings, mistake=mistake, cut=mistake == cut)
 
     def failures(self, sample: Sample) -> Iterator[Failure]:
         if isinstance(sample, LateReading) and sample.mistake:
-            yield Failure(WRONG, "", sample.mistake, CACHED_TURN.name, needs_baseline=True)
+            where = CACHED_TURN.name
+            yield Failure(WRONG, "", sample.mistake, where, cut=sample.cut, needs_baseline=True)
+
+    def judge(
+        self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
+    ) -> Judgement | None:
+        if judgement := super().judge(candidate, baseline, final):
+            ours, theirs = _right(candidate), _right(baseline or [])
+            row = Measurement(
+                name=RIGHT, unit="%", better="higher", candidate=ours, baseline=theirs
+            )
+            judgement.measurements.append(row)
+        return judgement
+
+    def doubts_baseline(self, result: GateResult, baseline: list[Reading]) -> bool:
+        """The baseline's few turns may not prove a candidate worse that is nearly always wrong."""
+        rows = [each for each in result.measurements if each.name == RIGHT]
+        is_behind = any((each.candidate or 0) <= 20 and (each.baseline or 0) >= 50 for each in rows)
+        return is_behind or super().doubts_baseline(result, baseline)
+
+
+def _right(readings: list[Reading]) -> float | None:
+    turns = [each for each in readings if isinstance(each, LateReading) and not each.stale]
+    return 100 * fmean(not each.mistake for each in turns) if turns else None

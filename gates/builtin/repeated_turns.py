@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -12,8 +12,8 @@ from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS
 from gates.common.units import Timeout, Tokens
 from gates.gate import WAIVABLE
-from gates.probes.agent_turns import cached_tokens
-from gates.probes.conversation import code, conversation, depth_for
+from gates.probes.agent_turns import cached_tokens, caches
+from gates.probes.conversation import code, conversation, depth_for, opening_depth
 from gates.results import GateResult, Judgement, Sample
 from gates.settings import Ceiling, Floor
 from gates.target import Target
@@ -71,8 +71,9 @@ class RepeatedTurns(TimedGate):
 
     async def take(self, target: Target, number: int) -> Reading:
         """Times new turns on each API. The warm-up has put the conversation into the cache."""
-        theirs = _deepest(target.baseline) if target.role != "baseline" else 0
-        reading = DeepReading(depth=theirs or self._depth(target))
+        theirs = _deepest(target.baseline)
+        own = self._depth(target) if target.role == "baseline" or not theirs else 0
+        reading = DeepReading(depth=max(theirs, own))
         for api in DIALECTS.values():
             before = await target.endpoint.metrics()
             streams = await self._turns(target, api, reading.depth if api is CHAT else 0)
@@ -111,7 +112,15 @@ class RepeatedTurns(TimedGate):
             messages.append({"role": "assistant", "content": "Noted."})
         return streams
 
+    async def prepare(self, target: Target) -> Self:
+        """Stays at the opening without a prefix cache, since each turn then reads it all."""
+        if self.prefix or await caches(target) is not False:
+            return self
+        return self.model_copy(update={"prefix": opening_depth(target)})
+
     def _depth(self, target: Target) -> int:
+        if not (self.prefix or target.context or target.longest_served):
+            return opening_depth(target)
         return depth_for(target, self.prefix or min(depth_for(target), DEEPEST))
 
     def needs_long_prompt(self, baseline: list[Reading], target: Target) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from gates.client.dialects.known import DIALECTS
 from gates.common.units import Tokens
 from gates.counts.comparison import Try
 from gates.pace import Pace, Span
-from gates.probes.agent_turns import CachedPrefix, Fact, LongFile, Turn
+from gates.probes.agent_turns import CachedPrefix, Fact, LongFile, Turn, caches
 from gates.probes.conversation import LONG_FILE, OPENING, depth_for
 from gates.probes.crowds import Crowd, HangUps
 from gates.probes.gate import Attempt, ProbeGate, Tries
@@ -57,6 +57,11 @@ class Session(ProbeGate):
     def at_once(self, target: Target) -> int:
         return 1  # it reads the engine's counters
 
+    async def prepare(self, target: Target) -> Self:
+        """Spares a lane without a prefix cache, which reads the whole conversation at each try."""
+        is_cacheless = await caches(target) is False
+        return self.model_copy(update={"baseline_tries": 1}) if is_cacheless else self
+
     def items(self, target: Target) -> list[str]:
         theirs = _attempts(target.baseline)
         depth = depth_for(target, self.depth)
@@ -65,7 +70,7 @@ class Session(ProbeGate):
         refused = {_turn_of(each.probe).dialect for each in theirs} - {
             _turn_of(each.probe).dialect for each in theirs if not each.was_refused
         }
-        deadly = {type(_turn_of(each.probe)) for each in theirs if each.broke} & {Crowd, HangUps}
+        deadly = {type(_turn_of(each.probe)) for each in theirs if each.broke} - {Fact}
         return [
             question(_at(turn, depth).name, streamed=True)
             for turn in TURNS.values()
@@ -87,12 +92,17 @@ class Session(ProbeGate):
             return max(self.repeats, 2 if isinstance(turn, CachedPrefix) else 1)
         if isinstance(turn, Crowd | HangUps):
             return int(target.is_expendable)
-        is_offline = target.may_strain and target.boot  # an appeal can ask more, at no outage
+        is_offline = (
+            target.may_strain and not target.is_bare
+        )  # an appeal can ask more, at no outage
         return 1 if is_offline else self.passes(target)
 
     async def ask(self, target: Target, item: str) -> Attempt:
         turn = _turn_of(item)
         attempt = await self.attempt(target, turn, stream=True)
+        was_answered = any(e.probe == item and e.questions for e in _attempts(target.baseline))
+        if attempt.overflowed and not (target.context or was_answered):  # it is just too small
+            return Attempt(probe=item, missed=True)
         if turn.dialect is not CHAT and attempt.had_server_error and not attempt.broke:
             for finding in attempt.findings:  # a lane need not serve that API
                 finding.code = "unsupported"
@@ -155,6 +165,9 @@ def _attempts(samples: Sequence[Sample]) -> list[Attempt]:
 
 
 def _deepest(attempts: list[Attempt]) -> int:
-    """Returns the greatest depth at which the engine answered."""
-    answered = [each for each in attempts if not each.had_server_error]
-    return max((_turn_of(each.probe).depth for each in answered), default=0)
+    """Returns the greatest depth at which the engine answered, and no fact was its death."""
+    turns = [(_turn_of(each.probe), each) for each in attempts]
+    deadly = {turn.depth for turn, each in turns if each.broke and type(turn) is Fact}
+    return max(
+        {turn.depth for turn, each in turns if not each.had_server_error} - deadly, default=0
+    )

@@ -1,6 +1,6 @@
 """What a coding agent asks of a model that has read a repository."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from gates.checks.findings import ExpectedCall
@@ -9,12 +9,14 @@ from gates.client.dialects.chat import CHAT
 from gates.client.reply import Reply
 from gates.common.units import clip
 from gates.engine.metrics import EngineMetrics
-from gates.probes.conversation import Conversation, conversation
+from gates.probes.conversation import Conversation, conversation, opening_depth
 from gates.probes.probe import Asker, Probe, call
+from gates.results import Usage
 from gates.target import Exchange, Target, user
 
 COPY = "copy.py"
 FIRST_BUDGET = 1024
+LOST = 8  # times its usual tokens, after which a model is no longer thinking about the question
 LEAST_CACHED = 0.1  # of a prompt that has just been sent
 
 
@@ -29,7 +31,7 @@ class Turn(Probe):
         ask.dialect, ask.keeps_budget, target = self.dialect, True, ask.target
         talk = await conversation(target, self.depth)
         with target.straining(f"at a depth of {self.depth:,} tokens" if self.depth else None):
-            if self.depth > target.observed.session_depth:
+            if self.depth > target.observed.session_depth and await caches(target):
                 for request in talk.on_the_way():
                     if not await ask.glimpse(request):
                         return
@@ -47,16 +49,32 @@ class Fact(Turn):
     position: float = 0  # of that file, from 0 to 1
 
     async def take(self, ask: Asker, talk: Conversation) -> None:
-        file = talk.file_at(self.position)
-        question = f"Open the ticket of {file.path}. You have read its id in the first line."
-        request, wanted = talk.request(user(question)), [call("open_ticket", id=file.ticket)]
-        # Only reasoning gets the whole budget, since garbage would use it up at every try.
-        exchange = await ask(request | {"max_tokens": min(FIRST_BUDGET, ask.max_tokens)}, wanted)
-        if exchange.has("truncated") and not exchange.ran_on and ask.max_tokens > FIRST_BUDGET:
+        """Only reasoning gets more than a first budget, since garbage uses up any at every try."""
+        budget = min(FIRST_BUDGET, ask.max_tokens)
+        exchange = await self._ask(ask, talk, budget)
+        if exchange.has("truncated") and not exchange.ran_on and budget < ask.max_tokens:
             ask.exchanges.remove(exchange)
             ask.target.usage.truncated -= 1
-            exchange = await ask(request, wanted)
+            usual = await self._tokens_at_the_opening(ask)
+            budget = min(max(LOST * usual, budget), ask.max_tokens) if usual else ask.max_tokens
+            exchange = await self._ask(ask, talk, budget)
+            if usual and LOST * usual <= budget:
+                _blame_depth(exchange, usual)
         _quote_text(exchange)
+
+    async def _ask(self, ask: Asker, talk: Conversation, budget: int) -> Exchange:
+        file = talk.file_at(self.position)
+        question = f"Open the ticket of {file.path}. You have read its id in the first line."
+        request = talk.request(user(question)) | {"max_tokens": budget}
+        return await ask(request, [call("open_ticket", id=file.ticket)])
+
+    async def _tokens_at_the_opening(self, ask: Asker) -> int | None:
+        """Returns what the same question takes in a short conversation, if it is answered there."""
+        if self.depth <= opening_depth(ask.target):
+            return None
+        apart = replace(ask, exchanges=[], target=replace(ask.target, usage=Usage()))
+        exchange = await self._ask(apart, await conversation(ask.target), FIRST_BUDGET)
+        return None if exchange.findings else exchange.reply.completion_tokens
 
 
 class LongFile(Turn):
@@ -96,8 +114,17 @@ class CachedPrefix(Turn):
                 f"the prefix cache does not hit: {cached:,.0f} of {reply.prompt_tokens:,} tokens "
                 "were cached, just after the same prefix"
             )
+        if self.dialect is CHAT and not ask.missed:
+            ask.target.observed.caches = not ask.lacks
         if not reply.cached_tokens:
             ask.lacks["cached tokens"] = "its usage no longer counts the tokens that were cached"
+
+
+async def caches(target: Target) -> bool | None:
+    """Tells whether the engine has a prefix cache, or returns None if it does not show that."""
+    if target.observed.caches is None:
+        await CachedPrefix("a cached prefix").ask(Asker(target, True, 1))
+    return target.observed.caches
 
 
 async def cached_tokens(
@@ -116,6 +143,17 @@ def _is_capped(target: Target, exchange: Exchange) -> bool:
     written, read = reply.completion_tokens or 0, reply.prompt_tokens or 0
     is_early = 0 < written < exchange.request["max_tokens"] and target.has_room(read + written)
     return reply.finish_reason == "length" and is_early
+
+
+def _blame_depth(exchange: Exchange, usual: int) -> None:
+    reply = exchange.reply
+    for finding in exchange.findings:
+        if finding.code == "truncated" and not exchange.ran_on:
+            exchange.ran_on = True
+            finding.message = (
+                f"the reasoning runs on for {reply.completion_tokens:,} tokens at this depth, "
+                f"where a short conversation takes {usual}, to {clip(reply.reasoning[-60:])!r}"
+            )
 
 
 def _quote_text(exchange: Exchange) -> None:

@@ -66,7 +66,7 @@ def opening_depth(target: Target) -> int:
 
 def depth_for(target: Target, wanted: int | None = None) -> int:
     """Returns how deep to go. A lane that serves is sent no more than it is known to survive."""
-    tokens = wanted or max(target.longest_served, 0 if target.boot else USUAL_DEPTH)
+    tokens = wanted or max(target.longest_served, USUAL_DEPTH * target.is_bare)
     if not target.is_expendable:
         tokens = min(tokens, target.longest_served)
     return _within_context(target, tokens // 1024 * 1024)

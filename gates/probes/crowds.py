@@ -14,6 +14,8 @@ from gates.probes.probe import Asker, Json
 from gates.target import Target, user
 
 FEWEST, USUAL, MOST = 4, 24, 64  # requests at once; the usual is for an engine that does not say
+MOSTLY = 0.6
+ALONE = 4  # requests that must then be right
 FILLING = "is the code of this note, which is to be kept until the stock has been counted again."
 ESSAY = user("Use no tool.\n\nWrite a long, detailed essay on the history of version control.")
 DROPPED_TOKENS = 1500  # that a dropped request would have gone on to write
@@ -27,21 +29,34 @@ class Crowd(Fact):
 
     async def take(self, ask: Asker, talk: Conversation) -> None:
         target = ask.target
-        room = (target.capacity or USUAL) if target.is_expendable else 0
-        amount = min(max(room, FEWEST), MOST)
+        if not target.is_expendable:
+            ask.missed = True
+            return
+        amount = min(max(target.capacity or USUAL, FEWEST), MOST)
         others = Asker(target, ask.stream, ask.max_tokens)
         with target.straining(f"under {amount} requests at once"):
             await asyncio.gather(super().take(ask, talk), save_notes(others, amount - 1, FILLING))
-        # The two sides may take different numbers at once, so slips count only if most have one.
         found = [each.findings for each in others.exchanges if each.findings]
         findings = [finding for each in found for finding in each]
         own = ask.exchanges[0]
         own.findings += [each for each in findings if each.code == "crosstalk" or each.fatal]
         if errors := [each.message for each in findings if each.code == "server_error"]:
             ask.lacks["room"] = f"{len(errors)} of {amount} requests at once failed: {errors[0]}"
-        elif 2 * len(found) > amount:
-            message = f"{len(found)} of {amount} requests at once went wrong: {findings[0].message}"
-            ask.flag(own, "wrong_value", message)
+        elif len(found) > MOSTLY * len(others.exchanges) and await _is_right_alone(ask):
+            ask.lacks["company"] = (
+                f"{len(found)} of {amount} requests at once went wrong, and none that came alone: "
+                f"{findings[0].message}"
+            )
+
+
+async def _is_right_alone(ask: Asker) -> bool:
+    """Tells a crowd's doing from a weak model's, since the two sides' crowds may differ in size."""
+    alone = Asker(ask.target, ask.stream, ask.max_tokens)
+    for _ in range(ALONE):
+        await save_notes(alone, 1, FILLING)
+        if alone.exchanges[-1].findings:
+            return False
+    return True
 
 
 class HangUps(Turn):

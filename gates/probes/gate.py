@@ -38,6 +38,7 @@ class Attempt(Sample):
     missed: bool = False  # it never came to what the probe is about
     lacks: dict[str, str] = Field({}, exclude_if=lambda lacks: not lacks)
     prompt_tokens: int = Field(0, exclude_if=lambda tokens: not tokens)  # of its longest prompt
+    overflowed: bool = Field(False, exclude=True)  # a prompt was refused as too long
 
     @property
     def was_refused(self) -> bool:
@@ -190,6 +191,7 @@ async def attempt_at(
                 attempt.mistake = attempt.mistake or finding.message
         asked, made = len(probe.calls or ()), len(exchange.reply.calls)
         attempt.surplus |= exchange.has("call_count") and made > asked > 0
+        attempt.overflowed |= exchange.reply.overflowed
         attempt.prompt_tokens = max(attempt.prompt_tokens, exchange.reply.prompt_tokens or 0)
     return attempt
 

@@ -56,7 +56,8 @@ def engine_app(*flags):
 @asynccontextmanager
 async def simulated(*flags):
     async with serving(engine_app(*flags)) as url, Endpoint(url) as endpoint:
-        yield Target(endpoint, "agent", (await endpoint.models())[0].context, timeout=30)
+        context = (await endpoint.models())[0].context
+        yield Target(endpoint, "agent", context, timeout=30, is_bare=True)
 
 
 async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None, **policy):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from gatekeeper.control.candidates.models import preload_weights
@@ -19,6 +19,10 @@ from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, 
 from gatekeeper.control.measuring.targets import baseline_target
 from gatekeeper.runtimes.base import Instance
 from gates.judging import GateRun
+
+
+class _ClientCame(Exception):
+    pass
 
 
 class TrialsInPlace(Trials):
@@ -61,7 +65,7 @@ class TrialsInPlace(Trials):
         await require_restorable(lane, self._engine)  # a client may have loaded an adapter since
         job.phase("swapping")
         await job.arm()
-        survived = await self._survives_long_prompts()
+        survived = await self._survives_strain()
         await super().make_room()
         if not survived and (parked := await lane.find(self._engine.id)):
             self._runs_as(replace(self._engine, boot=parked.boot))  # it may have restarted
@@ -109,33 +113,27 @@ class TrialsInPlace(Trials):
         lane = self.job.lane
         before = await lane.router.ensure()
 
-        async def await_client() -> None:
-            while (now := await lane.router.ensure()).answered == before.answered:
-                if now.in_flight:
-                    return
-                await asyncio.sleep(lane.config.drain.poll / 10)
+        async def require_no_client() -> None:
+            """Comes between two requests, since an engine may die of one that is dropped."""
+            now = await lane.router.ensure()
+            if now.in_flight or now.answered != before.answered:
+                raise _ClientCame
 
         for run in self.gates:
             if run.baseline is not None or run.obstacle or before.in_flight:
                 continue
             taken = GateRun(run.gate)
             async with baseline_target(self.setup, self._engine) as target:
-                timing = asyncio.create_task(self.measure(replace(target, wait_turn=None), [taken]))
-                client = asyncio.create_task(await_client())
-                try:
-                    await asyncio.wait([timing, client], return_when=asyncio.FIRST_COMPLETED)
-                finally:
-                    for task in (timing, client):
-                        task.cancel()
-                    await asyncio.gather(timing, client, return_exceptions=True)
+                with suppress(_ClientCame, Stop):
+                    await self.measure(replace(target, wait_turn=require_no_client), [taken])
             if not taken.baseline or refusal(self.job.policy, [taken]):
                 return
             run.baseline = taken.baseline
 
-    async def _survives_long_prompts(self) -> bool:
-        """Asks them once the job is armed, when a crash of the baseline costs the lane nothing."""
+    async def _survives_strain(self) -> bool:
+        """Strains it once the job is armed, when a crash of the baseline costs the lane nothing."""
         async with baseline_target(self.setup, self._engine) as target:
             survived = await self._deepen_baseline(replace(target, may_strain=True), self.gates)
-        longest = max(run.gate.longest_prompt(run.baseline) for run in self.gates if run.baseline)
-        remember_longest_prompt(self.job.lane, self.baseline.recipe, longest)
+        if not any(each.broke for run in self.gates for each in run.baseline or []):
+            remember_longest_prompt(self.job.lane, self.baseline.recipe, self._longest_prompt)
         return survived

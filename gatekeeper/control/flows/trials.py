@@ -78,18 +78,26 @@ class Trials(ABC):
         """Asks it what it has not shown yet and now can. Returns whether it surely survived."""
         survived = True
         for run in (each for each in gates if not each.is_measured):
+            target = replace(
+                target, longest_served=max(self._longest_prompt, target.longest_served)
+            )
             if not (run.baseline and run.gate.needs_long_prompt(run.baseline, target)):
                 continue
-            self.job.note(f"Asking the baseline whether it survives what {run.gate.label} asks.")
+            asking = "whether it survives" if target.may_strain else "more of"
+            self.job.note(f"Asking the baseline {asking} what {run.gate.label} asks.")
             taken = await measure_all(run.gate, replace(target, baseline=run.baseline))
-            longest = run.gate.longest_prompt(taken)
-            target = replace(target, longest_served=max(longest, target.longest_served))
             run.baseline = [*run.baseline, *taken]
-            # An error may be gone after a restart, and must not block later runs.
-            sound = [each for each in taken if not each.had_server_error]
-            await self.setup.cache.deepen_baseline(run.gate, target.boot_id, sound)
+            if not any(each.broke for each in taken):  # or an open lane would be asked the rest
+                sound = [each for each in taken if not each.had_server_error]
+                await self.setup.cache.deepen_baseline(run.gate, target.boot_id, sound)
             if not all(each.survived for each in taken):
                 survived = False
                 if not await target.endpoint.healthy():
                     break
         return survived
+
+    @property
+    def _longest_prompt(self) -> int:
+        """Returns the tokens of the longest prompt that the baseline's samples show it to serve."""
+        measured = (run.gate.longest_prompt(run.baseline) for run in self.gates if run.baseline)
+        return max(measured, default=0)

@@ -1,6 +1,7 @@
 """The baseline's side of each comparison: measured once, and reused while it still holds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.measuring.cache import SampleCache
@@ -30,7 +31,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
     if not gate.checks_liveness:  # that takes no time
         what = "the baseline again" if again else "the baseline"
         setup.reporter.note(f"Measuring {what}: {gate.label}.")
-    if (taken := await take(run, target)) is None:
+    if (taken := await take(run, replace(target, baseline=run.baseline or ()))) is None:
         return
     earlier = run.baseline
     if gate.timed and not earlier:
@@ -102,7 +103,7 @@ def require_comparable(policy: Policy, runs: Sequence[GateRun]) -> None:
 
     A baseline that was only disturbed ends nothing. It is timed again after the trial.
     """
-    stop = refusal(policy, [run for run in runs if not run.gate.advisory])
+    stop = refusal(policy, [run for run in runs if not (run.gate.advisory or run.is_measured)])
     if stop and stop.verdict == "error":
         raise stop
 

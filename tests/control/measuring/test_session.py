@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from gates.common.prose import prose
-from tests.support.site import BASELINE, GOOD, ending, faulty, verified
+from tests.support.site import BASELINE, GOOD, PACED, ending, faulty, verified
 
 TURNS = {"gate": "repeated_turns", "advisory": True, "samples": 3, "max_contention": None}
 SESSION = {"gates": ["session", TURNS]}
@@ -54,8 +54,29 @@ def test_a_baseline_that_dies_of_it_too_costs_the_lane_nothing_and_is_no_fault(s
     assert site.serving() == BASELINE
 
 
+def test_doctor_does_not_strain_the_engine(site):
+    (site.folder / "session.yaml").write_text("gates: [session]")
+    site.start(policy="session.yaml").fault_file.write_text("dies_at_hang_up")
+    (before,) = site.engines()
+
+    site.cli("doctor")
+
+    assert site.serving() == BASELINE and [each.boot for each in site.engines()] == [before.boot]
+
+
+def test_the_baseline_on_a_spare_is_timed_again_as_deep_as_the_candidate(site):
+    turns = TURNS | {"advisory": False, "min_decode_ratio": 9}
+    site.settings["runtime"]["command"] += PACED
+    run = site.start(spare={}).canary(GOOD, policy={"gates": [turns]})
+
+    samples = site.get(f"/runs/{run['id']}/samples/repeated_turns")
+    assert len({each["boot"] for each in samples["baseline"]}) == 2, run["reason"]
+    assert samples["baseline"][-1]["depth"] == samples["candidate"][-1]["depth"] == 32768
+
+
 CAUSES = {
     "salad": "the answer runs on",
+    "salad_in_reasoning": "the reasoning runs on",
     "no_cache_hits": "the prefix cache does not hit",
     "slow_at_depth": "decode at depth",
     "dies_at_hang_up": "after clients hung up",

@@ -6,8 +6,9 @@ import pytest
 
 from gates.judging import GateRun
 from gates.policy import Policy, load_policy
+from gates.probes.gate import Attempt
+from gates.results import Finding
 from gates.runner import measure_all
-from gates.target import Boot
 from gates.verdict import decide
 from tests.support.simulated import judged, simulated, try_out
 
@@ -34,6 +35,7 @@ async def verdict_of(gates, candidate, baseline=(), **settings):
     ("name", "cause"),
     [
         ("salad", "the answer runs on for all of 1,024 tokens"),
+        ("salad_in_reasoning", "tokens at this depth, where a short conversation takes"),
         ("forgetful", "an early fact at 32k"),
         ("no_cache_hits", "the prefix cache does not hit"),
         ("capped", "caps replies: it ended one at 2,048 tokens"),
@@ -70,17 +72,34 @@ async def test_it_goes_as_deep_as_the_context_allows_and_says_so(context, least,
     assert "the baseline" not in result.summary
 
 
-async def test_a_lane_that_serves_is_sent_nothing_that_it_is_not_known_to_survive():
-    async def boot():
-        return Boot()
+async def test_a_small_context_that_is_not_declared_fails_nothing():
+    gate = Policy(gates=["session"]).gates[1]
+    async with simulated("--max-model-len", "16384") as target:
+        taken = await measure_all(gate, replace(target, context=None))
+    assert not any(each.faults for each in taken)
+    assert "not measured: 'a late fact at 32k" in gate.judge(taken, None, True).summary
 
+
+async def test_a_candidate_is_not_taken_to_a_depth_that_the_baseline_died_at():
+    gate, death = Policy(gates=["session"]).gates[1], Finding(code="server_error", message="")
+    death.fatal = True
+    baseline = [Attempt(probe=f"an early fact at {depth}, streamed") for depth in ("6k", "32k")]
+    baseline.append(Attempt(probe="a middle fact at 32k, streamed", findings=[death]))
+    async with simulated() as target:
+        items = gate.items(replace(target, role="trial", baseline=baseline))
+    assert "a middle fact at 6k, streamed" in items and not any("32k" in each for each in items)
+
+
+async def test_a_lane_that_serves_is_sent_nothing_that_it_is_not_known_to_survive():
     gate = Policy(gates=["session"]).gates[1]
     async with simulated() as target:
-        serving = replace(target, boot=boot, longest_served=20_000)
+        serving = replace(target, is_bare=False, longest_served=20_000)
         taken = await measure_all(gate, serving)
 
         assert 18_000 < target.observed.longest_prompt < 20_000
         assert not any("hang up" in each.probe or "beside" in each.probe for each in taken)
+        for item in filter(lambda each: "hang up" in each or "beside" in each, gate.items(serving)):
+            assert (await gate.ask(serving, item)).missed  # as `doctor` or an appeal would
         assert not gate.needs_long_prompt(taken, serving)
         assert gate.needs_long_prompt(taken, replace(serving, may_strain=True))
         assert gate.needs_long_prompt(taken, replace(serving, longest_served=50_000))
