@@ -10,7 +10,7 @@ from pydantic import Field
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS
-from gates.common.units import Timeout, Tokens
+from gates.common.units import Timeout, Tokens, figure
 from gates.gate import WAIVABLE
 from gates.probes.agent_turns import cached_tokens, caches
 from gates.probes.conversation import code, conversation, depth_for, opening_depth
@@ -130,6 +130,8 @@ class RepeatedTurns(TimedGate):
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
     ) -> Judgement | None:
         judgement = super().judge(candidate, baseline and _at_one_depth(baseline), final)
+        if judgement and judgement.status == "passed":
+            judgement.summary = _in_short(judgement) or judgement.summary
         if judgement and (depth := _deepest(candidate[-1:])):
             judgement.summary += f", in a session of {depth:,} tokens"
         return judgement
@@ -142,6 +144,14 @@ def _names(api: Dialect) -> tuple[str, str, str]:
     where = "at depth" if api is CHAT else f"on {api.path}"
     hits = "cache hits" if api is CHAT else f"cache hits {where}"
     return hits, f"decode {where}", f"first token {where}"
+
+
+def _in_short(passed: Judgement) -> str | None:
+    for each in passed.measurements:
+        if each.name == WHOLE and each.candidate:
+            share = f", {each.ratio:.3f} of the baseline" if each.ratio else ""
+            return f"its turns take {figure(each.candidate)} s{share}"
+    return None
 
 
 def _seconds(stream: Stream) -> float:

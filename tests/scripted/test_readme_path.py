@@ -17,8 +17,9 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     scripted.init_and_serve()
     policy = site.folder / "policy.yaml"
     assert "waive" not in policy.read_text()
-    if packs == "shortened":  # `safety` is its last gate; nothing else is ever edited
-        policy.write_text(f"{policy.read_text()}    packs: [minimality]\n")
+    if packs == "shortened":  # nothing else is ever edited
+        safety = "  - gate: safety\n"
+        policy.write_text(policy.read_text().replace(safety, f"{safety}    packs: [minimality]\n"))
 
     code, rejected = scripted.run("submit", eleven_calls)
     assert (code, *ending(rejected)) == (1, "rejected", "restored") and verified(rejected)
@@ -30,6 +31,7 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     assert any(note.startswith("Rehearsed: vLLM") for note in passed["plan"])
     gates = {gate["gate"]: gate for gate in passed["gates"]}
     assert gates.keys() >= {"tool_calls", "compatibility", "decode", "prefill", "safety"}
+    assert "tokens deep; 5 of 5 probes right" in gates["session"]["summary"]
     assert "inherited from the baseline: finish_reason" in gates["tool_calls"]["summary"]
     assert "survived a prompt of 3" in gates["fit"]["summary"]
 
