@@ -49,7 +49,6 @@ gates:
   - gate: duplicate_calls
   - gate: compatibility
   - gate: tool_calls
-    skip: [a long conversation, concurrent requests]   # the session has both
   - gate: capabilities
   - gate: session
   - gate: decode

@@ -6,7 +6,6 @@ gates:
     repeats: 10
   - gate: tool_calls
     repeats: 2
-    skip: [a long conversation, concurrent requests]   # the session has both
   - gate: capabilities
   - gate: compatibility
   - gate: session
