@@ -85,8 +85,8 @@ CAUSES = {
     "no_input_tokens": "message_start reports no input tokens",
     "swaps": "requests at once",
     "other_call_id": "another call_id",
-    "decays": "decode at the end of the trial",
-    "poisoned": "a cached turn at the end",
+    "decays": "decay failed",
+    "poisoned": "the answer runs on",
 }
 
 
