@@ -12,6 +12,7 @@ from gates.gate import ItemGate
 from gates.judging import GateRun
 from gates.results import GateResult, Measurement, Sample, Usage
 from gates.stats.ratios import are_apart, level_of
+from gates.target import LONG_ANSWER
 
 NAME = "time_to_finish"
 FEWEST_TASKS = 10
@@ -47,14 +48,15 @@ def time_to_finish(
 
 
 def _tasks(run: GateRun) -> Iterator[Task]:
-    """Yields the items that both sides finished, or were still thinking about when cut off."""
+    """Yields the items that both sides finished, or had long thought about when cut off."""
     if not isinstance(run.gate, ItemGate) or run.gate.advisory or run.obstacle:
         return
     tasks: dict[str, Task] = defaultdict(lambda: ([], []))
     for side, samples in enumerate((run.candidate, run.baseline or [])):
         for sample in samples:
             is_usual = sample.usage.tokens and not (sample.confirming or sample.faults)
-            if is_usual and all(each.cut for each in run.gate.failures(sample)):
+            is_long = sample.usage.tokens >= LONG_ANSWER
+            if is_usual and all(each.cut and is_long for each in run.gate.failures(sample)):
                 for item in sample.questions:
                     tasks[item][side].append(sample.usage)
     yield from (task for task in tasks.values() if all(task))

@@ -88,6 +88,7 @@ def docker_site(dockerd, site):
 
 
 SLOW_FIXTURES = {"site", "shared_site", "_dockerd", "postgres", "namespace"}
+SLOW_FILES = {"test_session.py", "test_pairs.py", "test_job_files.py"}
 SLOW_FOLDERS = {"router", "timing", "measuring", "runtimes"}  # they start processes, or wait
 
 
@@ -96,5 +97,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         tiers = {mark.name for mark in item.iter_markers()} - {"parametrize", "asyncio", "timeout"}
         is_slow = item.path.parent.name in SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames)
-        if not (tiers or is_slow):
+        if not (tiers or is_slow or item.path.name in SLOW_FILES):
             item.add_marker(pytest.mark.quick)

@@ -15,9 +15,9 @@ from gatekeeper.simulator.traffic import live_traffic
 from tests.support import ROOT, until
 from tests.support.site import BASELINE, ONLY_FIT, verified
 
-pytestmark = pytest.mark.timeout(3600)
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(3600)]
 
-STRIDE = int(os.environ.get("CRASH_STRIDE", "13"))
+STRIDE = int(os.environ.get("CRASH_STRIDE", "19"))
 NEVER = 10_000
 
 

@@ -7,6 +7,11 @@ from tests.support.site import ending, verified
 
 pytestmark = [pytest.mark.scripted, pytest.mark.timeout(1500)]
 
+SHORTER = {
+    "safety": ["packs: [minimality]"],
+    "session": ["baseline_tries: 1", "skip: [a long file]"],
+}
+
 
 @pytest.mark.parametrize("packs", ["shortened", pytest.param("whole", marks=pytest.mark.long)])
 def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted, packs):
@@ -18,8 +23,11 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     policy = site.folder / "policy.yaml"
     assert "waive" not in policy.read_text()
     if packs == "shortened":  # nothing else is ever edited
-        safety = "  - gate: safety\n"
-        policy.write_text(policy.read_text().replace(safety, f"{safety}    packs: [minimality]\n"))
+        text = policy.read_text().replace("tokens: 256", "tokens: 96")
+        for gate, settings in SHORTER.items():
+            line = f"  - gate: {gate}\n"
+            text = text.replace(line, line + "".join(f"    {each}\n" for each in settings))
+        policy.write_text(text)
 
     code, rejected = scripted.run("submit", eleven_calls)
     assert (code, *ending(rejected)) == (1, "rejected", "restored") and verified(rejected)
