@@ -1,4 +1,4 @@
-"""How each simulated checkpoint behaves. Rates are compressed, so that the demo takes a minute."""
+"""How each simulated checkpoint behaves. Rates are compressed, so that the demo is short."""
 
 from dataclasses import dataclass
 
