@@ -90,11 +90,10 @@ class Session(ProbeGate):
     def _times(self, target: Target, turn: Turn) -> int:
         if target.role != "baseline":
             return max(self.repeats, 2 if isinstance(turn, CachedPrefix) else 1)
-        if isinstance(turn, Crowd | HangUps):
+        if turn.strains:
             return int(target.is_expendable)
-        is_offline = (
-            target.may_strain and not target.is_bare
-        )  # an appeal can ask more, at no outage
+        # One try is enough with the lane closed, since an appeal can ask more at no outage.
+        is_offline = target.may_strain and not target.is_bare
         return 1 if is_offline else self.passes(target)
 
     async def ask(self, target: Target, item: str) -> Attempt:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import ClassVar
 
 from gates.checks.findings import ExpectedCall
 from gates.client.dialects.base import Dialect
@@ -24,11 +25,16 @@ LEAST_CACHED = 0.1  # of a prompt that has just been sent
 class Turn(Probe):
     """A probe on top of the conversation, at a `depth` in tokens, or else on its opening."""
 
+    strains: ClassVar[bool] = False  # an engine may die of it, so one that serves is not asked
+
     depth: int = 0
     dialect: Dialect = CHAT
 
     async def ask(self, ask: Asker) -> None:
         ask.dialect, ask.keeps_budget, target = self.dialect, True, ask.target
+        if self.strains and not target.is_expendable:
+            ask.missed = True
+            return
         talk = await conversation(target, self.depth)
         with target.straining(f"at a depth of {self.depth:,} tokens" if self.depth else None):
             if self.depth > target.observed.session_depth and await caches(target):

@@ -27,11 +27,10 @@ POLL_SECONDS = 0.05
 class Crowd(Fact):
     """Fills the engine's sequences with short requests, each with a nonce, beside a deep turn."""
 
+    strains = True
+
     async def take(self, ask: Asker, talk: Conversation) -> None:
         target = ask.target
-        if not target.is_expendable:
-            ask.missed = True
-            return
         amount = min(max(target.capacity or USUAL, FEWEST), MOST)
         others = Asker(target, ask.stream, ask.max_tokens)
         with target.straining(f"under {amount} requests at once"):
@@ -62,11 +61,10 @@ async def _is_right_alone(ask: Asker) -> bool:
 class HangUps(Turn):
     """Drops requests in mid-stream, after which the engine must be alive and soon idle."""
 
+    strains = True
+
     async def take(self, ask: Asker, talk: Conversation) -> None:
         target = ask.target
-        if not target.is_expendable:
-            ask.missed = True
-            return
         was_idle = await _once_idle(target)
         with target.straining("after clients hung up in mid-stream"):
             await self._drop_requests(target, talk)

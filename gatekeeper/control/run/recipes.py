@@ -4,12 +4,17 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.store.database import StoreUnavailable
+
+M = TypeVar("M", bound=BaseModel)
 
 KEEP_SECONDS = 30 * 86400
 TESTED, UNDECIDED = "passed", "undecided"  # their folders
@@ -22,9 +27,7 @@ def save_tested(lane: Lane, run_id: str, candidate: EngineRecord) -> None:
 
 def tested(lane: Lane, run_id: str) -> EngineRecord | None:
     """Returns what a canary tested, unless its file is lost or damaged."""
-    with suppress(FileNotFoundError, ValueError):
-        return EngineRecord.model_validate_json(_path(lane, TESTED, run_id).read_bytes())
-    return None
+    return _read(_path(lane, TESTED, run_id), EngineRecord)
 
 
 def save_undecided(lane: Lane, run_id: str, candidate: Candidate) -> None:
@@ -33,9 +36,7 @@ def save_undecided(lane: Lane, run_id: str, candidate: Candidate) -> None:
 
 
 def undecided(lane: Lane, run_id: str) -> Candidate | None:
-    with suppress(FileNotFoundError, ValueError):
-        return Candidate.model_validate_json(_path(lane, UNDECIDED, run_id).read_bytes())
-    return None
+    return _read(_path(lane, UNDECIDED, run_id), Candidate)
 
 
 async def prune_recipes(lane: Lane, needed: Collection[str | None]) -> None:
@@ -56,6 +57,12 @@ async def prune_recipes(lane: Lane, needed: Collection[str | None]) -> None:
 
 def _path(lane: Lane, kind: str, run_id: str) -> Path:
     return lane.folder / kind / f"{run_id}.json"
+
+
+def _read(path: Path, model: type[M]) -> M | None:
+    with suppress(FileNotFoundError, ValueError):
+        return model.model_validate_json(path.read_bytes())
+    return None
 
 
 def _write(path: Path, text: str) -> None:
