@@ -37,7 +37,7 @@ def check(
         str | None, typer.Option(help="Its first, by default.", rich_help_panel=_ENDPOINT)
     ] = None,
     against_key: Annotated[
-        str | None, typer.Option(help="The same key, by default.", rich_help_panel=_ENDPOINT)
+        str | None, typer.Option(help="The same, on the same host.", rich_help_panel=_ENDPOINT)
     ] = None,
     setting: Annotated[
         list[str] | None,
@@ -70,7 +70,7 @@ def check(
         server = Server(url, model, api_key or os.environ.get("VLLM_API_KEY"))
         baseline = None
         if against:
-            key = against_key or server.key
+            key = against_key or server.key_for(against)
             baseline = Server(against, against_model, key, "--against-model", "--against-key")
         chosen = load_policy(policy or ("screen" if against else "smoke"), Path())
         checking = check_endpoint(server, baseline, chosen, setting, everything, sandbox, as_json)

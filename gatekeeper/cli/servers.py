@@ -22,6 +22,11 @@ class Server:
     model_flag: str = "--model"
     key_flag: str = "--api-key"
 
+    def key_for(self, other_url: str) -> str | None:
+        """Returns its key for another server on the same host. No other host is given it."""
+        ours, theirs = (httpx.URL(_base(url)).host for url in (self.url, other_url))
+        return self.key if ours == theirs else None
+
     @asynccontextmanager
     async def connect(self, redactor: Redactor) -> AsyncIterator[Target]:
         if self.key and not (self.key.isascii() and self.key.isprintable()):
