@@ -10,11 +10,13 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [vllm], verbs: [get, update]}
   # To tell its pods from others, and its present template from earlier ones.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
-  # For trials and image pulls.
+  # For trials, image pulls and fingerprints of volumes.
   - {apiGroups: [""], resources: [pods], verbs: [list, create, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # To keep a trial out of every Service.
   - {apiGroups: [""], resources: [services], verbs: [list]}
+  # To refuse a trial that would escape the engine's NetworkPolicies.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   # To refuse a swap that an autoscaler would fight.
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 ---

@@ -58,14 +58,14 @@ async def submit_canaries(
         run.policy, run.spare, run.tuning = frozen, spare, tuning
         run.all, run.retry_of, run.shortfall = options.all, options.retry_of, shortfall
     by_run = {run.id: candidate for run, (candidate, _) in zip(runs, admitted, strict=True)}
-    is_allowed = options.partial or origin.schedule  # whose policy is the operator's word
     orders = [
         Order(
             runs=batch,
             candidates={run.id: by_run[run.id] for run in batch},
             now=options.now or (spare and lane.config.promotion == "manual"),  # the lane stays open
             keep=options.keep,
-            skip_auto_promotion=options.skip_auto_promotion or bool(shortfall and not is_allowed),
+            skip_auto_promotion=options.skip_auto_promotion,
+            partial=options.partial or bool(origin.schedule),  # whose policy is the operator's word
             expected=require_expected(lane, options),
         )
         for batch in ([runs] if tuning and tuning.together else [[run] for run in runs])

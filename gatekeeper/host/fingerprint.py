@@ -1,18 +1,24 @@
-"""Notices when an engine's weights, templates, scripts or patches change. Caches are left out."""
+"""Notices when an engine's weights, templates, scripts or patches change. Caches are left out.
+
+This also runs with the Python of an engine's image, so it needs only the standard library of 3.9.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import os
 import re
+import shutil
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gatekeeper.host.files import EngineFiles
+from gatekeeper.host.named_files import NamedFiles
 from gates.common.digests import digest
 
 MAX_HASHED_BYTES = 2**20  # larger files go by their size and time
-MAX_LISTED = 20_000  # entries of a folder that the engine names
-MAX_MOUNTED = 500  # of one that is only mounted; a larger one is no folder of patches
+MAX_HASHED_FILES = 500  # as does the code of a folder that has more
+MAX_LISTED = 20_000  # entries of one folder
 
 _CODE = re.compile(r"\.(?:sh|bash|py|pth|so|whl|patch|diff|jinja2?|j2)$")
 _DATA = re.compile(r"\.(?:ya?ml|json|toml|env|gguf|safetensors)$")  # counted where it is named
@@ -25,41 +31,50 @@ _CACHE_VARIABLE = re.compile(r"\b(?:\w*CACHE\w*|HF_HOME|FLASHINFER_\w+_BASE)=[\"
 _OF_A_MODEL = ("config.json", "adapter_config.json", "params.json")
 
 
-def fingerprint(files: EngineFiles) -> dict[str, str]:
-    return {
-        str(path): digest([(str(file), _mark(file)) for file in listed])
-        for path, listed in _watched(files).items()
-    }
+def fingerprint(files: NamedFiles) -> dict[str, str]:
+    return {str(path): _marks(listed) for path, listed in _watched(files).items()}
 
 
-def listing(files: EngineFiles) -> list[Path]:
+def listing(files: NamedFiles) -> list[Path]:
     """Lists the files that the fingerprint is of."""
     return list(dict.fromkeys(file for listed in _watched(files).values() for file in listed))
 
 
-def _watched(files: EngineFiles) -> dict[Path, list[Path]]:
-    args, named = files.recipe.args, files.named()
-    given = [args.model, *(args.get("--tokenizer") or []), *(args.get("--chat-template") or [])]
-    given += [str(target) for target in files.mounts if _INSTALLED.search(str(target))]
-    given += [files.recipe.env.get("VLLM_TUNED_CONFIG_FOLDER")]
-    whole = [files.on_host(name) for name in given if name and len(name) < 250]
+def is_cache(target: str) -> bool:
+    """Tells whether a folder is one whose contents change anyway."""
+    return bool(_CHANGES_ANYWAY.search(target))
+
+
+def _watched(files: NamedFiles) -> dict[Path, list[Path]]:
+    named, targets = files.named(), list(files.mounts or {})
+    whole = [files.on_host(name) for name in (*files.loaded, *filter(_INSTALLED.search, targets))]
     whole += [source for source in files.bind_sources if os.path.isfile(source)]
     whole += [path for path in named.values() if _is_model(path) or _is_setting_or_code(path)]
     watched = {path: _all_in(path) for path in whole if path and os.path.exists(path)}
 
-    folders: list[tuple[str, Path | None, int]] = [
-        (name, path, MAX_LISTED) for name, path in named.items()
-    ]
-    folders += [(str(each), files.on_host(str(each)), MAX_MOUNTED) for each in files.mounts]
-    variables = [f"{name}={value}" for name, value in files.recipe.env.items()]
+    variables = [f"{name}={value}" for name, value in files.env.items()]
     settings = " ".join([*variables, *files.scripts()])
     caches = {files.on_host(name) for name in _CACHE_VARIABLE.findall(settings)}
-    for name, folder, limit in folders:
+    for name, folder in (*named.items(), *((each, files.on_host(each)) for each in targets)):
         if not (folder and os.path.isdir(folder)) or folder in watched:
             continue
-        if not (_CHANGES_ANYWAY.search(name) or caches & {folder, *folder.parents}):
-            watched |= _code_in(folder, limit, caches)
-    return watched
+        if not (is_cache(name) or caches & {folder, *folder.parents}):
+            watched[folder] = _code_in(folder, caches)
+    return watched | _installed_packages(files)
+
+
+def _installed_packages(files: NamedFiles) -> dict[Path, list[Path]]:
+    """Lists what pip has recorded in the environments of its programs. An image pins its own."""
+    programs = list(files.named().values())
+    if files.mounts is None and (found := shutil.which(files.argv[0], path=files.env.get("PATH"))):
+        programs.append(Path(found))
+    libraries = {each.parent.parent / "lib" for each in programs if each.parent.name == "bin"}
+    records = {
+        folder: sorted(folder.glob("*.dist-info/RECORD"))
+        for library in libraries
+        for folder in library.glob("python*/site-packages")
+    }
+    return {folder / "*.dist-info": listed for folder, listed in records.items()}
 
 
 def _is_model(folder: str | Path) -> bool:
@@ -84,27 +99,43 @@ def _all_in(path: Path) -> list[Path]:
     return [file for file in kept if os.path.isfile(file)]
 
 
-def _code_in(folder: Path, limit: int, caches: set[Path | None]) -> dict[Path, list[Path]]:
-    """Lists the code in a folder, without other models'. One beyond the limit is not watched."""
-    code, entries = [], 0
-    for place, folders, names in os.walk(folder):
-        if (entries := entries + len(folders) + len(names)) > limit:
-            return {}
-        if "pyvenv.cfg" in names or (place != str(folder) and _is_model(place)):
-            folders.clear()
-            continue
-        others = [e for e in folders if not _is_hidden(e) and Path(place, e) not in caches]
-        folders[:] = [name for name in others if name not in ("cache", "torch_compile_cache")]
-        code += [Path(place, name) for name in names if _CODE.search(name)]
-    return {folder: sorted(filter(os.path.isfile, code))}
+def _code_in(folder: Path, caches: set[Path | None]) -> list[Path]:
+    """Lists the code in a folder, without other models', level by level while the limit allows."""
+    code: list[Path] = []
+    level, entries = [folder], 0
+    while level:
+        below, found = [], []
+        for place in level:
+            _, folders, names = next(os.walk(place), ("", list[str](), list[str]()))
+            if (entries := entries + len(folders) + len(names)) > MAX_LISTED:
+                return sorted(code)
+            if "pyvenv.cfg" not in names and (place == folder or not _is_model(place)):
+                below += [place / name for name in folders if _may_hold_code(place / name, caches)]
+                found += [place / name for name in names if _CODE.search(name)]
+        level = below
+        code += filter(os.path.isfile, found)
+    return sorted(code)
+
+
+def _may_hold_code(folder: Path, caches: set[Path | None]) -> bool:
+    is_named_so = folder.name in ("cache", "torch_compile_cache") or _is_hidden(folder.name)
+    return not (is_named_so or folder in caches or os.path.islink(folder))  # noqa: PTH114
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
-def _mark(file: Path) -> str:
-    stat = file.stat()
-    if stat.st_size <= MAX_HASHED_BYTES and os.access(file, os.R_OK):
-        return hashlib.sha256(file.read_bytes()).hexdigest()
+def _marks(files: list[Path]) -> str:
+    limit = MAX_HASHED_BYTES if len(files) <= MAX_HASHED_FILES else -1
+    return digest([(str(file), _mark(file, limit)) for file in files])
+
+
+def _mark(file: Path, hashed_bytes: int) -> str:
+    try:
+        stat = file.stat()
+        if stat.st_size <= hashed_bytes and os.access(file, os.R_OK):
+            return hashlib.sha256(file.read_bytes()).hexdigest()
+    except FileNotFoundError:
+        return "gone"
     return f"{stat.st_size} {stat.st_mtime_ns}"

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -143,6 +143,10 @@ class Runtime(ABC):
     def moved(self, recipe: Recipe, host: str, port: int, in_place_of: int | None) -> Recipe:
         """Returns the recipe bound to host:port, without the old port."""
         return listening_on(recipe, host.strip("[]") or "0.0.0.0", port)
+
+    async def save_retired(self, kept: Mapping[str, Recipe]) -> None:
+        """Saves the files of those of these retired engines that may not be kept as they are."""
+        return
 
     async def was_started_by_hand(self, engine: Instance) -> bool:
         """Tells whether the engine's process is none that the instance's own command started."""

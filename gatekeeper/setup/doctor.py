@@ -23,7 +23,8 @@ from gatekeeper.setup.diagnosis import Diagnosis, diagnose
 from gatekeeper.setup.engine_checks import engine_checks
 from gatekeeper.setup.init import port_is_free
 from gatekeeper.setup.survey import Survey, survey
-from gatekeeper.store.database import Database
+from gatekeeper.startup.locks import is_controlled
+from gatekeeper.store.database import Database, StoreUnavailable
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint, http_client
 from gates.common.errors import InputError
@@ -54,9 +55,14 @@ async def _controller(config: Config) -> AsyncIterator[Diagnosis]:
         yield _gpus()
     try:
         config.make_state_folder()
-        Database(config.database_url).open().close()
-        yield Diagnosis("database", "passed", "opens, and its schema is current")
-    except (InputError, OSError) as error:
+        with closing(Database(config.database_url)) as database:
+            if is_controlled(config):  # by an older release, perhaps, which a migration would break
+                await database.read(lambda connection: connection.exec_driver_sql("SELECT 1").all())
+                yield Diagnosis("database", "passed", "answers, and the controller has it open")
+            else:
+                database.open()
+                yield Diagnosis("database", "passed", "opens, and its schema is current")
+    except (InputError, OSError, StoreUnavailable) as error:
         yield Diagnosis("database", "failed", str(error), "Check `database` and `state_dir`.")
     async with Endpoint(local_url(config.listen)) as api:
         running = (await api.post("/healthz")).status == 405

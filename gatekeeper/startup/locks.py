@@ -35,6 +35,10 @@ def sole_controller(config: Config) -> Iterator[None]:
         yield
 
 
+def is_controlled(config: Config) -> bool:
+    return is_locked(config.state / "controller.lock")
+
+
 def controlled_lanes(config: Config) -> list[str]:
     """Returns the lanes of the running controller, whose config may since have been edited."""
     path = config.state / "controller.lock"

@@ -65,10 +65,12 @@ def stop_and_leave(site, *options):
 
 def test_clients_keep_their_port_from_init_to_leave(docker_site, dockerd):
     site, original = docker_site, start(docker_site, dockerd)
+    original.exec_run(["touch", "/installed-by-hand"])
 
     done = site.cli("init", "--keep-port")
 
     assert done.returncode == 0 and "restarts" in done.stdout, done.stderr
+    assert dockerd.cli("exec", "vllm", "ls", "/installed-by-hand")
     assert answering(site.engine_url) == (BASELINE, True) and dockerd.names() == ["vllm"]
     journal = json.loads((site.folder / ".gatekeeper/lanes/agents/journal.json").read_text())
     assert journal["baseline"]["boot_seconds"] > 0  # the first plan goes by it
@@ -103,8 +105,8 @@ def only_starts_once(site):
     """Returns options for an engine that needs something of its own container's."""
     mark = site.folder / "started"
     (script := site.folder / "once.sh").write_text(
-        f"#!/bin/sh\n[ -e /mine ] || [ ! -e {mark} ] || exec sh {site.folder}/otherwise.sh\n"
-        f'touch /mine\nexec {" ".join(SIMULATOR)} "$@"'
+        f"#!/bin/sh\n[ -e /$(uname -n) ] || [ ! -e {mark} ] || exec sh {site.folder}/otherwise.sh\n"
+        f'touch /$(uname -n)\nexec {" ".join(SIMULATOR)} "$@"'
     )
     script.chmod(0o755)
     return mark, ["--entrypoint", script]

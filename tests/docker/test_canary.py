@@ -13,7 +13,7 @@ import pytest
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support import ROOT, until
 from tests.support.docker_engine import IMAGE, host_mounts
-from tests.support.site import BASELINE, GOOD, SIMULATOR, SLOW, ending, faulty, verified
+from tests.support.site import BASELINE, GOOD, ONLY_FIT, SIMULATOR, SLOW, ending, faulty, verified
 
 pytestmark = pytest.mark.docker
 
@@ -301,3 +301,31 @@ def test_a_docker_in_another_network_namespace_is_refused_with_no_outage(docker_
     done = subprocess.run(command, capture_output=True, text=True)
 
     assert "so a trial could not be reached" in done.stderr and started_at(baseline) == boot
+
+
+def test_a_patch_in_a_volume_is_promoted_only_as_it_was_tested(docker_site, dockerd):
+    site = docker_site
+    site.run_engine("--volume=patches:/patches")
+    site.start()
+    run = site.canary(GOOD, policy=ONLY_FIT)
+    assert ending(run) == ("passed", "restored") and "unnoticed" not in str(run)
+
+    dockerd.cli("exec", "vllm", "touch", "/patches/fix.py")
+
+    refusal = site.http.post(f"/runs/{run['id']}/approve", json={"partial": True})
+    assert "/patches in the engine's container has changed" in refusal.text
+    dockerd.cli("exec", "vllm", "rm", "/patches/fix.py")
+    assert ending(site.finish(site.approve(run))) == ("passed", "promoted")
+
+
+def test_volumes_that_cannot_be_looked_at_take_the_operators_word(docker_site):
+    site = docker_site
+    site.run_engine("--volume=patches:/patches", "--env=PATH=/has-no-python")
+    site.start(promotion="auto")
+
+    run = site.canary(GOOD)
+
+    assert ending(run) == ("passed", "restored")
+    refusal = site.http.post(f"/runs/{run['id']}/approve", json={})
+    assert "a change to its files would go unnoticed" in refusal.text
+    assert ending(site.finish(site.approve(run))) == ("passed", "promoted")

@@ -70,6 +70,7 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     assert "http://172.17.0.1:" in checks["clients"]["fix"] and KEY not in json.dumps(checks)
     assert site.cli("init").returncode == 2 and site.lane()["warnings"] == []
 
+    original.exec_run(["touch", "/installed-by-hand"])
     change = ["simulated/new", "--args=--sim-decode 9000", "--policy", "quick.yaml"]
     done = site.cli("submit", *change, "--wait", "--json")
     assert done.returncode == 0, done.stderr
@@ -96,6 +97,8 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     assert {m["Source"] for m in back.attrs["Mounts"]} == {
         m["Source"] for m in original.attrs["Mounts"]
     }
+    assert back.exec_run(["ls", "/installed-by-hand"]).exit_code == 0
+    assert site.lane()["changed_at"] is None
     compose("up", "-d")
     assert dockerd.client.containers.get("engine").id == back.id
 

@@ -71,3 +71,27 @@ def test_a_mounted_patch_counts_though_only_the_images_own_script_names_it(tmp_p
     before = fingerprint(files)
     (tmp_path / "fix.patch").write_text("new")
     assert before and fingerprint(files) != before
+
+
+def test_a_mounted_checkout_of_the_engine_counts_whatever_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("gatekeeper.host.fingerprint.MAX_LISTED", 1000)
+    for folder, number in (("vllm", 600), ("data/images", 600)):
+        (tmp_path / folder).mkdir(parents=True)
+        for each in range(number):
+            (tmp_path / folder / f"{each}.py").touch()
+    files = EngineFiles(Recipe(image="vllm", mounts=[f"{tmp_path}:/workspace"]), tmp_path)
+    before = fingerprint(files)
+    (tmp_path / "vllm" / "7.py").write_text("edited")
+    assert fingerprint(files) != before
+
+
+def test_a_package_that_is_installed_into_a_process_lanes_environment_counts(tmp_path):
+    (program := tmp_path / "bin" / "vllm").parent.mkdir()
+    program.touch(0o755)
+    (packages := tmp_path / "lib" / "python3.12" / "site-packages").mkdir(parents=True)
+    (old := packages / "vllm-0.26.0.dist-info").mkdir()
+    (old / "RECORD").touch()
+    recipe = Recipe(command=["vllm", "serve", "org/model"], env={"PATH": str(program.parent)})
+    before = fingerprint(EngineFiles(recipe, tmp_path))
+    old.rename(packages / "vllm-0.27.0.dist-info")
+    assert fingerprint(EngineFiles(recipe, tmp_path)) != before

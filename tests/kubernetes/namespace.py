@@ -38,10 +38,12 @@ class Namespace:
 
     def _path(self, kind, name=""):
         groups = {"Deployment": "/apis/apps/v1", "HorizontalPodAutoscaler": "/apis/autoscaling/v2"}
+        groups["NetworkPolicy"] = "/apis/networking.k8s.io/v1"
         inside = (
             "" if kind in ("Namespace", "PersistentVolume", "Node") else f"/namespaces/{self.name}"
         )
-        return f"{groups.get(kind, '/api/v1')}{inside}/{kind.lower()}s/{name}".rstrip("/")
+        plural = f"{kind.lower()}s".replace("cys", "cies")
+        return f"{groups.get(kind, '/api/v1')}{inside}/{plural}/{name}".rstrip("/")
 
     def _send(self, method, kind, name="", **options):
         response = self.cluster.http.request(method, self._path(kind, name), **options)
@@ -76,9 +78,12 @@ class Namespace:
     def pods(self, part=""):
         return [pod for pod in self.get("Pod")["items"] if part in pod["metadata"]["name"]]
 
-    def run_engine(self, replicas=1, arguments=(), **settings):
+    def run_engine(self, replicas=1, arguments=(), volume=None, **settings):
         self.offer_node(True)
         volumes, mounts = borrowed_python(self.site.folder)
+        if volume:
+            volumes.append({"name": "own", **volume})
+            mounts.append({"name": "own", "mountPath": "/own"})
         engine = {
             "name": "engine",
             "image": ENGINE,

@@ -255,3 +255,32 @@ def test_with_a_spare_the_copy_runs_beside_the_deployment(namespace, site):
     assert ending(promotion) == ("passed", "promoted") and verified(promotion), promotion["reason"]
     assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)
     assert len(namespace.pods()) == 1
+
+
+def test_what_a_config_map_holds_is_promoted_only_as_it_was_tested(namespace):
+    for name in ("files", "variables"):
+        namespace.create("ConfigMap", name, data={"SETTING": "tested"})
+    variables = [{"configMapRef": {"name": "variables"}}]
+    site = namespace.start(volume={"configMap": {"name": "files"}}, envFrom=variables)
+    run = site.canary(GOOD, policy=ONLY_FIT)
+
+    for name, what in (("files", "/own"), ("variables", "A variable from a ConfigMap")):
+        namespace.patch("ConfigMap", name, data={"SETTING": "edited"})
+        refusal = site.http.post(f"/runs/{run['id']}/approve", json={"partial": True})
+        assert f"{what} in the engine's container has changed" in refusal.text
+        namespace.patch("ConfigMap", name, data={"SETTING": "tested"})
+
+    assert ending(site.finish(site.approve(run))) == ("passed", "promoted")
+
+
+def test_a_trial_that_would_escape_a_network_policy_is_refused(namespace):
+    site, closed = namespace.start(), {"policyTypes": ["Egress"]}
+    engines = {"matchLabels": {"app": "llm"}}
+    namespace.create("NetworkPolicy", "engine", spec=closed | {"podSelector": engines})
+
+    run = site.canary(GOOD, policy=ONLY_FIT)
+
+    assert ending(run) == ("error", "untouched") and "NetworkPolicy engine" in run["reason"]
+    trials = {"matchExpressions": [{"key": "lane-gatekeeper/run", "operator": "Exists"}]}
+    namespace.create("NetworkPolicy", "trials", spec=closed | {"podSelector": trials})
+    assert ending(site.canary(GOOD, policy=ONLY_FIT)) == ("passed", "restored")

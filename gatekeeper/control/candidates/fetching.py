@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments, reject
+from gatekeeper.control.candidates.fingerprints import take_fingerprint
 from gatekeeper.control.candidates.models import Download, pin_models
 from gatekeeper.control.candidates.rehearsal import require_rehearsal
 from gatekeeper.control.candidates.sources import (
@@ -17,8 +18,6 @@ from gatekeeper.control.candidates.sources import (
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.host.files import EngineFiles
-from gatekeeper.host.fingerprint import fingerprint
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.errors import InputError
@@ -30,6 +29,7 @@ class Pinned:
     engine: EngineRecord
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
+    unwatched: str | None = None  # why some of its files have no fingerprint
 
     async def fetch(self, reporter: Reporter, with_weights: bool) -> None:
         for download in self.downloads:
@@ -51,6 +51,7 @@ async def prepare_candidate(
         lane, reporter, candidate, names, context, may_be_the_same, refresh
     )
     await pinned.fetch(reporter, with_weights=False)
+    pinned.unwatched = await take_fingerprint(lane, pinned.engine)
     found = await require_rehearsal(lane, reporter, candidate, pinned.engine.recipe, policy)
     pinned.rehearsed = found.shapes
     await pinned.fetch(reporter, with_weights=True)
@@ -98,10 +99,6 @@ async def pin_candidate(
             "any that its volumes lack will download while the lane is offline."
         )
         return pinned
-    if files := lane.files_of(recipe):
-        pinned.engine.files = await asyncio.to_thread(fingerprint, files)
-    else:
-        reporter.plan("The engine's files cannot be seen from here, so none is fingerprinted.")
     if recipe.profile.pins_weights and recipe.args.model:
         pinned.engine.recipe, pinned.downloads = await pin_models(lane, reporter, recipe, refresh)
         reporter.identify(candidate.name, pinned.engine.recipe)
@@ -127,12 +124,3 @@ def require_mounts(lane: Lane, recipe: Recipe) -> None:
     files = lane.files_of(recipe)
     if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
         raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
-
-
-async def changed_file(lane: Lane, tested: EngineRecord) -> str | None:
-    """Names a file that has changed since the test, so that only what was tested is promoted."""
-    now = await asyncio.to_thread(fingerprint, EngineFiles(tested.recipe, lane.home))
-    changed = [path for path, mark in tested.files.items() if now.get(path) != mark]
-    if changed:
-        return f"{changed[0]} has changed since it was tested. Submit the candidate again."
-    return None

@@ -73,7 +73,7 @@ async def put_router_in_front(lane: Lane, reporter: Reporter, found_on: str) -> 
         raise await _undo_move(lane, reporter, before, trouble) from None
     lane.journal.update_baseline(verified)
     lane.journal.end(None)
-    await _tidy(lane)
+    await _tidy(lane, reporter)
 
 
 async def leave(lane: Lane, reporter: Reporter) -> None:
@@ -107,7 +107,7 @@ async def leave(lane: Lane, reporter: Reporter) -> None:
         if degraded := lane.journal.state.degraded:
             raise NotMoved(trouble, degraded.reason, is_degraded=True) from None
         raise NotMoved(trouble, "The lane stays as it was, behind its router.") from None
-    await _tidy(lane)
+    await _tidy(lane, reporter)
 
 
 def _moved(lane: Lane, host: str, port: int, in_place_of: int | None, recipe: Recipe) -> Recipe:
@@ -182,6 +182,6 @@ async def _give_port_back(lane: Lane, reporter: Reporter, old: EngineRecord | No
         await asyncio.sleep(PAUSE_SECONDS)
 
 
-async def _tidy(lane: Lane) -> None:
+async def _tidy(lane: Lane, reporter: Reporter) -> None:
     with suppress(asyncio.CancelledError):  # the move itself is done
-        await tidy(lane)
+        await tidy(lane, reporter)

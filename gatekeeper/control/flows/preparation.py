@@ -65,6 +65,9 @@ async def _prepare(job: Job, record: Recorder, baseline: Baseline) -> Attempt:
         refresh=bool(run.schedule),  # as its schedule has looked it up
     )
     await job.slot.prepare(record, pinned.engine.recipe)
+    if pinned.unwatched:
+        cause = lane.redactor.text(pinned.unwatched).rstrip(".")
+        run.shortfall = [*run.shortfall, f"a change to its files would go unnoticed. {cause}"]
     if run.caution:
         record.plan(run.caution)
     if prompt := candidate.system_prompt:

@@ -101,8 +101,10 @@ class Job(Reporter):
         """Says what follows a canary's pass."""
         if self.order.keep:
             return "keep"
+        run = self.current.run
         is_manual = self.order.skip_auto_promotion or self.lane.config.promotion == "manual"
-        return "restore" if is_manual or self.current.run.tuning else "promote"
+        needs_a_word = run.shortfall and not self.order.partial
+        return "restore" if is_manual or needs_a_word or run.tuning else "promote"
 
     @property
     def promotes_itself(self) -> bool:

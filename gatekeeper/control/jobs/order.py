@@ -23,6 +23,7 @@ class Order(BaseModel):
     cause: str | None = None  # why the watch asked for a rollback
     keep: float = 0  # seconds for which a trial stays up after its gates
     skip_auto_promotion: bool = False
+    partial: bool = False  # a pass with a shortfall may promote itself too
     expected: str | None = None  # the hash of the baseline, if the caller named one
 
 

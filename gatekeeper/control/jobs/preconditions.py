@@ -1,6 +1,6 @@
 """What must hold for a job to go ahead. Each function gives the reason for a refusal, or None."""
 
-from gatekeeper.control.candidates.fetching import changed_file
+from gatekeeper.control.candidates.fingerprints import changed_file
 from gatekeeper.control.candidates.hooks import unshared_mitigation
 from gatekeeper.control.jobs.order import Order
 from gatekeeper.control.lane.lane import Lane

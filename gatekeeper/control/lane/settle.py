@@ -79,7 +79,7 @@ async def settle(lane: Lane, reporter: Reporter) -> Outcome:
     # Recorded before the intent goes, since nothing else would tell a restart how it ended.
     reporter.settled(outcome, offline)
     if intent.armed and (not degraded or degraded.served):
-        await tidy(lane)
+        await tidy(lane, reporter)
     journal.end(degraded)
     return outcome
 
@@ -173,9 +173,14 @@ async def _open(lane: Lane, reporter: Reporter) -> str | None:
     return failure if state is None or state.closed else None
 
 
-async def tidy(lane: Lane) -> None:
+async def tidy(lane: Lane, reporter: Reporter) -> None:
     """Removes the guard and old retired engines. The lane is open by now."""
-    kept = {engine.id for engine in lane.journal.state.history[-lane.config.keep_retired :]}
+    history = lane.journal.state.history[-lane.config.keep_retired :]
+    kept = {engine.id or "": engine.recipe for engine in history}
+    try:
+        await lane.runtime.save_retired(kept)
+    except RuntimeFailure as failure:
+        reporter.note(f"A rollback may lack the files that the old engine wrote. {failure}")
     with suppress(RuntimeFailure):
         await lane.runtime.guard(None)
         if await lane.runtime.is_being_stopped(lane.journal.baseline.id or ""):

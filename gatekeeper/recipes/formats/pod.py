@@ -8,6 +8,7 @@ from gatekeeper.recipes.recipe import Image, Placement, Recipe
 Json = dict[str, Any]
 
 ENTRYPOINT = "ENTRYPOINT"  # stands for the image's own, which a cluster does not tell
+_PASSING = {"emptyDir", "ephemeral", "downwardAPI", "secret", "projected"}
 
 
 def engine_in(spec: Json, name: str | None) -> Json:
@@ -57,3 +58,30 @@ def engine_port(recipe: Recipe) -> int:
     declared = [each["containerPort"] for each in recipe.options["container"].get("ports", [])]
     usual = [] if given else [recipe.args.port]
     return int(given if given.isdecimal() else next(iter([*declared, *usual]), 8000))
+
+
+def lasting_mounts(recipe: Recipe) -> dict[str, Json]:
+    """Returns its containers' mounts by their paths, but for Secrets and what ends with the pod."""
+    if not recipe.on_cluster:
+        return {}
+    pod = recipe.options["pod"]
+    lasting = {each["name"] for each in pod.get("volumes", []) if not each.keys() & _PASSING}
+    containers = [*pod.get("initContainers", []), *pod["containers"], recipe.options["container"]]
+    mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]
+    return {each["mountPath"].rstrip("/"): each for each in mounts if each["name"] in lasting}
+
+
+def mounted_maps(recipe: Recipe) -> list[str]:
+    """Lists the paths at which it mounts a ConfigMap."""
+    volumes = recipe.options.get("pod", {}).get("volumes", [])
+    maps = {each["name"] for each in volumes if "configMap" in each}
+    return [path for path, mount in lasting_mounts(recipe).items() if mount["name"] in maps]
+
+
+def variables_from_maps(recipe: Recipe) -> Json:
+    """Returns those entries of the engine's `env` and `envFrom` that refer to a ConfigMap."""
+    engine = recipe.options.get("container", {})
+    return {
+        "env": [each for each in engine.get("env", []) if "configMapKeyRef" in each["valueFrom"]],
+        "envFrom": [each for each in engine.get("envFrom", []) if "configMapRef" in each],
+    }

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
+from requests import RequestException
 
 from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
@@ -34,6 +35,7 @@ from gatekeeper.runtimes.docker.client import connect, explained
 from gatekeeper.runtimes.docker.compose import ComposeLane
 from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
 from gatekeeper.runtimes.docker.images import Images
+from gatekeeper.runtimes.docker.layers import COMMIT_SECONDS, Layers
 from gatekeeper.runtimes.docker.locality import require_local
 from gatekeeper.runtimes.docker.ports import trial_port
 from gatekeeper.runtimes.docker.processes import started_by_exec
@@ -88,6 +90,15 @@ class DockerRuntime(Runtime):
 
     async def retire(self, instance_id: str) -> None:
         await self._call(lambda: self._retire(instance_id))
+
+    async def save_retired(self, kept: Mapping[str, Recipe]) -> None:
+        def save() -> None:
+            self._layers.remove_all_but(kept.values())
+            for each in self._observe():
+                if each.role == "retired" and each.id in kept and not each.may_be_kept:
+                    self._layers.save(each)
+
+        await self._call(save)
 
     async def was_started_by_hand(self, engine: Instance) -> bool:
         return await self._call(lambda: started_by_exec(self._api, engine))
@@ -159,6 +170,12 @@ class DockerRuntime(Runtime):
     def _images(self) -> Images:
         return Images(self._api)
 
+    @cached_property
+    def _layers(self) -> Layers:
+        patient = connect(self._config.host)
+        patient.timeout = COMMIT_SECONDS
+        return Layers(patient, self._name)
+
     def _observe(self) -> list[Instance]:
         instances = []
         for summary in self._api.containers(all=True, filters={"name": self._name}):
@@ -183,7 +200,8 @@ class DockerRuntime(Runtime):
         state, labels = container["State"], container["Config"].get("Labels") or {}
         role, exited = self._role(container["Name"]), state["Status"] in ("exited", "dead")
         events = self._events(container) if exited and f"{LABEL}.run" in labels else None
-        recipe = spec.recipe_of(container, self._images.describe(container["Image"]))
+        image = self._images.describe(labels.get(f"{LABEL}.base", container["Image"]))
+        recipe = spec.recipe_of(container, image)
         return Instance(
             id=container["Id"],
             role=role or "retired",
@@ -269,7 +287,23 @@ class DockerRuntime(Runtime):
         """Creates the lane's container. Compose itself would first remove the one that served."""
         labels = {f"{LABEL}.run": run_id}
         for_compose = self._describe_to_compose(recipe, run_id)
-        return self._create(recipe, self._name, labels if rebuild else labels | for_compose)
+        if not rebuild:
+            return self._create(recipe, self._name, labels | for_compose)
+        if (saved := self._saved_layer(recipe)) and recipe.pinned:
+            labels[f"{LABEL}.base"] = recipe.pinned.id
+        return self._create(recipe, self._name, labels, saved)
+
+    def _saved_layer(self, recipe: Recipe) -> str | None:
+        """Names the image of what its last container wrote. A move has only just retired that."""
+        wanted = self._layers.name(recipe)
+        retired = [each for each in self._observe() if each.role == "retired"]
+        same = [each for each in retired if self._layers.name(each.recipe) == wanted]
+        try:
+            if same:
+                self._layers.save(max(same, key=lambda each: each.boot))
+        except (RuntimeFailure, DockerException, RequestException) as error:
+            log.warning("%s is made without its writable layer. %s", self._name, error)
+        return self._layers.find(recipe)
 
     def _describe_to_compose(self, recipe: Recipe, run_id: str) -> dict[str, str]:
         """Writes the override, and returns the labels by which Compose takes it as up to date."""
@@ -282,8 +316,10 @@ class DockerRuntime(Runtime):
             log.warning("Compose may not know %s as up to date. %s", self._name, error)
             return {}
 
-    def _create(self, recipe: Recipe, name: str, labels: dict[str, str]) -> Instance:
-        request = spec.create_request(recipe, self._images.reference(recipe), labels)
+    def _create(
+        self, recipe: Recipe, name: str, labels: dict[str, str], image: str | None = None
+    ) -> Instance:
+        request = spec.create_request(recipe, image or self._images.reference(recipe), labels)
         container_id = self._api.create_container_from_config(request, name)["Id"]
         return self._start(container_id, recipe)
 

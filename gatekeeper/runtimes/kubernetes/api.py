@@ -26,6 +26,7 @@ _GROUPS = {
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "pods": "api/v1",
     "services": "api/v1",
 }

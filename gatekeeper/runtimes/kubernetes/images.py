@@ -10,6 +10,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.runtimes.kubernetes.api import Api
 from gatekeeper.runtimes.kubernetes.pods import Pod
+from gatekeeper.runtimes.kubernetes.trial import RUN
 from gates.common.units import duration
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,11 @@ log = logging.getLogger(__name__)
 FETCH_FOR = "lane-gatekeeper/fetch-for"
 POLL_SECONDS = 0.25
 PULL_SECONDS = 3600
-_SMALL = {"cpu": "10m", "memory": "64Mi"}  # a quota may insist on figures
+# A quota may insist on figures.
+_RESOURCES = {
+    "requests": {"cpu": "10m", "memory": "64Mi"},
+    "limits": {"cpu": "1", "memory": "256Mi"},
+}
 
 
 async def fetch(api: Api, lane: str, recipe: Recipe, nodes: set[str], refresh: bool) -> str:
@@ -32,13 +37,13 @@ async def fetch(api: Api, lane: str, recipe: Recipe, nodes: set[str], refresh: b
 
 async def _fetch(api: Api, lane: str, recipe: Recipe, nodes: set[str], refresh: bool) -> str:
     image = str(recipe.image)
-    try:
-        for node in sorted(nodes):  # one by one, so that all get what the first one got
-            pod = _fetching_pod(lane, recipe, image, node, refresh)
+    for node in sorted(nodes):  # one by one, so that all get what the first one got
+        pod = _fetching_pod(lane, recipe, image, node, refresh)
+        try:
             await api.create_pod(pod)
             image = with_digest(image, await _image_id(api, lane, pod["metadata"]["name"], image))
-    finally:
-        await clear_fetches(api, lane)
+        finally:
+            await api.delete_pod(pod["metadata"]["name"])
     return image
 
 
@@ -59,7 +64,7 @@ def with_digest(image: str, image_id: str) -> str:
 async def _image_id(api: Api, lane: str, name: str, image: str) -> str:
     deadline, cause = time.monotonic() + PULL_SECONDS, f"it took over {duration(PULL_SECONDS)}"
     while time.monotonic() < deadline:
-        pods = [Pod(each, "fetch") for each in await api.list("pods", {FETCH_FOR: lane})]
+        pods = [Pod(each, "task") for each in await api.list("pods", {FETCH_FOR: lane})]
         if not (pod := next((each for each in pods if each.name == name), None)):
             cause = f"someone removed the pod {name}"
             break
@@ -76,21 +81,30 @@ async def _image_id(api: Api, lane: str, name: str, image: str) -> str:
 
 
 def _fetching_pod(lane: str, recipe: Recipe, image: str, node: str, refresh: bool) -> Json:
+    # If the image lacks that command, the pull has happened all the same.
+    container = {"image": image, "command": ["true"]}
+    container |= {"imagePullPolicy": "Always"} if refresh else {}
+    return small_pod(f"{lane}-fetch-{secrets.token_hex(3)}", lane, recipe, node, container)
+
+
+def small_pod(name: str, lane: str, recipe: Recipe, node: str, changes: Json) -> Json:
+    """Returns a pod with an engine's image and user, and no GPU. `changes` are its container's."""
     pod, engine = recipe.options["pod"], recipe.options["container"]
     container = {
-        "name": "fetch",
-        "image": image,
-        "imagePullPolicy": "Always" if refresh else engine["imagePullPolicy"],
-        "command": ["true"],  # if the image lacks it, the pull has happened all the same
-        "resources": {"requests": _SMALL, "limits": _SMALL},
+        "name": "task",
+        "image": recipe.image,
+        "imagePullPolicy": engine["imagePullPolicy"],
+        "resources": _RESOURCES,
         "securityContext": engine.get("securityContext", {}),
     }
     shared = ("imagePullSecrets", "serviceAccountName", "securityContext", "tolerations")
     spec = {key: pod[key] for key in shared if key in pod} | {
-        "containers": [container],
+        "containers": [container | changes],
         "nodeName": node,
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
     }
-    metadata = {"name": f"{lane}-fetch-{secrets.token_hex(3)}", "labels": {FETCH_FOR: lane}}
+    labels = {FETCH_FOR: lane, RUN: "task"}  # the NetworkPolicies of trials select the second
+    metadata = {"name": name, "labels": labels}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

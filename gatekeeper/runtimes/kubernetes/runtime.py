@@ -10,10 +10,13 @@ from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.config.lane import KubernetesConfig
 from gatekeeper.recipes.formats.pod import Json, recipe_of, spec_of
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.aside import Ended, SideTask
 from gatekeeper.runtimes.base import MAX_LOG_BYTES, Capabilities, Instance, Runtime, RuntimeFailure
 from gatekeeper.runtimes.kubernetes import images
 from gatekeeper.runtimes.kubernetes.api import Api, Refusal
+from gatekeeper.runtimes.kubernetes.aside import run_aside
 from gatekeeper.runtimes.kubernetes.deployment import MADE_BY, RETIRED, Deployment, template_id
+from gatekeeper.runtimes.kubernetes.isolation import require_isolation
 from gatekeeper.runtimes.kubernetes.pods import Pod
 from gatekeeper.runtimes.kubernetes.refusals import refusals, risks
 from gatekeeper.runtimes.kubernetes.trial import TRIAL_OF, read_trial, trial_instance, trial_pod
@@ -116,6 +119,12 @@ class KubernetesRuntime(Runtime):
     async def warnings(self, serving: Recipe) -> list[str]:
         return list(risks(await self._deployment()))
 
+    async def run_aside(self, recipe: Recipe, task: SideTask) -> Ended:
+        """Runs it on a node of the engine's, since a volume may be attached to only one."""
+        nodes = [pod.node for pod in (await self._deployment()).pods if pod.node]
+        node = next(iter(nodes), recipe.placement.node) or ""
+        return await run_aside(self._api, self._name, recipe, node, task)
+
     async def _read(self) -> Deployment | None:
         if not (document := await self._api.get("deployments", self._name)):
             return None
@@ -137,7 +146,12 @@ class KubernetesRuntime(Runtime):
 
     async def _trial_pod(self, deployment: Deployment, recipe: Recipe, run_id: str) -> Json:
         services = await self._api.list("services")
-        return trial_pod(deployment, services, recipe, run_id, self.trial_label)
+        pod = trial_pod(deployment, services, recipe, run_id, self.trial_label)
+        policies = await self._api.list("networkpolicies")
+        require_isolation(
+            policies, deployment.template["metadata"]["labels"], pod["metadata"]["labels"]
+        )
+        return pod
 
     async def _rehearse(self, deployment: Deployment, recipe: Recipe) -> None:
         """Makes the swap's writes as dry runs, so that a missing right shows before the outage."""

@@ -1,11 +1,13 @@
 """Lanes that could not be given back are refused, and others' doings are blamed on no candidate."""
 
+import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 
 import httpx
@@ -152,3 +154,14 @@ def test_the_gateways_probe_waits_behind_the_requests_that_were_held(site):
 
         assert ending(site.finish(run)) == ("aborted", "restored")
         client.join()
+
+
+def test_doctor_migrates_no_database_that_a_controller_has_open(site):
+    site.start()
+    with closing(sqlite3.connect(next(site.folder.rglob("*.db")), isolation_level=None)) as file:
+        file.execute("UPDATE alembic_version SET version_num = '0001'")
+
+        checks = json.loads(site.cli("doctor", "--quick", "--json").stdout)["items"]
+
+        assert {"check": "database", "status": "passed"}.items() <= checks[1].items()
+        assert file.execute("SELECT * FROM alembic_version").fetchall() == [("0001",)]

@@ -1,0 +1,47 @@
+"""Saves the writable layer of a container that cannot be kept, as an image to rebuild it from."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import docker
+from docker.errors import APIError
+
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, listening_on
+from gatekeeper.runtimes.docker.client import find_image
+from gates.common.digests import digest
+
+REPOSITORY = "lane-gatekeeper-retired"
+MAX_BYTES = 4 * 2**30  # a rollback may have to wait for the copy
+COMMIT_SECONDS = 300
+
+
+class Layers:
+    def __init__(self, api: docker.APIClient, container: str) -> None:
+        self._api = api
+        self._prefix = f"{REPOSITORY}:{digest(container)[:8]}-"
+
+    def name(self, recipe: Recipe) -> str:
+        """Returns the name of its image, which is the same on any port."""
+        anywhere = listening_on(recipe, "", 0) if recipe.args.editable else recipe
+        return self._prefix + anywhere.sha256[:12]
+
+    def find(self, recipe: Recipe) -> str | None:
+        return self.name(recipe) if find_image(self._api, self.name(recipe)) else None
+
+    def save(self, stopped: Instance) -> None:
+        listed = self._api.containers(all=True, size=True, filters={"id": stopped.id})
+        if (size := sum(each.get("SizeRw", 0) for each in listed)) > MAX_BYTES:
+            raise RuntimeFailure(
+                f"It holds {size / 2**30:.1f} GiB outside its mounts, and at most "
+                f"{MAX_BYTES // 2**30} are copied. Mount the folders that it fills."
+            )
+        self._api.commit(stopped.id, *self.name(stopped.recipe).split(":"))
+
+    def remove_all_but(self, kept: Iterable[Recipe]) -> None:
+        images = self._api.images(REPOSITORY)
+        names = {name for image in images for name in image["RepoTags"] or []}
+        for name in names - set(map(self.name, kept)):
+            with suppress(APIError):  # the engine that serves may run from it
+                if name.startswith(self._prefix):
+                    self._api.remove_image(name)
