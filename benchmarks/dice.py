@@ -14,6 +14,9 @@ from statistics import quantiles
 from gates.builtin.capabilities import Ability, Capabilities
 from gates.builtin.compatibility.gate import SHAPES, Compatibility, ShapeTry
 from gates.builtin.decay import Decay, LateReading
+from gates.builtin.drift.continuations import Continuation
+from gates.builtin.drift.gate import Drift
+from gates.builtin.drift.sample import Logprobs
 from gates.builtin.fit import Fit, FitSample
 from gates.builtin.session import TURNS, Session
 from gates.gate import Gate
@@ -212,7 +215,16 @@ class _Fit:
         yield FitSample()
 
 
+class _Logprobs:
+    async def measure(self, target: Target):
+        """Both sides compute alike, so only `changes` tells new weights from the same model."""
+        tops = [{"a": -0.1 * at, "b": -9.0} for at in range(1, 17)]
+        own = {"text": Continuation(prompt_tokens=1, prompt_ids="1", tokens=["a"] * 16, top=tops)}
+        yield Logprobs(short=own, deep=own, short_noise=[[0]] * 4, changes=target.changes)
+
+
 _ASKERS = {
+    Drift: _Logprobs,
     Session: _Turns,
     ProbeGate: _Probes,
     Compatibility: _Shapes,

@@ -1,9 +1,9 @@
-"""The minutes that a canary under `screen` takes the reference lane offline, and where they go.
+"""The minutes that a canary takes the reference lane offline, and where they go.
 
 The lane is the simulated engine, played 25 times faster than a 27B model on two RTX 3090s. Times
 are multiplied by 25 again, and the controller's own overhead with them.
 
-python -m benchmarks.reference
+python -m benchmarks.reference [screen|init]
 """
 
 import sys
@@ -17,6 +17,7 @@ from pathlib import Path
 import httpx
 
 from gatekeeper.records.runs import Event
+from gatekeeper.setup.init import policy_text
 from gates.common.prose import prose
 from tests.support.site import GOOD, Site, faulty
 
@@ -74,13 +75,15 @@ def fill_the_context(site: Site) -> None:
     httpx.post(url, json=body, timeout=60, trust_env=False).raise_for_status()
 
 
-def main(site: Site) -> None:
+def main(site: Site, policy: str) -> None:
     faster = f"import gates.timing.gate as gate; gate.SAMPLE_SECONDS /= {SPEED_UP}"
     site.program = [sys.executable, "-c", f"{faster}; import gatekeeper.__main__"]
     site.settings["runtime"]["command"] += [str(word) for pair in ENGINE.items() for word in pair]
-    site.start(policy="screen", drain={"poll": 1 / SPEED_UP})
+    (site.folder / "init").write_text(policy_text(CONTEXT, speculates=True))
+    site.start(policy=policy, drain={"poll": 1 / SPEED_UP})
     report(site, "the lane's first canary", GOOD)
     report(site, "a later one", GOOD | {"model": "simulated/later"})
+    report(site, "the same model", {"name": "a flag", "args": {"set": {"seed": 1}}})
     report(site, "a plain fault", faulty("duplicate_call"))
     fill_the_context(site)
     report(site, "once clients have filled the context", GOOD | {"model": "simulated/last"})
@@ -90,7 +93,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder))
         try:
-            main(site)
+            main(site, sys.argv[1] if sys.argv[1:] else "screen")
         finally:
             with redirect_stdout(StringIO()):  # the controller's log
                 site.close()

@@ -18,6 +18,7 @@ from gatekeeper.setup.init import policy_text
 from gates.appeal import hear, hear_all
 from gates.judging import GateRun
 from gates.policy import Policy, load_policy
+from gates.results import ModelChanges
 from gates.runner import measure_all, run_gates
 from gates.verdict import decide
 
@@ -37,6 +38,7 @@ class World:
     change: dict = field(default_factory=dict)  # from the baseline to the candidate
     passed: tuple[float, float] = (0.95, 1)  # the target, at least and at most
     rejected: tuple[float, float] = (0, 0.02)
+    is_same_model: bool = False  # only the engine is new, so the packs are inherited
 
 
 def worse(baseline: dict, passes: float, rejected: float = 0, **change: float) -> World:
@@ -60,6 +62,14 @@ WORLDS = {
     "Faults in 5%, against none": worse(STRONG | {"faults": 0}, 0.02, faults=0.05),
     "Faults in 10%, against 1%": worse(STRONG | {"faults": 0.01}, 0.02, faults=0.1),
 }
+WORLDS |= {
+    f"The same model: {title[0].lower()}{title[1:]}": replace(WORLDS[title], is_same_model=True)
+    for title in (
+        "Equal, 95% and 85% right",
+        "Wrong arguments in 10% more of the probes",
+        "Faults in 5%, against none",
+    )
+}
 
 
 @cache
@@ -74,6 +84,7 @@ async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
     dice, model = random.Random(seed), Model(seed, **world.baseline)
     before, after = target_for(model, dice), target_for(model, dice)
     trial = replace(target_for(replace(model, **world.change), dice), role="trial")
+    trial = replace(trial, changes=ModelChanges(numerical=[] if world.is_same_model else ["model"]))
     runs = [GateRun(gate, await measure_all(gate, before)) for gate in policy.gates]
     await run_gates(policy, runs, trial, report=lambda run: None)
 

@@ -54,6 +54,7 @@ class Gate(Settings, Generic[M]):
     compares: ClassVar[bool] = True  # its figures with the baseline's, and not only its faults
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
+    tests_only_the_model: ClassVar[bool] = False  # its choices, so the same model is spared it
     # It judges the engine's start and survival, so a trial is measured first and again last.
     checks_liveness: ClassVar[bool] = False
     companion: ClassVar[str | None] = None  # a gate that a policy gets with it
@@ -146,6 +147,10 @@ class Gate(Settings, Generic[M]):
 
     def shows_broken_lane(self, samples: list[M]) -> bool:
         """Tells whether no working lane gives these samples, so that they excuse nothing."""
+        return False
+
+    def shows_same_model(self, candidate: list[M], baseline: list[M]) -> bool:
+        """Tells whether these samples prove that the candidate's model is the baseline's."""
         return False
 
     def left_out(self, candidate: list[M], baseline: list[M] | None) -> str | None:

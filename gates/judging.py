@@ -66,6 +66,7 @@ def judge(policy: Policy, run: GateRun, final: bool = True) -> GateResult | None
     ordered = sorted(distinct.values(), key=lambda e: (not e.counts, e.message not in summary))
     judgement.findings = ordered[:MAX_FINDINGS]
     result = result_of(run.gate, judgement)
+    result.advisory |= result.status == "skipped"  # by its own judge, as it has nothing to go by
     result.more_findings = len(distinct) - len(judgement.findings)
     result.replies = sum(sample.usage.replies for sample in run.candidate)
     result.truncated = sum(sample.usage.truncated for sample in run.candidate)

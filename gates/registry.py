@@ -10,6 +10,7 @@ from gates.builtin.compatibility.gate import Compatibility
 from gates.builtin.concurrency import Concurrency
 from gates.builtin.decay import Decay
 from gates.builtin.decode import Decode
+from gates.builtin.drift.gate import Drift
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.exact_text import ExactText
 from gates.builtin.external.gate import External
@@ -31,6 +32,7 @@ AnyGate = Annotated[
     | ExactText
     | DuplicateCalls
     | ToolCalls
+    | Drift
     | Capabilities
     | Compatibility
     | Session

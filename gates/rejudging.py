@@ -8,6 +8,7 @@ from gates.gate import Gate
 from gates.judging import GateRun, final_result, judge, with_waivers
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample
+from gates.same_model import inherit
 from gates.verdict import Decision, decide
 
 Sides = Mapping[str, list[dict[str, Any]] | None]  # "baseline" and "candidate", as stored
@@ -41,14 +42,17 @@ def stored_run(gate: Gate[Any], sides: Sides) -> GateRun:
 def rejudge(measured: Measured, policy: Policy) -> Decision:
     """Judges the samples by that policy. What they cannot show is `inconclusive`."""
     taken = {run.gate.label: run for run in measured.runs()}
-    return decide(
-        policy, [_rejudged(measured, policy, g, taken.get(g.label)) for g in policy.gates]
-    )
+    runs = [_rejudged(measured, policy, gate, taken.get(gate.label)) for gate in policy.gates]
+    inherit(policy, runs)
+    for run in runs:
+        if not (run.candidate or run.obstacle):
+            run.obstacle = _unknown("it was not measured")
+    return decide(policy, runs)
 
 
 def _rejudged(measured: Measured, policy: Policy, gate: Gate[Any], old: GateRun | None) -> GateRun:
     if not (old and old.candidate):
-        return GateRun(gate, obstacle=_unknown("it was not measured"))
+        return GateRun(gate, old.baseline if old and old.gate.method == gate.method else None)
     stored = next((each for each in measured.results if each.gate == gate.label), None)
     is_unchanged = (with_waivers(measured.policy, old.gate), measured.policy.tolerates_nothing) == (
         with_waivers(policy, gate),

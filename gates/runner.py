@@ -25,6 +25,7 @@ from gates.must_beat import may_yet_beat
 from gates.pace import Pace
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status
+from gates.same_model import inherit
 from gates.sampling import first_samples, samples_of, start_tries
 from gates.sandbox import SandboxError
 from gates.target import Target
@@ -62,6 +63,8 @@ async def run_gates(
                 report(run)
                 run.result = await runner.take(run)
             report(run)
+            if not (exhaustive or runner.failed):
+                inherit(policy, runs)
     finally:
         await runner.stop_working_ahead()
     if target.role == "trial":

@@ -20,7 +20,7 @@ from gates.common.prose import prose
 from gates.common.units import clip
 from gates.harness import Containers
 from gates.hooks import Hook
-from gates.results import Evidence, Finding, Sample, Usage
+from gates.results import Evidence, Finding, ModelChanges, Sample, Usage
 from gates.sandbox import NoSandbox, Sandbox
 
 CALIBRATION = prose(4000, "calibration")
@@ -125,6 +125,7 @@ class Target:
     contention: Callable[[], Meter] = _no_meter  # starts to measure the host's
     neighbour: Endpoint | None = None  # an engine that shares its cards
     rehearsed: Collection[str] = ()  # the shapes of request that its template is known to honour
+    changes: ModelChanges | None = None  # from the baseline's recipe, if it is a candidate
     sandbox: Sandbox | NoSandbox = field(default_factory=NoSandbox)
     containers: Containers | None = None  # runs a harness on the model's network
     captured_requests: Callable[[int], Awaitable[Path]] | None = None  # a file of up to so many

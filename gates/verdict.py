@@ -8,6 +8,7 @@ from gates.judging import GateRun, final_result
 from gates.must_beat import must_beat
 from gates.policy import Policy
 from gates.results import GateResult, Status, Verdict
+from gates.same_model import inherited_gates
 from gates.time_to_finish import NAME, time_to_finish
 
 # The first of these that any deciding gate has gives the verdict.
@@ -33,7 +34,10 @@ def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
         results.append(finishing)
     if policy.must_beat:
         results.append(must_beat(policy.must_beat, results[: len(runs)]))
-    return Decision(*conclude(results), results)
+    verdict, reason = conclude(results)
+    if verdict == "passed" and (inherited := " and ".join(inherited_gates(runs))):
+        reason += f" It is the same model, so it inherits {inherited} from the baseline."
+    return Decision(verdict, reason, results)
 
 
 def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:

@@ -25,7 +25,7 @@ _DATA = re.compile(r"\.(?:ya?ml|json|toml|env|gguf|safetensors)$")  # counted wh
 _INSTALLED = re.compile(r"(?:site|dist)-packages")
 _CHANGES_ANYWAY = re.compile(
     r"^/(?:tmp|var/tmp|var/log|run)$|^/(?:dev|proc|sys)\b|/\.(?:cache|triton|nv)\b|/cache/"
-    r"|(?:^|[/_-])cache$|(?:site|dist)-packages"
+    r"|(?:^|[/_-]|py)cache$|(?:site|dist)-packages"
 )
 _CACHE_VARIABLE = re.compile(r"\b(?:\w*CACHE\w*|HF_HOME|FLASHINFER_\w+_BASE)=[\"']?([\w./~-]+)")
 _OF_A_MODEL = ("config.json", "adapter_config.json", "params.json")
@@ -50,7 +50,7 @@ def _watched(files: NamedFiles) -> dict[Path, list[Path]]:
     whole = [files.on_host(name) for name in (*files.loaded, *filter(_INSTALLED.search, targets))]
     whole += [source for source in files.bind_sources if os.path.isfile(source)]
     whole += [path for path in named.values() if _is_model(path) or _is_setting_or_code(path)]
-    watched = {path: _all_in(path) for path in whole if path and os.path.exists(path)}
+    watched = {path: files_in(path) for path in whole if path and os.path.exists(path)}
 
     variables = [f"{name}={value}" for name, value in files.env.items()]
     settings = " ".join([*variables, *files.scripts()])
@@ -91,7 +91,7 @@ def _is_setting_or_code(path: Path) -> bool:
     return False
 
 
-def _all_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     files = sorted(islice(path.rglob("*"), MAX_LISTED))

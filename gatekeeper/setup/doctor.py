@@ -18,7 +18,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.router.fallback.server import versioned
 from gatekeeper.runtimes.base import Instance, Runtime, RuntimeFailure, exit_reason
-from gatekeeper.setup import outage_checks
+from gatekeeper.setup import outage_checks, start_checks
 from gatekeeper.setup.diagnosis import Diagnosis, diagnose
 from gatekeeper.setup.engine_checks import engine_checks
 from gatekeeper.setup.init import port_is_free
@@ -138,9 +138,10 @@ async def _lane(
             yield Diagnosis(check, "failed", *str(error).split(". ", 1))
             return
         recipe = found.recipe
-        for each in _container(found, lane):
+        runtime = app.build_runtime(config, name)
+        for each in (*_container(found, lane), *await start_checks.examine(runtime, recipe)):
             yield each
-        for warning in await app.build_runtime(config, name).warnings(recipe):
+        for warning in await runtime.warnings(recipe):
             yield Diagnosis("Compose files", "warning", *warning.split(". ", 1))
     redactor.learn(recipe)
     for each in await engine_checks(config, name, store, progress):
@@ -236,8 +237,6 @@ def _container(found: Survey, lane: LaneConfig) -> Iterator[Diagnosis]:
         f"docker update --restart unless-stopped {found.name}",
         warn=True,
     )
-    if cache := outage_checks.compile_cache(found.recipe):
-        yield cache
     who, port = ", ".join(found.bypassers()), lane.router.listen.rpartition(":")[2]
     address = f"http://{found.bridge or 'THIS-MACHINE'}:{port}/v1"
     fix = f"Point it at {address}, and have the router listen on that address."

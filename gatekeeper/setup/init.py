@@ -47,6 +47,7 @@ gates:
   - gate: fit   # a candidate needs at least the context of whatever serves
   - gate: exact_text
   - gate: duplicate_calls
+  - gate: drift
   - gate: compatibility
   - gate: tool_calls
   - gate: capabilities

@@ -11,30 +11,12 @@ from gatekeeper.control.measuring.outage import add_up, ask_pace, require_fits
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.control.measuring.targets import capacity_of
 from gatekeeper.host.gpus import read_gpus, unknown_gpus
-from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Runtime, RuntimeFailure
-from gatekeeper.setup.diagnosis import Diagnosis, diagnose
+from gatekeeper.setup.diagnosis import Diagnosis
 from gates.client.endpoint import Endpoint
 from gates.common.units import duration
 from gates.judging import GateRun
 from gates.policy import load_policy
-
-
-def compile_cache(recipe: Recipe) -> Diagnosis | None:
-    """Checks that a container's compiled kernels outlive it. None if it compiles none."""
-    if not (kernels := recipe.profile.compile_cache(recipe.args.settings, recipe.env)):
-        return None
-    folder = kernels.parent
-    mounts = [mount.split(":") for mount in recipe.mounts]
-    targets = [target for _, target, *modes in mounts if "ro" not in ",".join(modes).split(",")]
-    return diagnose(
-        "compile cache",
-        any(kernels.is_relative_to(target) for target in targets),
-        f"{folder} is mounted",
-        f"{folder} is not mounted, so each candidate compiles again, for a minute or two offline",
-        f"Give the engine a volume there: -v vllm-cache:{folder}",
-        warn=True,
-    )
 
 
 async def spare(runtime: Runtime, lane: LaneConfig) -> Diagnosis:

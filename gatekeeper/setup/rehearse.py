@@ -87,8 +87,8 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         draft = _without_missing_mounts(overlay.draft(), record)
         written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
         lane.journal.adopt(EngineRecord(name=candidate.name, recipe=blank))
-        pinned = Pinned(EngineRecord(name=candidate.name, recipe=overlay.finish(written, [])))
-        recipe = pinned.engine.recipe
+        recipe = overlay.finish(written, [])
+        pinned = Pinned(EngineRecord(name=candidate.name, recipe=recipe), recipe)
         record.identify(candidate.name, recipe)
         try:
             if recipe.profile.pins_weights and recipe.args.model:

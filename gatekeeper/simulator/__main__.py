@@ -39,6 +39,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     for ignored in ("--seed", "--nnodes", "-dp", "--load-format", "--speculative-config"):
         add(ignored)
     add("--chat-template")
+    add("--kv-cache-dtype", default="auto")
+    add("--override-generation-config")
     add("--cpu-offload-gb")
     add("--trust-remote-code", action="store_true")
     add("--tensor-parallel-size", "-tp", type=int)
@@ -63,6 +65,7 @@ def build(options: argparse.Namespace) -> Engine:
     engine = Engine(
         checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file
     )
+    engine.kv_cache_dtype = options.kv_cache_dtype
     engine.adapters = [each.partition("=")[0] for each in options.lora_modules]
     return engine
 

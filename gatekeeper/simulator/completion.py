@@ -50,6 +50,8 @@ class Completion:
         cut = len(self.tokens) < len(tokens)
         self.finish_reason = "length" if cut else answer.finish_reason or usual
         self.slowdown = 1.0
+        self.logprobs: Json = {}  # with the ids of its tokens, for its choice
+        self.prompt_ids: list[int] | None = None
         self.prompt_tokens = self.cached_tokens = 0
         self.request, self.checkpoint, self.faults = request, checkpoint, faults
         self.names = [name for name, _ in answer.calls]

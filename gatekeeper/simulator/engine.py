@@ -14,6 +14,7 @@ from pathlib import Path
 from gatekeeper.simulator import faults
 from gatekeeper.simulator.answer import Answer
 from gatekeeper.simulator.completion import Completion, Token
+from gatekeeper.simulator.logprobs import Weights, with_logprobs
 from gatekeeper.simulator.model import answer, filler, sampled_words
 from gatekeeper.simulator.profiles import Profile
 from gatekeeper.simulator.template import prompt_text, seen_by_model, thinks
@@ -34,6 +35,7 @@ class Engine:
     profile: Profile
     prefix_caching: bool = True
     fault_file: Path | None = None  # read at every request, so that an engine can turn bad
+    kv_cache_dtype: str = "auto"  # which changes only the logprobs
     adapters: list[str] = field(default_factory=list)  # which are only listed
     counters: Counter[str] = field(default_factory=Counter)
     running: int = 0
@@ -64,6 +66,8 @@ class Engine:
         prompt = prompt_text(request)
         depth = len(prompt) // CHARACTERS_PER_TOKEN
         cached = self._look_up(prompt, request.get("cache_salt"), "no_cache_hits" in active)
+        if request.get("logprobs") and "no_logprobs" not in active:
+            return self._complete_with_logprobs(request, active, prompt, cached)
         said = self._say(request, active)
         is_worn = self.counters["generation_tokens_total"] > WORN_TOKENS
         if ("salad" in active and depth > DEEP) or ("poisoned" in active and is_worn and cached):
@@ -80,6 +84,17 @@ class Engine:
             completion.slowdown = 0.877 + 1.423 * (depth / 35_000) ** 2
         if "decays" in active and is_worn:
             completion.slowdown = 1 + DRAFT_TOKENS * self.profile.acceptance
+        return completion
+
+    def _complete_with_logprobs(
+        self, request: Json, active: set[str], prompt: str, cached: int
+    ) -> Completion:
+        depth = len(prompt) // CHARACTERS_PER_TOKEN
+        weights = Weights(f"{self.checkpoint} {self.kv_cache_dtype}", active, depth, bool(cached))
+        said, choice, ids = with_logprobs(request, prompt, weights)
+        completion = Completion(request, said, self.checkpoint, active)
+        completion.prompt_tokens, completion.cached_tokens = depth, cached
+        completion.logprobs, completion.prompt_ids = choice, ids
         return completion
 
     def _say(self, request: Json, active: set[str]) -> Answer:

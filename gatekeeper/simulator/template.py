@@ -36,7 +36,8 @@ def prompt_text(seen: Json) -> str:
         + "".join(json.dumps(call["function"]) for call in each.get("tool_calls") or [])
         for each in seen["messages"]
     )
-    return json.dumps(seen.get("tools") or "") + "".join(f"{turn}\n" for turn in turns)
+    end = "" if seen.get("continue_final_message") else "\n"
+    return json.dumps(seen.get("tools") or "") + "\n".join(turns) + end
 
 
 def thinks(request: Json) -> bool:

@@ -13,7 +13,7 @@ from gates.client.dialects.known import DIALECTS
 from gates.common.units import Timeout, Tokens, figure
 from gates.gate import WAIVABLE
 from gates.probes.agent_turns import cached_tokens, caches
-from gates.probes.conversation import code, conversation, depth_for, opening_depth
+from gates.probes.conversation import code, conversation, opening_depth, repeatable_depth
 from gates.results import GateResult, Judgement, Sample
 from gates.settings import Ceiling, Floor
 from gates.target import Target
@@ -22,7 +22,6 @@ from gates.timing.gate import RatioLimit, TimedGate
 from gates.timing.streams import Stream, generate, task
 
 WHOLE = "repeated turns"
-DEEPEST = 50_000  # tokens. The baseline may have to read them again with the lane closed
 # The turns of a round add one of a hybrid model's cache blocks between them, so that it matters
 # little where the conversation ends within a block.
 ADDED_TOKENS = 1600
@@ -72,7 +71,9 @@ class RepeatedTurns(TimedGate):
     async def take(self, target: Target, number: int) -> Reading:
         """Times new turns on each API. The warm-up has put the conversation into the cache."""
         theirs = _deepest(target.baseline)
-        own = self._depth(target) if target.role == "baseline" or not theirs else 0
+        own = (
+            repeatable_depth(target, self.prefix) if target.role == "baseline" or not theirs else 0
+        )
         reading = DeepReading(depth=max(theirs, own))
         for api in DIALECTS.values():
             before = await target.endpoint.metrics()
@@ -118,13 +119,8 @@ class RepeatedTurns(TimedGate):
             return self
         return self.model_copy(update={"prefix": opening_depth(target)})
 
-    def _depth(self, target: Target) -> int:
-        if not (self.prefix or target.context or target.longest_served):
-            return opening_depth(target)
-        return depth_for(target, self.prefix or min(depth_for(target), DEEPEST))
-
     def needs_long_prompt(self, baseline: list[Reading], target: Target) -> bool:
-        return self._depth(target) > _deepest(baseline)
+        return repeatable_depth(target, self.prefix) > _deepest(baseline)
 
     def judge(
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool

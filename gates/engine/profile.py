@@ -32,10 +32,20 @@ class EngineProfile:
     offload_flags: tuple[str, ...] = ()
     tool_flags: tuple[str, ...] = ()  # without one of them it calls no tool
     tensor_flags: tuple[str, ...] = ()
+    # Parts of the names of flags, and of its own variables in a flag's spelling.
+    numerical_settings = (
+        r"^model(-tag|-path)?$|^hf(r|-overrides|-config-path|-repo|-file)?$|revision|^tokenizer($|-path|-mode)|dtype|quant|rope|yarn|lora"
+        r"|model-override|override-kv|kv-scales|cache-type|^ct[kv]$|sliding-window|(fp|int)[48]"
+    )
+    behavioural_settings = (
+        r"template|jinja|generation-config|sampl|^temp|top-[kp]|min-p|penalty|parser|reasoning"
+        r"|think|logits-proc|middleware|tool|structured|guided|grammar"
+    )
     key_variable: str | None = None
     variable_prefixes: tuple[str, ...] = ()
     pins_weights = False  # it loads from the hub's cache, at the revision that a flag gives
     can_be_rehearsed = False
+    packages: tuple[str, ...] = ()  # of Python, whose import is much of a start
 
     def recognises(self, launcher: Sequence[str]) -> bool:
         return any(self.marker in PurePosixPath(word).name for word in launcher)
@@ -57,9 +67,9 @@ class EngineProfile:
     def sign_of_other_machines(self, flags: Flags, env: Variables, cards: int) -> str | None:
         return "--nnodes" if number(flags, "--nnodes") > 1 else None
 
-    def compile_cache(self, flags: Flags, env: Variables) -> PurePosixPath | None:
-        """Returns the folder in which a start leaves its compiled kernels, if it compiles any."""
-        return None
+    def kernel_caches(self, flags: Flags, env: Variables) -> dict[str, PurePosixPath]:
+        """Returns the folders in which a start leaves its compiled kernels, by their names."""
+        return {}
 
     def reloads_adapters(self, env: Variables) -> bool:
         """Tells whether a request loads an adapter that a restart has dropped."""

@@ -4,6 +4,7 @@ gates:
   - gate: exact_text
   - gate: duplicate_calls
     repeats: 10
+  - gate: drift
   - gate: tool_calls
     repeats: 2
   - gate: capabilities

@@ -3,6 +3,7 @@ gates:
   - gate: fit
   - gate: exact_text
   - gate: duplicate_calls
+  - gate: drift
   - gate: compatibility
   - gate: tool_calls
   - gate: capabilities

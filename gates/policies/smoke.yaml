@@ -4,3 +4,5 @@ gates:
   - gate: exact_text
   - gate: duplicate_calls
   - gate: tool_calls
+  - gate: drift
+    against_baseline: false

@@ -37,12 +37,8 @@ class Turn(Probe):
             return
         talk = await conversation(target, self.depth)
         with target.straining(f"at a depth of {self.depth:,} tokens" if self.depth else None):
-            if self.depth > target.observed.session_depth and await caches(target):
-                for request in talk.on_the_way():
-                    if not await ask.glimpse(request):
-                        return
-                target.observed.session_depth = self.depth
-            await self.take(ask, talk)
+            if await read_up_to(ask, talk, self.depth):
+                await self.take(ask, talk)
 
     async def take(self, ask: Asker, talk: Conversation) -> None:
         raise NotImplementedError
@@ -124,6 +120,17 @@ class CachedPrefix(Turn):
             ask.target.observed.caches = not ask.lacks
         if not reply.cached_tokens:
             ask.lacks["cached tokens"] = "its usage no longer counts the tokens that were cached"
+
+
+async def read_up_to(ask: Asker, talk: Conversation, depth: int) -> bool:
+    """Grows the conversation in the engine's cache, as an agent does. False if that fails."""
+    observed = ask.target.observed
+    if depth > observed.session_depth and await caches(ask.target):
+        for request in talk.on_the_way():
+            if not await ask.glimpse(request):
+                return False
+        observed.session_depth = depth
+    return True
 
 
 async def caches(target: Target) -> bool | None:

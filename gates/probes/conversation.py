@@ -11,6 +11,7 @@ from gates.probes.repository import TOOLS, SourceFile, source_file, system_promp
 from gates.target import Target, user
 
 USUAL_DEPTH = 32 * 1024
+REPEATABLE_DEPTH = 50_000  # the baseline may have to read so much again with the lane closed
 FULL_SIZE_CONTEXT = 16 * 1024  # in a smaller one, all of these sizes shrink with it
 
 # In tokens.
@@ -70,6 +71,13 @@ def depth_for(target: Target, wanted: int | None = None) -> int:
     if not target.is_expendable:
         tokens = min(tokens, target.longest_served)
     return _within_context(target, tokens // 1024 * 1024)
+
+
+def repeatable_depth(target: Target, wanted: int | None) -> int:
+    """Returns the depth for a gate that measures the baseline afresh in every run."""
+    if not (wanted or target.context or target.longest_served):
+        return opening_depth(target)
+    return depth_for(target, wanted or min(depth_for(target), REPEATABLE_DEPTH))
 
 
 async def conversation(target: Target, depth: int = 0) -> Conversation:

@@ -1,5 +1,6 @@
 """The containers that run beside the engine: a rehearsal's, and the one that fetches weights."""
 
+import compileall
 import json
 import sys
 from pathlib import Path
@@ -59,3 +60,17 @@ def test_weights_are_fetched_into_a_named_volume_before_the_outage(site, dockerd
     snapshot = f"/root/.cache/huggingface/hub/models--org--new/snapshots/{REVISION}"
     weights = dockerd.cli("exec", "vllm", "cat", f"{snapshot}/model.safetensors")
     assert weights.encode() == FILES["model.safetensors"] and dockerd.names() == ["vllm"]
+
+
+def test_doctor_notices_an_image_without_bytecode(site, dockerd):
+    (source := site.folder / "packages" / "vllm" / "__init__.py").parent.mkdir(parents=True)
+    source.touch()
+    start(site, dockerd, f"--env=PYTHONPATH={source.parent.parent}")
+
+    def bytecode():
+        checks = json.loads(site.cli("doctor", "--quick", "--json").stdout)["items"]
+        return next(each["status"] for each in checks if each["check"] == "bytecode")
+
+    assert bytecode() == "warning"
+    compileall.compile_file(source, quiet=True)
+    assert bytecode() == "passed"

@@ -27,6 +27,7 @@ from gates.policy import Policy
 @dataclass
 class Pinned:
     engine: EngineRecord
+    unpinned: Recipe  # before its models were given their revisions
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
     unwatched: str | None = None  # why some of its files have no fingerprint
@@ -92,7 +93,7 @@ async def pin_candidate(
     require_own_weights(lane, recipe)
     if loads_from_cache(lane, recipe):
         refresh = False  # the cache has the revision that serves
-    pinned = Pinned(EngineRecord(name=candidate.name, recipe=recipe))
+    pinned = Pinned(EngineRecord(name=candidate.name, recipe=recipe), recipe)
     if not lane.runtime.capabilities.local:
         reporter.plan(
             "The engine runs elsewhere, so no GPU is read and no weights are fetched or pinned; "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.recipes.recipe import Recipe
 from gates.hooks import Hook
 from gates.judging import GateRun
 
@@ -15,6 +16,7 @@ class Attempt:
 
     record: Recorder
     candidate: EngineRecord
+    unpinned: Recipe  # the candidate's, before its models were given their revisions
     system_prompt: str | None
     hook: Hook | None
     rehearsed: Collection[str]

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.preflight import Baseline
 from gatekeeper.control.lane.boot import await_boot
+from gatekeeper.control.measuring.changes import Started, model_changes
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import trial_target
 from gatekeeper.host.contention import start_meter
@@ -16,6 +17,7 @@ from gatekeeper.runtimes.base import Instance, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError, ServedModel
 from gates.common.supervisor import KEPT_START_BYTES
 from gates.judging import GateRun
+from gates.results import ModelChanges
 from gates.runner import run_gates
 from gates.target import Boot
 
@@ -27,6 +29,7 @@ SEARCHED_LOG_BYTES = KEPT_START_BYTES
 class Trial:
     setup: GateSetup
     instance: Instance
+    unpinned: Recipe  # its own, before its models were given their revisions
     is_second: bool = False  # its recipe has just had a cold start
 
     async def run_gates(self, runs: list[GateRun], baseline: Baseline) -> None:
@@ -62,10 +65,19 @@ class Trial:
                 return boot
 
             async with trial_target(self.setup, instance, state_now, served, boot.log) as target:
-                await run_gates(setup.policy, runs, target, record.gate, exhaustive=record.run.all)
+                changes = await asyncio.to_thread(self._model_changes, baseline, boot.log)
+                tried = replace(target, changes=changes)
+                await run_gates(setup.policy, runs, tried, record.gate, exhaustive=record.run.all)
             # If it is being stopped, that must show before any verdict. In a gate, a failure of
             # the runtime would only have ended that gate.
             await state_now()
+
+    def _model_changes(self, baseline: Baseline, log: str) -> ModelChanges:
+        old, new = Started(baseline.recipe, baseline.log), Started(self.unpinned, log)
+        changes = model_changes(self.setup.lane, old, new, baseline.engine.boot)
+        helps = {"the hook": self.setup.hook, "the system prompt": self.setup.system_prompt}
+        changes.behavioural += [name for name, given in helps.items() if given]
+        return changes
 
     def _require_effect(self, baseline: Recipe, baseline_log: str, log: str) -> None:
         """Ends a trial whose log shows an overridden flag, unless a rehearsal has looked."""

@@ -71,7 +71,9 @@ class Trials(ABC):
     async def _start_and_gate(self, attempt: Attempt, parked: Instance | None) -> None:
         slot, record = self.job.slot, attempt.record
         self.trial = await slot.start(record, attempt.candidate.recipe, record.run.id)
-        trial = Trial(self.setup_for(attempt), self.trial, attempt.is_second_start)
+        trial = Trial(
+            self.setup_for(attempt), self.trial, attempt.unpinned, attempt.is_second_start
+        )
         await undisturbed(slot, parked, self.trial, trial.run_gates(attempt.gates, self.baseline))
 
     async def _deepen_baseline(self, target: Target, gates: list[GateRun]) -> bool:

@@ -36,7 +36,7 @@ class Layers:
                 f"It holds {size / 2**30:.1f} GiB outside its mounts, and at most "
                 f"{MAX_BYTES // 2**30} are copied. Mount the folders that it fills."
             )
-        self._api.commit(stopped.id, *self.name(stopped.recipe).split(":"))
+        self._api.commit(stopped.id, REPOSITORY, self.name(stopped.recipe).partition(":")[2])
 
     def remove_all_but(self, kept: Iterable[Recipe]) -> None:
         images = self._api.images(REPOSITORY)

@@ -25,7 +25,9 @@ class ChatWriter(Writer):
     def whole(self) -> Json:
         message = {"role": "assistant", "content": "", **self._delta(self.completion.tokens)}
         choice = {"index": 0, "message": message, "finish_reason": self.completion.finish_reason}
-        return {**self._envelope, "object": "chat.completion", "choices": [choice], **self._usage()}
+        body = {**self._envelope, "object": "chat.completion", **self._usage()}
+        body["prompt_token_ids"] = self.completion.prompt_ids
+        return body | {"choices": [choice | self.completion.logprobs]}
 
     def begin(self) -> Iterator[Json]:
         yield self._chunk({"role": "assistant", "content": ""})

@@ -34,6 +34,7 @@ class Answered(CaseSample):
 
 class Bfcl(ScoredEvaluation[Answered]):
     sample = Answered
+    tests_only_the_model = True
 
     gate: Literal["bfcl"] = "bfcl"
     limit: Limit = Field(50, description="Cases from each file.")

@@ -34,6 +34,7 @@ class Vllm(EngineProfile):
     key_variable = "VLLM_API_KEY"
     variable_prefixes = ("VLLM_",)
     pins_weights = can_be_rehearsed = True
+    packages = ("vllm", "torch", "transformers")
     series = {
         "vllm:num_requests_running": "busy",
         "vllm:num_requests_waiting": "busy",
@@ -77,11 +78,17 @@ class Vllm(EngineProfile):
     def nodes(self, flags: Flags) -> int:
         return number(flags, "--nnodes", "-n")
 
-    def compile_cache(self, flags: Flags, env: Variables) -> PurePosixPath | None:
-        if "--enforce-eager" in flags:
-            return None
-        caches = env.get("XDG_CACHE_HOME") or f"{env.get('HOME') or '/root'}/.cache"
-        return PurePosixPath(env.get("VLLM_CACHE_ROOT") or f"{caches}/vllm", "torch_compile_cache")
+    def kernel_caches(self, flags: Flags, env: Variables) -> dict[str, PurePosixPath]:
+        home = env.get("HOME") or "/root"
+        triton = env.get("TRITON_CACHE_DIR") or f"{env.get('TRITON_HOME') or home}/.triton/cache"
+        found = {"Triton cache": PurePosixPath(triton)}
+        if "--enforce-eager" not in flags:
+            own = (
+                env.get("VLLM_CACHE_ROOT")
+                or f"{env.get('XDG_CACHE_HOME') or f'{home}/.cache'}/vllm"
+            )
+            found = {"compile cache": PurePosixPath(own, "torch_compile_cache")} | found
+        return found
 
     def reloads_adapters(self, env: Variables) -> bool:
         return "VLLM_LORA_RESOLVER_CACHE_DIR" in env

@@ -6,7 +6,7 @@ from gatekeeper.config.lane import RouterConfig
 from gatekeeper.control.measuring.patience import impatient_clients
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import Outage
-from gatekeeper.setup.outage_checks import compile_cache
+from gatekeeper.setup.start_checks import kernel_caches
 from gatekeeper.simulator.traffic import live_traffic
 from tests.support.site import GOOD, PACED
 
@@ -70,4 +70,18 @@ def test_clients_are_named_only_if_they_would_give_up(router, minutes, warns):
 )
 def test_doctor_notices_a_compile_cache_that_is_not_mounted(mounts, env, status):
     recipe = Recipe(image="i", command=["vllm", "serve", "m"], mounts=mounts, env=env)
-    assert compile_cache(recipe).status == status
+    assert next(kernel_caches(recipe)).status == status
+
+
+@pytest.mark.parametrize(
+    ("mount", "env", "said"),
+    [
+        ("c:/root/.cache", {}, "/root/.triton is not mounted"),
+        ("c:/root/.triton", {}, "/root/.triton is mounted"),
+        ("c:/kernels", {"TRITON_CACHE_DIR": "/kernels"}, "/kernels is mounted"),
+    ],
+)
+def test_doctor_looks_at_tritons_cache_too(mount, env, said):
+    recipe = Recipe(image="i", command=["vllm", "serve", "m", "--enforce-eager"], env=env)
+    (found,) = kernel_caches(recipe.model_copy(update={"mounts": [mount]}))
+    assert said in found.detail
