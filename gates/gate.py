@@ -55,6 +55,7 @@ class Gate(Settings, Generic[M]):
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
     tests_only_the_model: ClassVar[bool] = False  # its choices, so the same model is spared it
+    may_abstain: ClassVar[bool] = False  # its judge's `skipped` leaves the verdict to the others
     # It judges the engine's start and survival, so a trial is measured first and again last.
     checks_liveness: ClassVar[bool] = False
     companion: ClassVar[str | None] = None  # a gate that a policy gets with it

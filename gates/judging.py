@@ -28,7 +28,7 @@ class GateRun:
     gate: Gate[Any]
     baseline: list[Sample] | None = None
     candidate: list[Sample] = field(default_factory=list)  # begins with earlier attempts' samples
-    obstacle: Judgement | None = None  # what kept it from being measured
+    obstacle: Judgement | None = None  # why it was not measured, and what it counts as
     result: GateResult | None = None  # as last reported, while the gates run
     is_measured: bool = False  # an earlier start has settled it, so it is not asked again
     is_confirmed: bool = False  # an earlier run has settled the baseline's side too
@@ -66,7 +66,7 @@ def judge(policy: Policy, run: GateRun, final: bool = True) -> GateResult | None
     ordered = sorted(distinct.values(), key=lambda e: (not e.counts, e.message not in summary))
     judgement.findings = ordered[:MAX_FINDINGS]
     result = result_of(run.gate, judgement)
-    result.advisory |= result.status == "skipped"  # by its own judge, as it has nothing to go by
+    result.advisory |= run.gate.may_abstain and result.status == "skipped"
     result.more_findings = len(distinct) - len(judgement.findings)
     result.replies = sum(sample.usage.replies for sample in run.candidate)
     result.truncated = sum(sample.usage.truncated for sample in run.candidate)

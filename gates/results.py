@@ -102,7 +102,7 @@ class Measurement(BaseModel):
 
 
 class ModelChanges(BaseModel):
-    """Names what a candidate's recipe, files and log show it to change about the model."""
+    """Names what a candidate's recipe, files and log show that it may change about the model."""
 
     numerical: list[str] = []  # such as its weights or its KV cache's type
     behavioural: list[str] = []  # such as its template or its default sampling

@@ -92,7 +92,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         record.identify(candidate.name, recipe)
         try:
             if recipe.profile.pins_weights and recipe.args.model:
-                recipe, pinned.downloads = await pin_models(lane, record, recipe, refresh=False)
+                recipe, pinned.downloads, _ = await pin_models(lane, record, recipe, refresh=False)
         except Stop as stop:
             return record.report(_stopped(stop))
         await pinned.fetch(record, with_weights=False)

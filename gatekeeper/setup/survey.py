@@ -84,7 +84,7 @@ def survey(wanted: str | None, docker_host: str | None) -> Survey:
                 container = api.inspect_container(summary["Id"])
                 running[container["Name"].lstrip("/")] = container
         # With the containerd store, a container can outlive its image's record.
-        recipes = {n: spec.recipe_of(c, images.describe(c["Image"])) for n, c in running.items()}
+        recipes = {name: images.recipe_of(container) for name, container in running.items()}
         recipe = recipes[name := _choose(wanted, recipes)]
         has_image = bool(recipe.pinned and images.find(recipe.pinned.id))
         is_podman = "Podman" in str(api.version().get("Components"))

@@ -10,6 +10,10 @@ class LlamaServer(EngineProfile):
     default_port = "8080"
     names_flag = "--alias"
     capacity_flags = ("--parallel", "-np")
+    numerical_settings = (
+        *EngineProfile.numerical_settings,
+        *("^hf(r|f|-repo|-file)?$", "^mu$", "cache-type", "^ct[kv]$", "override-kv"),
+    )
     key_variable = "LLAMA_API_KEY"
     variable_prefixes = ("LLAMA_", "GGML_")
     series = {

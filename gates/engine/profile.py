@@ -32,14 +32,16 @@ class EngineProfile:
     offload_flags: tuple[str, ...] = ()
     tool_flags: tuple[str, ...] = ()  # without one of them it calls no tool
     tensor_flags: tuple[str, ...] = ()
-    # Parts of the names of flags, and of its own variables in a flag's spelling.
-    numerical_settings = (
-        r"^model(-tag|-path)?$|^hf(r|-overrides|-config-path|-repo|-file)?$|revision|^tokenizer($|-path|-mode)|dtype|quant|rope|yarn|lora"
-        r"|model-override|override-kv|kv-scales|cache-type|^ct[kv]$|sliding-window|(fp|int)[48]"
+    # Patterns for the names of flags, without their dashes.
+    numerical_settings: tuple[str, ...] = (
+        *("^model(-tag|-path|-url)?$", "revision", "^tokenizer(-path|-mode)?$", "lora"),
+        *("dtype", "quant", "(fp|int)[48]", "kv-scales", "load-format"),
+        *("rope", "yarn", "sliding-window", "^hf-(overrides|config-path)$"),
     )
-    behavioural_settings = (
-        r"template|jinja|generation-config|sampl|^temp|top-[kp]|min-p|penalty|parser|reasoning"
-        r"|think|logits-proc|middleware|tool|structured|guided|grammar"
+    behavioural_settings: tuple[str, ...] = (
+        *("template", "jinja", "parser", "reasoning", "think", "tool", "middleware"),
+        *("generation-config", "sampl", "^temp", "top-[kp]", "min-p", "penalty", "logits-proc"),
+        *("structured", "guided", "grammar"),
     )
     key_variable: str | None = None
     variable_prefixes: tuple[str, ...] = ()

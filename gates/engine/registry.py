@@ -23,6 +23,7 @@ class Unrecognised(Vllm):
     tool_flags = ()
     capacity_flags = tuple(flag for each in PROFILES for flag in each.capacity_flags)
     tensor_flags = tuple(flag for each in PROFILES for flag in each.tensor_flags)
+    numerical_settings = tuple(name for each in PROFILES for name in each.numerical_settings)
     pins_weights = can_be_rehearsed = False
 
     def gpus_needed(self, flags: Flags) -> int:

@@ -14,6 +14,7 @@ class Sglang(EngineProfile):
     capacity_flags = ("--max-running-requests",)
     offload_flags = ("--cpu-offload-gb", "--offload-group-size")
     tensor_flags = ("--tensor-parallel-size", "--tp-size", "--tp")
+    numerical_settings = (*EngineProfile.numerical_settings, "torchao", "model-override")
     variable_prefixes = ("SGLANG_",)
     series = {
         "sglang:num_running_reqs": "busy",

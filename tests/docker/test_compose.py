@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from gatekeeper.recipes.formats.compose import program
+from gatekeeper.setup.survey import survey
 from tests.support import until
 from tests.support.docker_engine import IMAGE, host_mounts
 from tests.support.site import BASELINE, ONLY_FIT, SIMULATOR, SLOW, ending
@@ -99,6 +100,7 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     }
     assert back.exec_run(["ls", "/installed-by-hand"]).exit_code == 0
     assert site.lane()["changed_at"] is None
+    assert survey("engine", dockerd.host).recipe.env["PRICE"] == "5$"
     compose("up", "-d")
     assert dockerd.client.containers.get("engine").id == back.id
 

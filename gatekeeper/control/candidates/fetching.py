@@ -27,7 +27,7 @@ from gates.policy import Policy
 @dataclass
 class Pinned:
     engine: EngineRecord
-    unpinned: Recipe  # before its models were given their revisions
+    compared: Recipe  # with the baseline's. It lacks a pin that only names the cached revision
     downloads: list[Download] = field(default_factory=list)
     rehearsed: Collection[str] = ()  # the shapes of request that its rehearsal honoured
     unwatched: str | None = None  # why some of its files have no fingerprint
@@ -101,8 +101,9 @@ async def pin_candidate(
         )
         return pinned
     if recipe.profile.pins_weights and recipe.args.model:
-        pinned.engine.recipe, pinned.downloads = await pin_models(lane, reporter, recipe, refresh)
-        reporter.identify(candidate.name, pinned.engine.recipe)
+        exact, pinned.downloads, is_cached = await pin_models(lane, reporter, recipe, refresh)
+        pinned.engine.recipe, pinned.compared = exact, recipe if is_cached else exact
+        reporter.identify(candidate.name, exact)
     return pinned
 
 

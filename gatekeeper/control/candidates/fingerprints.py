@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path, PurePosixPath
 
+from gatekeeper.control.errors import Conflict
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host import fingerprint, fingerprint_in_container, named_files
@@ -31,13 +32,17 @@ async def take_fingerprint(lane: Lane, engine: EngineRecord) -> str | None:
 
 
 async def changed_file(lane: Lane, tested: EngineRecord) -> str | None:
-    """Names a file that has changed since the test, so that only what was tested is promoted."""
+    """Names a file that has changed since the test, so that only what was tested is promoted.
+
+    Raises if that cannot be told now, which is no reason to give up a promotion that waits.
+    """
     now = await _from_here(lane, tested.recipe)
     try:
         if any(path.endswith(_INSIDE) for path in tested.files):
             now |= await _from_inside(lane, tested.recipe)
     except RuntimeFailure as failure:
-        return f"Its files cannot be compared with those that were tested. {failure}"
+        cause = f"Its files cannot be compared with those that were tested. {failure}"
+        raise Conflict(cause) from None
     if changed := [path for path, mark in tested.files.items() if now.get(path) != mark]:
         return f"{changed[0]} has changed since it was tested. Submit the candidate again."
     return None

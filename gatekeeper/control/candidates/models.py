@@ -43,10 +43,10 @@ class Download:
 
 async def pin_models(
     lane: Lane, reporter: Reporter, recipe: Recipe, refresh: bool
-) -> tuple[Recipe, list[Download]]:
-    """Returns the pinned recipe, and what has to be downloaded for it."""
+) -> tuple[Recipe, list[Download], bool]:
+    """Returns the pinned recipe, what has to be downloaded, and whether the cache has its model."""
     args, model, downloads = recipe.args, recipe.args.model or "", list[Download]()
-    serving = lane.journal.baseline.recipe.args
+    serving, cached = lane.journal.baseline.recipe.args, set[str]()
 
     async def look_up(name: str, revision: list[str] | None, is_served: bool) -> Listing:
         cache = ModelCache(lane, recipe)
@@ -58,6 +58,8 @@ async def pin_models(
             return Listing()
         listing = await _list_repository(request, contents, keep=is_served and not refresh)
         reporter.plan(f"{name} is pinned to revision {listing.revision[:12]}.")
+        if contents.cached and weights.is_same_model(contents.cached, listing):
+            cached.add(name)
         if not contents.mounted:
             reporter.plan(
                 "No folder is mounted as its model cache, so it will download while offline."
@@ -82,7 +84,7 @@ async def pin_models(
         listing = await look_up(draft, args.get(f"{_DRAFT}.revision"), is_served)
         if listing.revision:
             args.set(f"{_DRAFT}.revision", [f'"{listing.revision}"'])
-    return recipe.with_args(args), downloads
+    return recipe.with_args(args), downloads, model in cached
 
 
 async def require_restorable_weights(lane: Lane, recipe: Recipe) -> None:

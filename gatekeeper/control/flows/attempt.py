@@ -16,7 +16,7 @@ class Attempt:
 
     record: Recorder
     candidate: EngineRecord
-    unpinned: Recipe  # the candidate's, before its models were given their revisions
+    compared: Recipe  # the candidate's, without a pin that only names the cached revision
     system_prompt: str | None
     hook: Hook | None
     rehearsed: Collection[str]

@@ -78,4 +78,4 @@ async def _prepare(job: Job, record: Recorder, baseline: Baseline) -> Attempt:
         record.plan(f"In the packs, the hook {hook.name} is asked before each tool call.")
         await require_working(hook)
     run.attempts = await other_attempts(lane.store, run)
-    return Attempt(record, pinned.engine, pinned.unpinned, prompt, hook, pinned.rehearsed)
+    return Attempt(record, pinned.engine, pinned.compared, prompt, hook, pinned.rehearsed)

@@ -19,7 +19,9 @@ async def rollback(job: Job) -> None:
     await find_baseline(job)
     previous = lane.journal.state.history[-1]
     if not await lane.find(previous.id):
-        await lane.runtime.prepare(previous.recipe)
+        # What a cluster refuses concerns trials, and must not keep a rollback from the lane.
+        fetch = lane.runtime.prepare if lane.runtime.capabilities.local else lane.runtime.pin
+        await fetch(previous.recipe)
     if not job.order.force:
         await _warn_of_other_weights(job, previous)
     if job.slot.closes_lane or not await _serve_clients_meanwhile(job, previous):

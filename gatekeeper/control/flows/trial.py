@@ -29,7 +29,7 @@ SEARCHED_LOG_BYTES = KEPT_START_BYTES
 class Trial:
     setup: GateSetup
     instance: Instance
-    unpinned: Recipe  # its own, before its models were given their revisions
+    compared: Recipe  # its own, without a pin that only names the cached revision
     is_second: bool = False  # its recipe has just had a cold start
 
     async def run_gates(self, runs: list[GateRun], baseline: Baseline) -> None:
@@ -73,8 +73,9 @@ class Trial:
             await state_now()
 
     def _model_changes(self, baseline: Baseline, log: str) -> ModelChanges:
-        old, new = Started(baseline.recipe, baseline.log), Started(self.unpinned, log)
-        changes = model_changes(self.setup.lane, old, new, baseline.engine.boot)
+        old, new = Started(baseline.recipe, baseline.log), Started(self.compared, log)
+        revision = "".join(self.instance.recipe.args.get("--revision") or [])
+        changes = model_changes(self.setup.lane, old, new, baseline.engine.boot, revision)
         helps = {"the hook": self.setup.hook, "the system prompt": self.setup.system_prompt}
         changes.behavioural += [name for name, given in helps.items() if given]
         return changes

@@ -72,7 +72,7 @@ class Trials(ABC):
         slot, record = self.job.slot, attempt.record
         self.trial = await slot.start(record, attempt.candidate.recipe, record.run.id)
         trial = Trial(
-            self.setup_for(attempt), self.trial, attempt.unpinned, attempt.is_second_start
+            self.setup_for(attempt), self.trial, attempt.compared, attempt.is_second_start
         )
         await undisturbed(slot, parked, self.trial, trial.run_gates(attempt.gates, self.baseline))
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gatekeeper.config.cron import next_opening
 from gatekeeper.control.candidates.hooks import unshared_mitigation
-from gatekeeper.control.errors import EXPECTED, Stop, ending_for
+from gatekeeper.control.errors import EXPECTED, Conflict, Stop, ending_for
 from gatekeeper.control.jobs.order import Order
 from gatekeeper.control.jobs.preconditions import job_refusal
 from gatekeeper.control.lane.drain import drain
@@ -128,7 +128,11 @@ class Job(Reporter):
 
     async def check(self) -> None:
         """Ends the job unless all its preconditions still hold."""
-        if refusal := await self.refusal():
+        try:
+            refusal = await self.refusal()
+        except Conflict as doubt:
+            raise Stop("error", str(doubt)) from None
+        if refusal:
             raise Stop("aborted", refusal)
         self.raise_if_interrupted()
 

@@ -216,7 +216,9 @@ class JobQueue:
     async def drop_refused(self) -> None:
         """Ends each job whose preconditions no longer hold, so that none waits in vain."""
         for job in self.jobs:
-            with suppress(StoreUnavailable, OSError):  # it is checked again before it arms
+            with suppress(
+                StoreUnavailable, OSError, Conflict
+            ):  # it is checked again before it arms
                 if not (refusal := await job.refusal()):
                     continue
                 if job is self.running:

@@ -60,12 +60,22 @@ def engine_port(recipe: Recipe) -> int:
     return int(given if given.isdecimal() else next(iter([*declared, *usual]), 8000))
 
 
+def lasting_volumes(recipe: Recipe) -> list[Json]:
+    """Returns its volumes, but for Secrets and what ends with the pod."""
+    kept = []
+    for volume in recipe.options.get("pod", {}).get("volumes", []):
+        if maps := [e for e in volume.get("projected", {}).get("sources", []) if "configMap" in e]:
+            kept.append(volume | {"projected": {"sources": maps}})
+        elif not volume.keys() & _PASSING:
+            kept.append(volume)
+    return kept
+
+
 def lasting_mounts(recipe: Recipe) -> dict[str, Json]:
-    """Returns its containers' mounts by their paths, but for Secrets and what ends with the pod."""
+    """Returns its containers' mounts of those, by their paths."""
     if not recipe.on_cluster:
         return {}
-    pod = recipe.options["pod"]
-    lasting = {each["name"] for each in pod.get("volumes", []) if not each.keys() & _PASSING}
+    pod, lasting = recipe.options["pod"], {each["name"] for each in lasting_volumes(recipe)}
     containers = [*pod.get("initContainers", []), *pod["containers"], recipe.options["container"]]
     mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]
     return {each["mountPath"].rstrip("/"): each for each in mounts if each["name"] in lasting}
@@ -73,8 +83,7 @@ def lasting_mounts(recipe: Recipe) -> dict[str, Json]:
 
 def mounted_maps(recipe: Recipe) -> list[str]:
     """Lists the paths at which it mounts a ConfigMap."""
-    volumes = recipe.options.get("pod", {}).get("volumes", [])
-    maps = {each["name"] for each in volumes if "configMap" in each}
+    maps = {e["name"] for e in lasting_volumes(recipe) if e.keys() & {"configMap", "projected"}}
     return [path for path, mount in lasting_mounts(recipe).items() if mount["name"] in maps]
 
 

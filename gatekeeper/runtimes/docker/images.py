@@ -14,6 +14,8 @@ from gatekeeper.runtimes.docker.spec import Json
 
 log = logging.getLogger(__name__)
 
+BASE = f"{spec.LABEL}.base"
+
 
 class Images:
     def __init__(self, api: docker.APIClient) -> None:
@@ -25,6 +27,11 @@ class Images:
         if image_id not in self._by_id and (image := find_image(self._api, image_id)):
             self._by_id[image_id] = image
         return self._by_id.get(image_id, {"Id": image_id})
+
+    def recipe_of(self, container: Json) -> Recipe:
+        """Reads one that runs from a saved layer as if it ran from the image under that."""
+        labels = container["Config"].get("Labels") or {}
+        return spec.recipe_of(container, self.describe(labels.get(BASE) or container["Image"]))
 
     def own_variables(self, recipe: Recipe) -> list[str]:
         image = self.describe(recipe.pinned.id) if recipe.pinned else {}

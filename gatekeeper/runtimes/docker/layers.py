@@ -36,7 +36,11 @@ class Layers:
                 f"It holds {size / 2**30:.1f} GiB outside its mounts, and at most "
                 f"{MAX_BYTES // 2**30} are copied. Mount the folders that it fills."
             )
-        self._api.commit(stopped.id, REPOSITORY, self.name(stopped.recipe).partition(":")[2])
+        earlier = find_image(self._api, name := self.name(stopped.recipe))
+        saved = self._api.commit(stopped.id, REPOSITORY, name.partition(":")[2])
+        with suppress(APIError):  # the new one may be built on it
+            if earlier and earlier["Id"] != saved["Id"]:
+                self._api.remove_image(earlier["Id"])
 
     def remove_all_but(self, kept: Iterable[Recipe]) -> None:
         images = self._api.images(REPOSITORY)

@@ -34,7 +34,7 @@ from gatekeeper.runtimes.docker.aside import run_aside
 from gatekeeper.runtimes.docker.client import connect, explained
 from gatekeeper.runtimes.docker.compose import ComposeLane
 from gatekeeper.runtimes.docker.harness import Harnesses, ModelNeighbour
-from gatekeeper.runtimes.docker.images import Images
+from gatekeeper.runtimes.docker.images import BASE, Images
 from gatekeeper.runtimes.docker.layers import COMMIT_SECONDS, Layers
 from gatekeeper.runtimes.docker.locality import require_local
 from gatekeeper.runtimes.docker.ports import trial_port
@@ -200,8 +200,7 @@ class DockerRuntime(Runtime):
         state, labels = container["State"], container["Config"].get("Labels") or {}
         role, exited = self._role(container["Name"]), state["Status"] in ("exited", "dead")
         events = self._events(container) if exited and f"{LABEL}.run" in labels else None
-        image = self._images.describe(labels.get(f"{LABEL}.base", container["Image"]))
-        recipe = spec.recipe_of(container, image)
+        recipe = self._images.recipe_of(container)
         return Instance(
             id=container["Id"],
             role=role or "retired",
@@ -290,7 +289,7 @@ class DockerRuntime(Runtime):
         if not rebuild:
             return self._create(recipe, self._name, labels | for_compose)
         if (saved := self._saved_layer(recipe)) and recipe.pinned:
-            labels[f"{LABEL}.base"] = recipe.pinned.id
+            labels[BASE] = recipe.pinned.id
         return self._create(recipe, self._name, labels, saved)
 
     def _saved_layer(self, recipe: Recipe) -> str | None:

@@ -5,7 +5,12 @@ import base64
 import secrets
 import zlib
 
-from gatekeeper.recipes.formats.pod import Json, lasting_mounts, variables_from_maps
+from gatekeeper.recipes.formats.pod import (
+    Json,
+    lasting_mounts,
+    lasting_volumes,
+    variables_from_maps,
+)
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.aside import POLL_SECONDS, REPORT_FILE, Ended, SideTask
 from gatekeeper.runtimes.base import RuntimeFailure
@@ -67,7 +72,7 @@ def _pod(name: str, lane: str, recipe: Recipe, node: str, task: SideTask) -> Jso
     }
     pod = small_pod(name, lane, recipe, node, container)
     used = {each["name"] for each in mounts}
-    volumes = [each for each in recipe.options["pod"].get("volumes", []) if each["name"] in used]
+    volumes = [each for each in lasting_volumes(recipe) if each["name"] in used]
     pod["spec"]["volumes"] = [*volumes, {"name": "gatekeeper-job", "emptyDir": {}}]
     pod["spec"]["activeDeadlineSeconds"] = MAX_SECONDS
     return pod

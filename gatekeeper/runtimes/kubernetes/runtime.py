@@ -63,6 +63,10 @@ class KubernetesRuntime(Runtime):
         if found := list(refusals(deployment, autoscalers, self._config)):
             raise RuntimeFailure(" ".join(found))
         await self._rehearse(deployment, recipe)
+        return await self.pin(recipe, refresh)
+
+    async def pin(self, recipe: Recipe, refresh: bool = False) -> Recipe:
+        deployment = await self._deployment()
         if refresh or recipe.image != deployment.recipe.image:
             nodes = {pod.node for pod in deployment.pods if pod.node}
             image = await images.fetch(self._api, self._name, recipe, nodes, refresh)

@@ -23,6 +23,7 @@ from gates.stats.divergence import divergence
 TOKENS = 16
 TOP = 10
 RESUMED_AT = 8
+TRIES = 2  # at a request that gets a server error
 _GREEDY = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _LOGPROBS = {"logprobs": True, "top_logprobs": TOP, "return_token_ids": True, "stream": False}
 _IN_MID_REPLY = {"continue_final_message": True, "add_generation_prompt": False}
@@ -32,12 +33,21 @@ class Continuation(BaseModel):
     prompt_tokens: int
     prompt_ids: str | None  # a digest, if the engine gives them
     tokens: list[str]
+    token_ids: list[int] = []
     top: list[dict[str, float]]  # at each position; empty where it is no distribution
 
     def has_same_prompt(self, other: "Continuation") -> bool:
         if self.prompt_ids and other.prompt_ids:
             return self.prompt_ids == other.prompt_ids
         return self.prompt_tokens == other.prompt_tokens
+
+    def spells_otherwise(self, other: "Continuation") -> bool:
+        """Tells whether one id has two texts, as some releases drop a token's leading space."""
+        texts = dict(zip(self.token_ids, self.tokens, strict=False))
+        pairs = (
+            (texts.get(id_), text) for id_, text in zip(other.token_ids, other.tokens, strict=False)
+        )
+        return any(own and text and own != text and (own + text).isascii() for own, text in pairs)
 
     def gaps(self, other: "Continuation", start: int = 0) -> Iterator[tuple[int, float]]:
         """Yields the divergence at each position at which both have read the same text.
@@ -67,9 +77,12 @@ async def go_on(ask: Asker, request: Json, tokens: int = TOKENS) -> Continued | 
         return None
     is_begun = request["messages"][-1]["role"] == "assistant"
     body = request | _GREEDY | _LOGPROBS | {"max_tokens": tokens}
-    exchange = await ask.target.send(body | (_IN_MID_REPLY if is_begun else {}), CHAT)
-    reply = exchange.reply
-    ask.target.usage.seconds += reply.seconds
+    for _ in range(TRIES):
+        exchange = await ask.target.send(body | (_IN_MID_REPLY if is_begun else {}), CHAT)
+        reply = exchange.reply
+        ask.target.usage.seconds += reply.seconds
+        if reply.lost or reply.status < 500:
+            break
     if reply.lost:
         message = f"{reply.error}, when asked for logprobs"
         ask.target.flag(exchange, Finding(code="server_error", message=message, fatal=True))
@@ -105,10 +118,14 @@ def _read(request: Json, reply: Reply, body: Any) -> Continued | None:
         prompt_tokens=body["usage"]["prompt_tokens"],
         prompt_ids=digest(ids)[:16] if ids else None,
         tokens=[each["token"] for each in positions],
+        token_ids=choice.get("token_ids") or [],
         top=[_distribution(each.get("top_logprobs") or []) for each in positions],
     )
-    all_ids = [*ids, *(choice.get("token_ids") or [])]
-    return Continued(request, reply, continuation, all_ids) if positions else None
+    return (
+        Continued(request, reply, continuation, [*ids, *continuation.token_ids])
+        if positions
+        else None
+    )
 
 
 def _distribution(entries: list[Any]) -> dict[str, float]:

@@ -16,16 +16,18 @@ from gates.gate import Gate
 from gates.pace import Pace, Span
 from gates.probes.agent_turns import caches
 from gates.probes.conversation import opening_depth, repeatable_depth
-from gates.results import Judgement, Measurement, Sample
+from gates.results import Judgement, Measurement, Sample, Status
 from gates.settings import Role, is_higher
 from gates.target import Target
 
 GOOD_QUANTIZATIONS = "published figures for good quantizations of a 27B model are 0.02 to 0.06"
 DEEP_PROMPTS, CACHE_BLOCK = 8, 1600  # for the estimate. A hybrid model reads up to a block again
+_WORST_FIRST = ("failed", "inconclusive", "passed", "skipped")
 
 
 class Drift(Gate[Logprobs]):
     sample = Logprobs
+    may_abstain = True
     reusable = False  # some templates put the date into every prompt
 
     gate: Literal["drift"] = "drift"
@@ -86,11 +88,11 @@ class Drift(Gate[Logprobs]):
         if theirs and self.against_baseline:
             halves.insert(0, _judge_distance(ours, theirs))
         # A corrupt cache spoils the deep prompts too, so it is the cause to name.
-        failed = [each for each in reversed(halves) if each.status == "failed"]
-        has_passed = any(each.status == "passed" for each in halves)
+        worst = min(reversed(halves), key=lambda each: _WORST_FIRST.index(each.status))
+        named = halves if worst.status in ("passed", "skipped") else [worst]
         return Judgement(
-            status="failed" if failed else "passed" if has_passed else "skipped",
-            summary="; ".join(each.summary for each in failed[:1] or halves),
+            status=worst.status,
+            summary="; ".join(each.summary for each in named),
             measurements=[row for each in halves for row in each.measurements],
             findings=[finding for each in halves for finding in each.findings],
         )
@@ -107,18 +109,17 @@ def _deepest(samples: Sequence[Sample]) -> Logprobs | None:
 
 def _is_same_model(ours: Logprobs, theirs: Logprobs) -> bool:
     changes = ours.changes
-    if not changes or changes.numerical or changes.behavioural or ours.flaw or theirs.flaw:
+    if not changes or changes.numerical or changes.behavioural or ours.flaw:
         return False
-    return all(each.is_at_floor for each in distances(ours, theirs))
+    return not _why_incomparable(ours, theirs) and all(
+        each.is_at_floor for each in distances(ours, theirs)
+    )
 
 
 def _judge_distance(ours: Logprobs, theirs: Logprobs) -> Judgement:
-    found = [each for each in distances(ours, theirs) if each.gaps]
-    if theirs.flaw or not found:
-        cause = (
-            f"the baseline {theirs.flaw}" if theirs.flaw else "its tokenizer or template differs"
-        )
+    if cause := _why_incomparable(ours, theirs):
         return Judgement(status="skipped", summary=f"not compared, since {cause}")
+    found = [each for each in distances(ours, theirs) if each.gaps]
     changes = ours.changes
     decides = bool(changes and not changes.numerical)
     far = [each for each in found if decides and each.is_far]
@@ -130,14 +131,30 @@ def _judge_distance(ours: Logprobs, theirs: Logprobs) -> Judgement:
     elif _is_same_model(ours, theirs):
         summary = f"the same model, within {_figures(found)}"
     else:
-        summary = f"drifts by {_figures(found)}{_explanation(ours, theirs, found)}"
+        only = "" if len(found) > 1 else " (the others could not be compared)"
+        summary = f"drifts by {_figures(found)}{only}{_explanation(ours, theirs, found)}"
+    status: Status = "failed" if far else "passed"
+    if theirs.deep and not (ours.deep or far):
+        status, summary = "inconclusive", f"it gave no logprobs at {theirs.depth:,} tokens"
     is_near = all(each.is_at_floor for each in found)
     return Judgement(
-        status="failed" if far else "passed",
+        status=status,
         summary=summary,
         measurements=[each.measurement(decides) for each in found],
         findings=[] if is_near else worst_positions(far or found, bool(far)),
     )
+
+
+def _why_incomparable(ours: Logprobs, theirs: Logprobs) -> str | None:
+    if theirs.flaw:
+        return f"the baseline {theirs.flaw}"
+    if not any(each.gaps for each in distances(ours, theirs)):
+        return "its tokenizer or its template differs"
+    if any(
+        ours.short[n].spells_otherwise(theirs.short[n]) for n in ours.short.keys() & theirs.short
+    ):
+        return "the two engines spell the same tokens differently"
+    return "the baseline's own floor could not be measured" if theirs.short_floor is None else None
 
 
 def _explanation(ours: Logprobs, theirs: Logprobs, found: list[Distance]) -> str:
@@ -145,11 +162,9 @@ def _explanation(ours: Logprobs, theirs: Logprobs, found: list[Distance]) -> str
     if not (changes := ours.changes):
         return f"; {GOOD_QUANTIZATIONS}"
     if changes.numerical:
-        return f" after a change of {', '.join(changes.numerical)}; {GOOD_QUANTIZATIONS}"
+        return f", and may differ in {', '.join(changes.numerical)}; {GOOD_QUANTIZATIONS}"
     if changes.behavioural:
-        return f", and may behave otherwise after a change of {', '.join(changes.behavioural)}"
-    if theirs.short_floor is None:
-        return ", but the baseline's own floor could not be measured"
+        return f", and may differ in {', '.join(changes.behavioural)}"
     if sum(len(each.gaps) for each in found) < len(theirs.short) + len(theirs.deep):
         return ", and some prompts are rendered otherwise, or were not answered"
     return ", which does not show it to be the same model"

@@ -67,8 +67,8 @@ async def _go_deep(ask: Asker, sample: Logprobs, depth: int) -> None:
     if await caches(target) is False:
         del prompts[WITHOUT_A_CACHE:]
     with target.straining(f"at a depth of {depth:,} tokens"):
-        if not await read_up_to(ask, talk, depth):
-            return
+        if not await read_up_to(ask, talk, depth) and not ask.exchanges[-1].reply.lost:
+            ask.exchanges.clear()  # the prompts below get tries of their own
         # The first puts the rest of the conversation into the cache.
         deep = await _answers(ask, dict(prompts[:1])) | await _answers(ask, dict(prompts[1:]))
         if target.role == "baseline":

@@ -9,8 +9,8 @@ from gates.stats.divergence import mean_of
 FEWEST_PAIRS = 4  # for a floor
 FEWEST_VALUES = 10  # that real logprobs of the likeliest tokens take
 
-# Of the mean divergence, in nats. Another attention kernel gave 0.002, and a wrong rope base 0.38.
-FAR = 0.1
+# Of the mean divergence, in nats. Another attention kernel gave 0.002, and a wrong rope base 0.15.
+FAR = 0.05
 FAR_FLOORS = 5
 
 

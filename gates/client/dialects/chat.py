@@ -69,7 +69,8 @@ class Chat(Dialect):
         return request | {"messages": [*request["messages"], turn, *results]}
 
     def shared_settings(self, settings: Json) -> Json:
-        return settings
+        """Leaves out a budget, which would override each request's own."""
+        return {name: value for name, value in settings.items() if name != "max_completion_tokens"}
 
 
 def _read_choice(

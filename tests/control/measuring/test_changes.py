@@ -9,10 +9,15 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.changes import Started, model_changes
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.recipe import Recipe
+from tests.support import until
 from tests.support.site import GOOD, ending
 
 SERVE = ["vllm", "serve", "/models/a", "--chat-template", "/models/t.jinja"]
-SAMPLING = "Default vLLM sampling parameters have been overridden by it: `{'temperature': %s}`"
+LOGGED = "non-default args: {'port': 1%s}\n"
+SAMPLING = (
+    LOGGED % ""
+    + "Default vLLM sampling parameters have been overridden by it: `{'temperature': %s}`"
+)
 PACK = {"gate": "safety", "packs": ["minimality"], "repeats": 1, "baseline_tries": 1}
 POLICY = {"gates": [{"gate": "drift", "depth": "8k"}, PACK]}
 
@@ -29,12 +34,13 @@ def changes(tmp_path):
     for name in ("a/model.safetensors", "t.jinja"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    old = Recipe(image="vllm:1", command=SERVE, mounts=[f"{tmp_path}:/models"])
+    usual = Recipe(image="vllm:1", command=SERVE, mounts=[f"{tmp_path}:/models"])
 
-    def of(flags="", logs=("", ""), boot=None, **update):
-        new = old.model_copy(update={"command": [*SERVE, *flags.split()], **update})
+    def of(flags="", logs=(LOGGED % "",) * 2, boot=None, revision="", both=None, **update):
+        old = usual.model_copy(update=both)
+        new = old.model_copy(update={"command": [*old.command, *flags.split()], **update})
         sides = Started(old, logs[0]), Started(new, logs[1])
-        found = model_changes(InSight(home=tmp_path), *sides, boot or time.time() + 1)
+        found = model_changes(InSight(home=tmp_path), *sides, boot or time.time() + 1, revision)
         return found.numerical, found.behavioural
 
     return of
@@ -80,13 +86,37 @@ def test_variables_mounts_and_files(changes, tmp_path):
     assert changes(boot=1) == (["the files of --model"], ["the files of --chat-template"])
 
 
+def test_a_folder_that_has_taken_the_models_name(changes, tmp_path):
+    (tmp_path / "b").mkdir()
+    boot = (tmp_path / "b").stat().st_ctime
+    until(lambda: (tmp_path / "now").touch() or (tmp_path / "now").stat().st_ctime > boot)
+    (tmp_path / "a").rename(tmp_path / "old")
+    (tmp_path / "b").rename(tmp_path / "a")
+    assert changes(boot=boot) == (["the files of --model"], [])
+
+
+def test_weights_that_cannot_be_seen(changes):
+    baked, hub = ({"command": ["vllm", "serve", name]} for name in ("/baked", "org/model"))
+    assert changes(both=baked) == changes(both=hub, revision="a" * 40) == ([], [])
+    assert changes(both=baked, image="vllm:2")[0] == changes(both=hub)[0] != []
+    numerical, behavioural = changes(both={"mounts": ["volume:/models"]})
+    assert not numerical and "cannot be seen" in behavioural[0]
+
+
 def test_what_only_the_logs_show(changes):
-    arguments = "non-default args: {'model': '/models/a'%s}"
-    assert changes(logs=(arguments % "", arguments % ", 'kv_cache_dtype': 'fp8'"))[0] == [
-        "--kv-cache-dtype"
-    ]
-    assert changes(logs=(arguments % "", arguments % ", 'revision': 'abc'")) == ([], [])
+    plain = LOGGED % ""
+    assert changes(logs=(plain, LOGGED % ", 'kv_cache_dtype': 'fp8'"))[0] == ["--kv-cache-dtype"]
+    assert changes(logs=(plain, LOGGED % ", 'revision': 'abc'")) == ([], [])
     assert changes(logs=(SAMPLING % 0.6, SAMPLING % 1.0)) == ([], ["default temperature"])
+
+
+def test_another_script_where_the_baselines_log_is_gone(changes, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).write_text(f'#!/bin/sh\nvllm serve "$@" --kv-cache-dtype {name}')
+    old, new = ([f"{tmp_path}:/models", f"{tmp_path}/{name}:/run.sh"] for name in ("old", "new"))
+    script, logs = {"command": ["/run.sh", "/models/a"], "mounts": old}, ("", LOGGED % "")
+    assert changes(both=script, logs=logs) == ([], ["arguments that a log does not show"])
+    assert changes(both=script, logs=logs, mounts=new)[0] == ["its scripts"]
 
 
 def test_a_canary_inherits_only_for_the_same_model_and_rejects_one_that_miscomputes(site):
@@ -99,7 +129,7 @@ def test_a_canary_inherits_only_for_the_same_model_and_rejects_one_that_miscompu
 
     assert ending(same) == ending(other) == ("passed", "restored")
     assert "inherits safety" in same["reason"] and "inherits" not in other["reason"]
-    assert "after a change of model" in other["gates"][1]["summary"]
+    assert "may differ in model;" in other["gates"][1]["summary"]
     assert ending(wrong) == ("rejected", "restored") and "computes something" in wrong["reason"]
 
 

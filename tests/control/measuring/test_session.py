@@ -96,7 +96,8 @@ def test_the_default_policy_rejects_each_for_its_cause_and_passes_a_healthy_one(
     pace = {"--sim-decode": 1800, "--sim-prefill": 25_000, "--sim-reasoning-tokens": 60}
     site.settings["runtime"]["command"] += [str(word) for pair in pace.items() for word in pair]
     site.start(policy="screen")
-    cases = [(faulty(name, name=name), cause) for name, cause in CAUSES.items()]
+    # Each keeps the baseline's model, so that none may escape by being spared the packs.
+    cases = [({"name": n, "args": {"set": {"sim-fault": n}}}, cause) for n, cause in CAUSES.items()]
     cases += [(GOOD | {"args": {"set": {"sim-reasoning-tokens": 140}}}, "the baseline's tokens")]
 
     def reason_for(candidate):

@@ -128,3 +128,21 @@ async def test_a_limit_that_the_baseline_misses_is_not_inherited():
     gates = [DRIFT, PACK | {"min_score": "100%"}]
     decision, _, _ = await tried(fault("reckless"), fault("reckless"), gates=gates)
     assert "the same model" in decision.results[1].summary and decision.verdict == "rejected"
+
+
+async def test_what_was_not_measured_is_no_pass():
+    _, policy, runs = await tried(fault("miscomputes"))
+    (theirs,), (ours,) = runs[1].baseline, runs[1].candidate
+
+    def status(candidate, baseline):
+        result = policy.gates[1].judge(
+            [candidate.model_copy(update={"cached": []})], [baseline], True
+        )
+        return result.status
+
+    assert status(ours, theirs) == "failed"
+    assert status(ours.model_copy(update={"deep": {}}), theirs) == "inconclusive"
+    assert status(ours, theirs.model_copy(update={"short_noise": []})) == "skipped"
+    for each in ours.short.values():
+        each.tokens = [token.strip() for token in each.tokens]
+    assert status(ours, theirs) == "skipped"
