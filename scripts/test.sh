@@ -32,16 +32,15 @@ log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 status=0
 if [ -n "${docker:-}" ]; then
-  in_containers "(docker or untimed)" > "$log" 2>&1 &
+  in_containers docker > "$log" 2>&1 &
   containers=$!
 fi
-pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted and not demo" || status=1
+pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
 [ -z "${docker:-}" ] || wait "$containers" || status=1
 cat "$log"
 
-# These compare speeds, so they have the machine to themselves.
-pytest -q -m demo || status=1
-[ -z "${scripted:-}" ] || in_containers "scripted and not untimed" || status=1
+# This compares speeds, so it has the machine to itself.
+[ -z "${scripted:-}" ] || in_containers scripted || status=1
 
 skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"

@@ -6,6 +6,7 @@ This also runs with the Python of an engine's image, so it needs only the standa
 from __future__ import annotations
 
 import hashlib
+import heapq
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from gates.common.digests import digest
 
 MAX_HASHED_BYTES = 2**20  # larger files go by their size and time
 MAX_HASHED_FILES = 500  # as does the code of a folder that has more
+MAX_COMPARED, NEWEST = 300, 10  # files of one folder, for a check that takes a request for each
 MAX_LISTED = 20_000  # entries of one folder
 
 _CODE = re.compile(r"\.(?:sh|bash|py|pth|so|whl|patch|diff|jinja2?|j2)$")
@@ -32,12 +34,17 @@ _OF_A_MODEL = ("config.json", "adapter_config.json", "params.json")
 
 
 def fingerprint(files: NamedFiles) -> dict[str, str]:
-    return {str(path): _marks(listed) for path, listed in _watched(files).items()}
+    watched = _watched(files) | _installed_packages(files)
+    return {str(path): _marks(listed) for path, listed in watched.items()}
 
 
 def listing(files: NamedFiles) -> list[Path]:
-    """Lists the files that the fingerprint is of."""
-    return list(dict.fromkeys(file for listed in _watched(files).values() for file in listed))
+    """Lists the files that the fingerprint is of. A folder with very many gives its newest."""
+    found: list[Path] = []
+    for listed in _watched(files).values():
+        is_large = len(listed) > MAX_COMPARED and not _is_model(listed[0].parent)
+        found += heapq.nlargest(NEWEST, listed, key=os.path.getmtime) if is_large else listed
+    return list(dict.fromkeys(found))
 
 
 def is_cache(target: str) -> bool:
@@ -60,7 +67,7 @@ def _watched(files: NamedFiles) -> dict[Path, list[Path]]:
             continue
         if not (is_cache(name) or caches & {folder, *folder.parents}):
             watched[folder] = _code_in(folder, caches)
-    return watched | _installed_packages(files)
+    return watched
 
 
 def _installed_packages(files: NamedFiles) -> dict[Path, list[Path]]:
@@ -109,7 +116,8 @@ def _code_in(folder: Path, caches: set[Path | None]) -> list[Path]:
             _, folders, names = next(os.walk(place), ("", list[str](), list[str]()))
             if (entries := entries + len(folders) + len(names)) > MAX_LISTED:
                 return sorted(code)
-            if "pyvenv.cfg" not in names and (place == folder or not _is_model(place)):
+            is_python = "pyvenv.cfg" in names or "site-packages" in folders  # see its RECORDs
+            if not is_python and (place == folder or not _is_model(place)):
                 below += [place / name for name in folders if _may_hold_code(place / name, caches)]
                 found += [place / name for name in names if _CODE.search(name)]
         level = below

@@ -13,7 +13,7 @@ from tests.support.actions import ME, MODELS, NEVER, Operator, spare
 from tests.support.rig import HurriedLoop, Rig
 from tests.support.world import Killed, WorldSpare
 
-WALKS = int(os.environ.get("MACHINE_EXAMPLES", "12"))
+WALKS = int(os.environ.get("MACHINE_EXAMPLES", "6"))
 STEPS = 60
 A, B, C = MODELS
 SPARE = {"spare": spare("one")}

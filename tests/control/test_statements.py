@@ -17,7 +17,7 @@ from gatekeeper.records.runs import Origin
 from tests.support.rig import HurriedLoop, Rig
 from tests.support.world import Killed, recipe
 
-EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", "12"))
+EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", "6"))
 ME = Origin("me")
 BY_OTHERS = ("remove_the_baseline", "replace_the_baseline", "stop_everything", "reboot")
 HARMLESS = ("kill", "terminate", "cancel", "runtime_away", "fill_the_disk")

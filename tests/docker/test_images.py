@@ -15,6 +15,7 @@ from tests.support.site import SIMULATOR, ending
 pytestmark = [pytest.mark.docker, pytest.mark.compose]
 
 
+@pytest.mark.long
 def test_only_a_nightly_that_passed_is_ever_deployed(dockerd, site):
     def nightly(*flags):
         return ["sh", "-c", f'exec {" ".join(SIMULATOR)} "$@" {" ".join(flags)}', "--"]

@@ -1,11 +1,12 @@
 """Which edits count as a change of what was tested."""
 
 import json
+import os
 
 import pytest
 
 from gatekeeper.host.files import EngineFiles
-from gatekeeper.host.fingerprint import fingerprint
+from gatekeeper.host.fingerprint import fingerprint, listing
 from gatekeeper.recipes.recipe import Recipe
 
 SCRIPT = """#!/bin/bash
@@ -95,3 +96,11 @@ def test_a_package_that_is_installed_into_a_process_lanes_environment_counts(tmp
     before = fingerprint(EngineFiles(recipe, tmp_path))
     old.rename(packages / "vllm-0.27.0.dist-info")
     assert fingerprint(EngineFiles(recipe, tmp_path)) != before
+
+
+def test_a_spare_is_asked_for_only_the_newest_files_of_a_large_folder(tmp_path):
+    for each in range(600):
+        (file := tmp_path / f"{each}.py").touch()
+        os.utime(file, (each, each))
+    files = listing(EngineFiles(Recipe(image="vllm", mounts=[f"{tmp_path}:/vllm"]), tmp_path))
+    assert [each.stem for each in files] == [str(each) for each in range(599, 589, -1)]

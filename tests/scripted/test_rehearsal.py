@@ -5,7 +5,7 @@ import pytest
 from tests.scripted.lane import QWEN3_CODER
 from tests.support.site import ending
 
-pytestmark = [pytest.mark.scripted, pytest.mark.untimed, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.scripted, pytest.mark.long, pytest.mark.timeout(900)]
 
 
 def test_a_wrong_flag_or_parser_and_an_overridden_flag_cost_no_outage(scripted):

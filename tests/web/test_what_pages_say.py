@@ -83,6 +83,7 @@ def test_figures_are_drawn_and_printed_as_what_they_are(site, blank_page):
     assert page.locator("#gate-judge .mark.failed").count() == 0
 
 
+@pytest.mark.long
 def test_a_runs_page_leads_with_what_failed_and_every_finding_opens(site, page):
     probes = {"gate": "tool_calls", "baseline_tries": 1}
     run = site.canary(faulty("markup_leak"), policy={"gates": ["exact_text", probes]}, all=True)

@@ -18,6 +18,7 @@ NOTHING = CandidateOptions(
 TOGETHER = {"tuning": {"together": True}}
 
 
+@pytest.mark.long
 def test_values_are_tried_in_one_outage_and_ranked(site):
     decode = "{gate: decode, min_ratio: 0.1, tokens: 32, kinds: [prose], max_contention: 1}"
     (site.folder / "timed.yaml").write_text(

@@ -29,6 +29,7 @@ def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
     assert for_two["decode"][1] == 2 * for_two["timing the baseline"][1]
 
 
+@pytest.mark.long
 def test_a_run_says_when_it_times_the_baseline_in_the_outage(site):
     site.settings["runtime"]["command"] += PACED
     site.start()

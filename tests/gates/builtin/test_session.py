@@ -14,6 +14,7 @@ from tests.support.simulated import judged, simulated, try_out
 
 THINKS = ["--sim-reasoning-tokens", "60", "--sim-reasoning-spread", "20"]
 UNTIMED = [each for each in load_policy("screen", None).gates if not each.timed]
+SHORTER = {"gate": "session", "depth": "12k", "baseline_tries": 2}  # its faults begin at 8k
 PACED = ["--sim-decode", "1500", "--sim-prefill", "40000"]
 
 
@@ -36,7 +37,7 @@ async def verdict_of(gates, candidate, baseline=(), **settings):
     [
         ("salad", "the answer runs on for all of 1,024 tokens"),
         ("salad_in_reasoning", "tokens at this depth, where a short conversation takes"),
-        ("forgetful", "an early fact at 32k"),
+        ("forgetful", "an early fact at 12k"),
         ("no_cache_hits", "the prefix cache does not hit"),
         ("capped", "caps replies: it ended one at 2,048 tokens"),
         ("ignores_hang_up", "clients that have hung up"),
@@ -45,19 +46,19 @@ async def verdict_of(gates, candidate, baseline=(), **settings):
 )
 async def test_the_session_rejects_a_fault_for_its_cause(name, cause):
     pace = ["--sim-decode", "1500"] * (name in ("swaps", "ignores_hang_up"))
-    result = await judged("session", [*THINKS, *pace, *fault(name)], THINKS)
+    result = await judged(SHORTER, [*THINKS, *pace, *fault(name)], THINKS)
     assert result.status == "failed" and cause in result.summary, result.summary
 
 
 @pytest.mark.parametrize("name", ["no_cache_hits", "capped", "chat_only", "messages_error"])
 async def test_what_the_baseline_has_too_is_not_held_against_a_candidate(name):
-    result = await judged("session", fault(name), fault(name))
+    result = await judged(SHORTER, fault(name), fault(name))
     assert result.status == "passed", result.summary
 
 
 async def test_an_api_that_the_baseline_serves_is_needed_and_no_other():
-    assert "/v1/" in (await judged("session", fault("chat_only"))).summary
-    assert (await judged("session", fault("chat_only"), baseline=None)).status == "passed"
+    assert "/v1/" in (await judged(SHORTER, fault("chat_only"))).summary
+    assert (await judged(SHORTER, fault("chat_only"), baseline=None)).status == "passed"
 
 
 @pytest.mark.parametrize(
