@@ -8,7 +8,12 @@ from pydantic import Field
 
 from gates.builtin.drift.comparison import UNIT, Distance, distances, worst_positions
 from gates.builtin.drift.continuations import TOKENS
-from gates.builtin.drift.measuring import CACHED_PAIRS, CACHED_TOKENS, take_logprobs
+from gates.builtin.drift.measuring import (
+    CACHED_PAIRS,
+    CACHED_TOKENS,
+    take_logprobs,
+    with_deep_prompts,
+)
 from gates.builtin.drift.prompts import short_prompts
 from gates.builtin.drift.sample import Logprobs, far_from
 from gates.common.units import Tokens
@@ -54,7 +59,11 @@ class Drift(Gate[Logprobs]):
                 theirs.depth,
                 min(filter(None, [context, theirs.context]), default=None),
             )
-        yield await take_logprobs(target, depth, context)
+        known = theirs if target.role == "baseline" else None  # it is only taken deeper now
+        sample = known or await take_logprobs(target, context)
+        if depth and not (sample.flaw or sample.broke):
+            sample = await with_deep_prompts(target, sample, depth)
+        yield sample
 
     def needs_long_prompt(self, baseline: list[Logprobs], target: Target) -> bool:
         reached = max(each.depth for each in baseline)

@@ -23,8 +23,8 @@ LEAST_HIT = 0.25  # of the prompt
 WITHOUT_A_CACHE = 2  # deep prompts, each of which is then read whole
 
 
-async def take_logprobs(target: Target, depth: int, context: int | None) -> Logprobs:
-    """With a `depth` of 0 it asks no deep prompt."""
+async def take_logprobs(target: Target, context: int | None) -> Logprobs:
+    """Takes all but those of the deep prompts."""
     ask = Asker(target, False, 1)
     sample = Logprobs(context=context, changes=target.changes)
     # Both of these are salted, so that a corrupt cache cannot pass for the engine's noise.
@@ -35,8 +35,14 @@ async def take_logprobs(target: Target, depth: int, context: int | None) -> Logp
         resumed = (resumed_gaps(ask, each, cache_salt=_nonce()) for each in short.values())
         sample.short_noise = list(filter(None, await _side_by_side(ask, resumed)))
         await _compare_cached(ask, sample)
-        if depth and not ask.exchanges:
-            await _go_deep(replace(ask, target=replace(target, context=context)), sample, depth)
+    sample.findings = ask.findings("logprobs")
+    return sample
+
+
+async def with_deep_prompts(target: Target, short: Logprobs, depth: int) -> Logprobs:
+    """Returns a copy of the sample that has the logprobs at that depth too."""
+    ask, sample = Asker(replace(target, context=short.context), False, 1), short.model_copy()
+    await _go_deep(ask, sample, depth)
     sample.findings = ask.findings("logprobs")
     return sample
 
