@@ -134,7 +134,8 @@ async def with_shortfall(lane: Lane, runs: list[Run]) -> list[Run]:
             deciding = [g.label for g in (await lane_policy(lane))[1].gates if not g.advisory]
 
     def marked(run: Run) -> Run:
-        ran = {each.gate for each in run.gates if not each.advisory}
+        # In a pass, only a gate that has abstained is skipped.
+        ran = {each.gate for each in run.gates if not each.advisory or each.status == "skipped"}
         missing = [label for label in deciding if label not in ran]
         if run.shortfall or run.verdict != "passed" or not missing:
             return run

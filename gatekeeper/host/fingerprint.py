@@ -40,11 +40,15 @@ def fingerprint(files: NamedFiles) -> dict[str, str]:
 
 def listing(files: NamedFiles) -> list[Path]:
     """Lists the files that the fingerprint is of. A folder with very many gives its newest."""
-    found: list[Path] = []
-    for listed in _watched(files).values():
-        is_large = len(listed) > MAX_COMPARED and not _is_model(listed[0].parent)
-        found += heapq.nlargest(NEWEST, listed, key=os.path.getmtime) if is_large else listed
-    return list(dict.fromkeys(found))
+    chosen = (_worth_comparing(path, listed) for path, listed in _watched(files).items())
+    return list(dict.fromkeys(file for listed in chosen for file in listed))
+
+
+def _worth_comparing(path: Path, listed: list[Path]) -> list[Path]:
+    if listed == [path] or _is_model(path):
+        return listed
+    own = [file for file in listed if not file.is_symlink()]  # a link may lead out of the mounts
+    return own if len(listed) <= MAX_COMPARED else heapq.nlargest(NEWEST, own, key=os.path.getmtime)
 
 
 def is_cache(target: str) -> bool:

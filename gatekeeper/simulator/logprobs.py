@@ -15,7 +15,7 @@ WORDS = [
 ]
 DEEP = 4096
 # The spread that each adds to the logits. The divergence is about a third of its square.
-NOISE, OTHER_WEIGHTS, WRONG = 0.02, 0.25, 3.0
+NOISE, OTHER_WEIGHTS, WRONG = 0.02, 0.16, 3.0
 # A model that behaves otherwise has other weights, whatever its name.
 OF_THE_WEIGHTS = {"reckless", "idle", "clumsy", "timid", "wrong_text", "wrong_value", "call_count"}
 

@@ -10,7 +10,7 @@ from gatekeeper.control.measuring.changes import Started, model_changes
 from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.recipe import Recipe
 from tests.support import until
-from tests.support.site import GOOD, ending
+from tests.support.site import GOOD, ending, faulty
 
 SERVE = ["vllm", "serve", "/models/a", "--chat-template", "/models/t.jinja"]
 LOGGED = "non-default args: {'port': 1%s}\n"
@@ -140,3 +140,11 @@ def test_a_lanes_check_finds_a_corrupt_cache(site):
     run = site.finish(site.post("/lanes/agents/checks"))
 
     assert run["verdict"] == "rejected" and "cache corrupts replies" in run["reason"]
+
+
+def test_a_pass_in_which_drift_abstained_is_approved_like_any_other(site):
+    (site.folder / "drift.yaml").write_text("gates: [drift]")
+    run = site.start(policy="drift.yaml").canary(faulty("no_logprobs"))
+
+    assert [each["status"] for each in run["gates"]] == ["passed", "skipped"]
+    assert ending(site.finish(site.post(f"/runs/{run['id']}/approve"))) == ("passed", "promoted")

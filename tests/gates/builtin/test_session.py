@@ -12,9 +12,9 @@ from gates.runner import measure_all
 from gates.verdict import decide
 from tests.support.simulated import judged, simulated, try_out
 
-THINKS = ["--sim-reasoning-tokens", "60", "--sim-reasoning-spread", "20"]
+THINKS = ["--sim-reasoning-tokens", "60", "--sim-reasoning-spread", "10"]
 UNTIMED = [each for each in load_policy("screen", None).gates if not each.timed]
-SHORTER = {"gate": "session", "depth": "12k", "baseline_tries": 2}  # its faults begin at 8k
+SHORTER = {"gate": "session", "depth": "12k"}  # its faults begin at 8k
 PACED = ["--sim-decode", "1500", "--sim-prefill", "40000"]
 
 
@@ -123,7 +123,7 @@ async def test_an_option_is_judged_by_its_effect(name, cause):
 
 @pytest.mark.parametrize(("tokens", "verdict"), [(60, "passed"), (140, "rejected")])
 async def test_thinking_twice_as_long_is_rejected(tokens, verdict):
-    thinks = ["--sim-reasoning-tokens", str(tokens), "--sim-reasoning-spread", "20"]
+    thinks = ["--sim-reasoning-tokens", str(tokens), "--sim-reasoning-spread", "10"]
     decision = await verdict_of(["tool_calls"], thinks, THINKS)
     assert decision.verdict == verdict, decision.reason
     assert ("times the baseline's tokens" in decision.reason) == (verdict == "rejected")
