@@ -40,7 +40,6 @@ def parse(argv: list[str]) -> argparse.Namespace:
         add(ignored)
     add("--chat-template")
     add("--kv-cache-dtype", default="auto")
-    add("--override-generation-config")
     add("--cpu-offload-gb")
     add("--trust-remote-code", action="store_true")
     add("--tensor-parallel-size", "-tp", type=int)

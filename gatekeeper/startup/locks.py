@@ -11,12 +11,14 @@ from gatekeeper.config.file import Config
 from gatekeeper.config.values import one_spelling
 from gates.common.errors import InputError
 
+LOCK_FILE = "controller.lock"
+
 
 @contextmanager
 def sole_controller(config: Config) -> Iterator[None]:
     with ExitStack() as held:
         try:
-            lock = try_lock(config.make_state_folder() / "controller.lock")
+            lock = try_lock(config.make_state_folder() / LOCK_FILE)
         except OSError as error:
             cause = f"state_dir: {config.state}: {error.strerror}"
             raise InputError(f"{config.path}: {cause}.") from None
@@ -36,12 +38,12 @@ def sole_controller(config: Config) -> Iterator[None]:
 
 
 def is_controlled(config: Config) -> bool:
-    return is_locked(config.state / "controller.lock")
+    return is_locked(config.state / LOCK_FILE)
 
 
 def controlled_lanes(config: Config) -> list[str]:
     """Returns the lanes of the running controller, whose config may since have been edited."""
-    path = config.state / "controller.lock"
+    path = config.state / LOCK_FILE
     return path.read_text(errors="replace").split() if is_locked(path) else []
 
 

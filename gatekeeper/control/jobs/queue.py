@@ -216,9 +216,7 @@ class JobQueue:
     async def drop_refused(self) -> None:
         """Ends each job whose preconditions no longer hold, so that none waits in vain."""
         for job in self.jobs:
-            with suppress(
-                StoreUnavailable, OSError, Conflict
-            ):  # it is checked again before it arms
+            with suppress(StoreUnavailable, OSError, Conflict):  # arming checks it again
                 if not (refusal := await job.refusal()):
                     continue
                 if job is self.running:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from gates.builtin.drift.continuations import Continuation
 from gates.builtin.drift.sample import Logprobs, far_from
@@ -25,7 +26,7 @@ class Distance:
     theirs: Mapping[str, Continuation]
     floor: float | None  # the baseline's distance from itself
 
-    @property
+    @cached_property
     def gaps(self) -> dict[str, dict[int, float]]:
         """Returns each position's, for the prompts that both sides read as the same tokens."""
         found = {

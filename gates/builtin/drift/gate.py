@@ -14,7 +14,7 @@ from gates.builtin.drift.measuring import (
     take_logprobs,
     with_deep_prompts,
 )
-from gates.builtin.drift.prompts import short_prompts
+from gates.builtin.drift.prompts import DEEP_PROMPTS, short_prompts
 from gates.builtin.drift.sample import Logprobs, far_from
 from gates.common.units import Tokens
 from gates.gate import Gate
@@ -26,7 +26,7 @@ from gates.settings import Role, is_higher
 from gates.target import Target
 
 GOOD_QUANTIZATIONS = "published figures for good quantizations of a 27B model are 0.02 to 0.06"
-DEEP_PROMPTS, CACHE_BLOCK = 8, 1600  # for the estimate. A hybrid model reads up to a block again
+CACHE_BLOCK = 1600  # for the estimate. A hybrid model reads up to a block again
 _WORST_FIRST = ("failed", "inconclusive", "passed", "skipped")
 
 

@@ -41,6 +41,7 @@ _DEEP = {
     "deep: reasoning": ("Which of these files is most likely to hide a bug?", ""),
     "deep: a tool call": ("Open the ticket of the first file.", "I will open that ticket."),
 }
+DEEP_PROMPTS = len(_DEEP)
 
 
 def short_prompts() -> dict[str, Json]:
