@@ -81,12 +81,12 @@ class Control:
                     size += len(data)
                     request.feed(data)
             if request.complete:
-                writer.write(self._handle(request))
+                writer.write(responses.closing(self._handle(request)))
         writer.close()
 
     def _handle(self, request: Request) -> bytes:
         if self.replaced:  # the same address now leads to the successor
-            return responses.respond(307, "", extra="location: /\r\nconnection: close\r\n")
+            return responses.respond(307, "", extra="location: /\r\n")
         if not hmac.compare_digest(request.headers.get(b"authorization", b""), self._authorization):
             return responses.error(401, "bad_token", "The router's control token is needed.")
         if request.parser.get_method() == b"PUT" and (refusal := self._command(request.body)):
@@ -120,7 +120,7 @@ class Control:
             "pid": os.getpid(),
             **self._facts,
         }
-        return responses.respond(200, json.dumps(state), extra="connection: close\r\n")
+        return responses.respond(200, json.dumps(state))
 
     def _command(self, body: bytearray) -> bytes | None:
         admission, lane = self._admission, self._upstreams.lane

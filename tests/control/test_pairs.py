@@ -41,6 +41,7 @@ either_slot = pytest.mark.parametrize("slot", [{}, SPARE], ids=["lane", "spare"]
 
 async def promote(me, model):
     passed = await me.finish(await me.submit(model))
+    assert passed.verdict == "passed", passed.reason
     assert (await me.finish(await me.approve(passed))).outcome == "promoted"
 
 

@@ -109,4 +109,5 @@ async def test_stale_and_unsigned_commands_are_refused(rig):
         stale = await http.put(url, json={"number": 1, "closed": False}, headers=signed)
         unsigned = await http.put(url, json={"number": 9, "closed": False})
     assert (stale.status_code, unsigned.status_code) == (409, 401)
+    assert stale.headers["connection"] == unsigned.headers["connection"] == "close"
     assert (await rig.link.state()).closed

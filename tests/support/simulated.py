@@ -28,7 +28,9 @@ class _Server(uvicorn.Server):
 async def serving(app):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = _Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=0))
+        # In a HurriedLoop, uvicorn would close idle connections sooner than clients expect.
+        timeouts = {"timeout_keep_alive": 600, "timeout_graceful_shutdown": 0}
+        server = _Server(uvicorn.Config(app, log_level="critical", **timeouts))
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"

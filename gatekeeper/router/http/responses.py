@@ -23,6 +23,11 @@ def error(status: int, code: str, message: str, retry_after: int = RETRY_AFTER_S
     return respond(status, json.dumps(body), extra=extra)
 
 
+def closing(response: bytes) -> bytes:
+    """Adds the header that keeps a client from using the connection again."""
+    return response.replace(b"\r\n", b"\r\nconnection: close\r\n", 1)
+
+
 def lane_closed(retry_after: int) -> bytes:
     message = "The lane is closed for maintenance. Try again shortly."
     return error(503, "lane_closed", message, retry_after)
