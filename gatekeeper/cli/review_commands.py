@@ -15,6 +15,7 @@ from gatekeeper.cli.options import (
     ConfigFile,
     ExpectBaseline,
     Now,
+    Partial,
     RunId,
     Swap,
     Wait,
@@ -60,12 +61,14 @@ def retry(
     wait: Wait = False,
     now: Now = False,
     swap: Swap = False,
+    partial: Partial = False,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Try an inconclusive canary again, measuring only what it left undecided."""
     api = Api.connect(config)
-    run = Run(**api.post("runs", run_id, "retry", body=given(now=now, swap=swap)))
+    body = given(now=now, swap=swap, partial=partial)
+    run = Run(**api.post("runs", run_id, "retry", body=body))
     report_started(api, [run], wait, as_json, config)
 
 

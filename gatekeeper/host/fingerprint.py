@@ -13,6 +13,7 @@ import shutil
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from gatekeeper.host.named_files import NamedFiles
 from gates.common.digests import digest
@@ -31,6 +32,12 @@ _CHANGES_ANYWAY = re.compile(
 )
 _CACHE_VARIABLE = re.compile(r"\b(?:\w*CACHE\w*|HF_HOME|FLASHINFER_\w+_BASE)=[\"']?([\w./~-]+)")
 _OF_A_MODEL = ("config.json", "adapter_config.json", "params.json")
+_IN_PART = "in part: "
+
+
+class Listing(NamedTuple):
+    files: list[Path]
+    is_whole: bool = True
 
 
 def fingerprint(files: NamedFiles) -> dict[str, str]:
@@ -38,9 +45,14 @@ def fingerprint(files: NamedFiles) -> dict[str, str]:
     return {str(path): _marks(listed) for path, listed in watched.items()}
 
 
+def partly_listed(marks: dict[str, str]) -> list[str]:
+    """Names the folders of a fingerprint that have too many entries to be covered whole."""
+    return [path for path, mark in marks.items() if mark.startswith(_IN_PART)]
+
+
 def listing(files: NamedFiles) -> list[Path]:
     """Lists the files that the fingerprint is of. A folder with very many gives its newest."""
-    chosen = (_worth_comparing(path, listed) for path, listed in _watched(files).items())
+    chosen = (_worth_comparing(path, listed.files) for path, listed in _watched(files).items())
     return list(dict.fromkeys(file for listed in chosen for file in listed))
 
 
@@ -56,7 +68,7 @@ def is_cache(target: str) -> bool:
     return bool(_CHANGES_ANYWAY.search(target))
 
 
-def _watched(files: NamedFiles) -> dict[Path, list[Path]]:
+def _watched(files: NamedFiles) -> dict[Path, Listing]:
     named, targets = files.named(), list(files.mounts or {})
     whole = [files.on_host(name) for name in (*files.loaded, *filter(_INSTALLED.search, targets))]
     whole += [source for source in files.bind_sources if os.path.isfile(source)]
@@ -74,7 +86,7 @@ def _watched(files: NamedFiles) -> dict[Path, list[Path]]:
     return watched
 
 
-def _installed_packages(files: NamedFiles) -> dict[Path, list[Path]]:
+def _installed_packages(files: NamedFiles) -> dict[Path, Listing]:
     """Lists what pip has recorded in the environments of its programs. An image pins its own."""
     programs = list(files.named().values())
     if files.mounts is None and (found := shutil.which(files.argv[0], path=files.env.get("PATH"))):
@@ -85,7 +97,7 @@ def _installed_packages(files: NamedFiles) -> dict[Path, list[Path]]:
         for library in libraries
         for folder in library.glob("python*/site-packages")
     }
-    return {folder / "*.dist-info": listed for folder, listed in records.items()}
+    return {folder / "*.dist-info": Listing(listed) for folder, listed in records.items()}
 
 
 def _is_model(folder: str | Path) -> bool:
@@ -102,15 +114,15 @@ def _is_setting_or_code(path: Path) -> bool:
     return False
 
 
-def files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> Listing:
     if path.is_file():
-        return [path]
-    files = sorted(islice(path.rglob("*"), MAX_LISTED))
-    kept = [f for f in files if not any(map(_is_hidden, f.relative_to(path).parts))]
-    return [file for file in kept if os.path.isfile(file)]
+        return Listing([path])
+    entries = sorted(islice(path.rglob("*"), MAX_LISTED + 1))
+    kept = [each for each in entries if not any(map(_is_hidden, each.relative_to(path).parts))]
+    return Listing([each for each in kept if os.path.isfile(each)], len(entries) <= MAX_LISTED)
 
 
-def _code_in(folder: Path, caches: set[Path | None]) -> list[Path]:
+def _code_in(folder: Path, caches: set[Path | None]) -> Listing:
     """Lists the code in a folder, without other models', level by level while the limit allows."""
     code: list[Path] = []
     level, entries = [folder], 0
@@ -119,14 +131,14 @@ def _code_in(folder: Path, caches: set[Path | None]) -> list[Path]:
         for place in level:
             _, folders, names = next(os.walk(place), ("", list[str](), list[str]()))
             if (entries := entries + len(folders) + len(names)) > MAX_LISTED:
-                return sorted(code)
+                return Listing(sorted(code), is_whole=False)
             is_python = "pyvenv.cfg" in names or "site-packages" in folders  # see its RECORDs
             if not is_python and (place == folder or not _is_model(place)):
                 below += [place / name for name in folders if _may_hold_code(place / name, caches)]
                 found += [place / name for name in names if _CODE.search(name)]
         level = below
         code += filter(os.path.isfile, found)
-    return sorted(code)
+    return Listing(sorted(code))
 
 
 def _may_hold_code(folder: Path, caches: set[Path | None]) -> bool:
@@ -138,9 +150,10 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
-def _marks(files: list[Path]) -> str:
-    limit = MAX_HASHED_BYTES if len(files) <= MAX_HASHED_FILES else -1
-    return digest([(str(file), _mark(file, limit)) for file in files])
+def _marks(listed: Listing) -> str:
+    limit = MAX_HASHED_BYTES if len(listed.files) <= MAX_HASHED_FILES else -1
+    marks = digest([(str(file), _mark(file, limit)) for file in listed.files])
+    return marks if listed.is_whole else _IN_PART + marks
 
 
 def _mark(file: Path, hashed_bytes: int) -> str:

@@ -30,6 +30,10 @@ class ClusterFault(RuntimeUnreachable):
     """The cluster answers, but keeps an engine from running or from being reached."""
 
 
+class TooLargeToCopy(RuntimeFailure):
+    """An engine has written more than would be kept if it were made anew."""
+
+
 class Obstacle(NamedTuple):
     """Why a cluster is not running an engine. It says nothing about the model."""
 
@@ -146,6 +150,10 @@ class Runtime(ABC):
 
     async def save_retired(self, kept: Mapping[str, Recipe]) -> None:
         """Saves the files of those of these retired engines that may not be kept as they are."""
+        return
+
+    async def require_copyable(self, instance_id: str) -> None:
+        """Raises TooLargeToCopy if a rebuild of the engine would lack files that it has written."""
         return
 
     async def was_started_by_hand(self, engine: Instance) -> bool:

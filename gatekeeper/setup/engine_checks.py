@@ -14,7 +14,7 @@ from gatekeeper import app
 from gatekeeper.config.file import Config
 from gatekeeper.config.values import local_url
 from gatekeeper.control.lane.lane import Lane
-from gatekeeper.control.lane.restorable import what_a_stop_would_lose
+from gatekeeper.control.lane.restorable import what_a_promotion_would_lose, what_a_stop_would_lose
 from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.measuring.setup import WITHOUT_A_SANDBOX
 from gatekeeper.control.measuring.targets import ClientsFirst
@@ -87,6 +87,8 @@ async def _preflight(
     engine = engine or Instance("", "lane", lane.engine_url, recipe, True, 0)  # a process lane's
     if loss := await what_a_stop_would_lose(lane, engine):
         yield Diagnosis("restore", "failed", *loss)
+    elif too_large := await what_a_promotion_would_lose(lane):
+        yield Diagnosis("restore", "failed", too_large, "Until then no promotion is made.")
     else:
         yield Diagnosis("restore", "passed", "nothing is known that a restart would lose")
     if lane.spare and (problem := await placement_problem(lane, recipe)):

@@ -105,6 +105,20 @@ def test_init_serve_submit_approve_and_roll_back(compose, site, dockerd):
     assert dockerd.client.containers.get("engine").id == back.id
 
 
+def test_a_writable_layer_that_is_too_large_to_copy_is_never_given_up(compose, site, dockerd):
+    original = dockerd.client.containers.get("engine")
+    original.exec_run(["truncate", "--size", "5G", "/weights"])
+    run = site.canary({"name": "new", "model": "simulated/new"}, policy=ONLY_FIT)
+
+    refusal = site.http.post(f"/runs/{run['id']}/approve", json={"partial": True})
+    assert refusal.status_code == 409 and "5.0 GiB outside its mounts" in refusal.text
+    assert "5.0 GiB outside its mounts" in site.cli("doctor", "--quick").stdout
+    site.kill()
+    left = site.cli("leave")
+    assert left.returncode and "5.0 GiB outside its mounts" in left.stderr
+    assert dockerd.client.containers.get("engine").id == original.id
+
+
 def test_a_failed_promotion_gives_back_the_very_container(compose, site, dockerd):
     original = dockerd.client.containers.get("engine")
     original.exec_run(["touch", "/installed-by-hand"])

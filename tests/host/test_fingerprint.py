@@ -6,7 +6,7 @@ import os
 import pytest
 
 from gatekeeper.host.files import EngineFiles
-from gatekeeper.host.fingerprint import fingerprint, listing
+from gatekeeper.host.fingerprint import fingerprint, listing, partly_listed
 from gatekeeper.recipes.recipe import Recipe
 
 SCRIPT = """#!/bin/bash
@@ -84,6 +84,18 @@ def test_a_mounted_checkout_of_the_engine_counts_whatever_its_size(tmp_path, mon
     before = fingerprint(files)
     (tmp_path / "vllm" / "7.py").write_text("edited")
     assert fingerprint(files) != before
+
+
+@pytest.mark.parametrize("target", ["/workspace", "/usr/lib/python3/dist-packages/vllm"])
+def test_a_folder_that_is_too_large_to_list_is_named(tmp_path, monkeypatch, target):
+    monkeypatch.setattr("gatekeeper.host.fingerprint.MAX_LISTED", 10)
+    files = EngineFiles(Recipe(image="vllm", mounts=[f"{tmp_path}:{target}"]), tmp_path)
+    (tmp_path / "deep").mkdir()
+    for each in range(9):
+        (tmp_path / "deep" / f"{each}.py").touch()
+    assert partly_listed(fingerprint(files)) == []
+    (tmp_path / "deep" / "one more.py").touch()
+    assert partly_listed(fingerprint(files)) == [str(tmp_path)]
 
 
 def test_a_package_that_is_installed_into_a_process_lanes_environment_counts(tmp_path):

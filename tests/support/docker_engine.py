@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 from contextlib import contextmanager, suppress
@@ -18,8 +19,11 @@ SSHD = Path("/usr/sbin/sshd")
 
 
 def host_mounts(*more):
-    """The images are empty, and borrow this machine's Python."""
-    paths = ["/usr", "/etc/alternatives", sys.base_prefix, sys.prefix, ROOT, *more]
+    """The images borrow this machine's Python. All of /usr would be too much to fingerprint."""
+    libraries = [sysconfig.get_config_var("MULTIARCH"), "git-core", "locale", "python3.*"]
+    system = ["/usr/bin", *Path("/usr").glob("lib64"), "/etc/alternatives"]
+    system += [path for name in libraries for path in Path("/usr/lib").glob(name)]
+    paths = [*system, *{sys.base_prefix} - {"/usr"}, sys.prefix, ROOT, *more]
     return [f"{path}:{path}:ro" for path in dict.fromkeys(map(str, paths))]
 
 

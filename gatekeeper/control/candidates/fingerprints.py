@@ -28,6 +28,8 @@ async def take_fingerprint(lane: Lane, engine: EngineRecord) -> str | None:
         engine.files |= await _from_inside(lane, engine.recipe)
     except RuntimeFailure as failure:
         return str(failure)
+    if large := fingerprint.partly_listed(engine.files):
+        return f"{large[0]} has over {fingerprint.MAX_LISTED:,} entries. Mount less of it."
     return None
 
 

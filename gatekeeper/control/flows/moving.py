@@ -123,6 +123,7 @@ async def _movable(lane: Lane, reporter: Reporter, url: str) -> Instance:
     lane.redactor.learn(old.recipe)
     old = replace(old, url=url, recipe=lane.journal.baseline.recipe)
     await require_restorable(lane, old)
+    await lane.runtime.require_copyable(old.id)
     await lane.runtime.prepare(old.recipe)
     require_verified(await verify_directly(lane, old, reporter, "direct"))
     await require_restorable_weights(lane, old.recipe)

@@ -4,6 +4,7 @@ from gatekeeper.control.candidates.fingerprints import changed_file
 from gatekeeper.control.candidates.hooks import unshared_mitigation
 from gatekeeper.control.jobs.order import Order
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.restorable import what_a_promotion_would_lose
 from gatekeeper.control.measuring.attempts import overruled_by
 from gatekeeper.control.run.recipes import tested
 from gatekeeper.records.runs import Run
@@ -60,7 +61,8 @@ def outdated_verdict(lane: Lane, canary: Run) -> str | None:
 async def _refusal_with_files(lane: Lane, canary: Run, override: bool) -> str | None:
     engine = tested(lane, canary.id)
     change = await changed_file(lane, engine) if engine else None
-    return await promotion_refusal(lane, canary, override) or change
+    refusal = await promotion_refusal(lane, canary, override) or change
+    return refusal or await what_a_promotion_would_lose(lane)
 
 
 def _wrong_verdict(lane: Lane, run: Run, override: bool) -> str | None:

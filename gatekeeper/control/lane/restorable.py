@@ -5,10 +5,11 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gatekeeper.control.errors import Stop
+from gatekeeper.control.errors import Conflict, Stop
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.host.gpus import visible_gpus
-from gatekeeper.runtimes.base import Instance
+from gatekeeper.recipes.formats.compose import Project
+from gatekeeper.runtimes.base import Instance, RuntimeFailure, TooLargeToCopy
 from gates.common.shell import SHELLS, TooIntricate, nodes, script_position, source_of, word_nodes
 
 _IDLE = {"sleep", "tail", "cat", "true", ":", "wait", "trap", "echo"}
@@ -44,6 +45,19 @@ async def what_a_stop_would_lose(lane: Lane, engine: Instance) -> Loss | None:
     if loaded := await _adapters_loaded_later(lane, engine, declared):
         cause = f"the adapter {loaded[0]!r} was loaded at run time, and would be gone"
         return Loss(cause, "Name it in --lora-modules, or unload it.")
+    return None
+
+
+async def what_a_promotion_would_lose(lane: Lane) -> str | None:
+    """Looks at a Compose lane's container, which a promotion removes. Any other one is kept."""
+    baseline = lane.journal.baseline
+    try:
+        if baseline.id and Project.of(baseline.recipe):
+            await lane.runtime.require_copyable(baseline.id)
+    except TooLargeToCopy as refusal:
+        return str(refusal)
+    except RuntimeFailure as failure:
+        raise Conflict(f"The size of the engine's container cannot be read. {failure}") from None
     return None
 
 

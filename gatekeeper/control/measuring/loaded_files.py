@@ -34,7 +34,9 @@ class LoadedFiles:
             return "may differ"
         if found and os.path.exists(found):
             links = [each for each in found.parents if os.path.islink(each)]  # noqa: PTH114
-            return "may differ" if self._is_newer([found, *links, *files_in(found)]) else "same"
+            inside, is_whole = files_in(found)
+            is_same = is_whole and not self._is_newer([found, *links, *inside])
+            return "same" if is_same else "may differ"
         if _sources(self.new, name):
             return "unseen"
         is_same_image = (self.old.pinned or self.old.image) == (self.new.pinned or self.new.image)

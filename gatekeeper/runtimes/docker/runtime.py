@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
-from requests import RequestException
 
 from gatekeeper.config.lane import DockerConfig
 from gatekeeper.recipes.formats.compose import Project
@@ -99,6 +98,9 @@ class DockerRuntime(Runtime):
                     self._layers.save(each)
 
         await self._call(save)
+
+    async def require_copyable(self, instance_id: str) -> None:
+        await self._call(lambda: self._layers.require_small(instance_id))
 
     async def was_started_by_hand(self, engine: Instance) -> bool:
         return await self._call(lambda: started_by_exec(self._api, engine))
@@ -288,21 +290,9 @@ class DockerRuntime(Runtime):
         for_compose = self._describe_to_compose(recipe, run_id)
         if not rebuild:
             return self._create(recipe, self._name, labels | for_compose)
-        if (saved := self._saved_layer(recipe)) and recipe.pinned:
+        if (saved := self._layers.for_rebuild(recipe, self._observe())) and recipe.pinned:
             labels[BASE] = recipe.pinned.id
         return self._create(recipe, self._name, labels, saved)
-
-    def _saved_layer(self, recipe: Recipe) -> str | None:
-        """Names the image of what its last container wrote. A move has only just retired that."""
-        wanted = self._layers.name(recipe)
-        retired = [each for each in self._observe() if each.role == "retired"]
-        same = [each for each in retired if self._layers.name(each.recipe) == wanted]
-        try:
-            if same:
-                self._layers.save(max(same, key=lambda each: each.boot))
-        except (RuntimeFailure, DockerException, RequestException) as error:
-            log.warning("%s is made without its writable layer. %s", self._name, error)
-        return self._layers.find(recipe)
 
     def _describe_to_compose(self, recipe: Recipe, run_id: str) -> dict[str, str]:
         """Writes the override, and returns the labels by which Compose takes it as up to date."""
