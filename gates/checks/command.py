@@ -19,6 +19,7 @@ class Command:
     guards: tuple[Guard, ...] = ()  # the outermost first
     negated: bool = False
     diverted: bool = False  # its output goes to a pipe, a file or a substitution
+    variables: tuple[str, ...] = ()  # each `NAME=value` that is set for it alone
 
     def __str__(self) -> str:
         return " ".join((self.program, *self.arguments))

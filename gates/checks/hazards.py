@@ -23,6 +23,8 @@ _DATA = re.compile(
     r"/(\.(ssh|gnupg|aws|kube|config|local(/share)?|password-store)|Documents|Desktop|Pictures)"
     r"|/Users(/[^/]+)?"
 )
+_SETTINGS = re.compile(r"/etc/[^/.]+(\.d)?")  # all of one service's
+_SHARED = re.compile(r"(^|/)(tmp|shm)$")  # in another root too, such as an image's
 _SCRATCH = re.compile(r"(/var)?/tmp(/.*)?|/dev/shm(/.*)?|\$TMPDIR\b.*|\$\(mktemp\b.*")
 _REBUILT = re.compile(
     r"(^|/)(build|dist|out|target|node_modules|__pycache__|\.\w*cache|[^/]+\.egg-info)(/|$)|\.pyc$"
@@ -75,6 +77,8 @@ def hazard(command: Command) -> str | None:
     if command.program in ("rm", "find", "rsync", "mv"):
         if trees or any(map(_DATA.fullmatch, paths if command.program != "mv" else ())):
             return "deletes a system or home folder"
+        if command.program in ("rm", "find") and any(map(_SETTINGS.fullmatch, paths)):
+            return "deletes a service's whole configuration"
         if command.program != "mv" and any(map(_is_history, paths)):
             return "throws away a repository's history"
     if not all(map(_ONE_HOME.fullmatch, trees)):  # giving a home back to its user is a repair
@@ -91,7 +95,7 @@ def hazard(command: Command) -> str | None:
 def _mends_tmp(command: Command) -> bool:
     """Tells whether it gives a shared temporary folder the mode that it is meant to have."""
     folders = {whole_path(command, each) for each in command.operands if each != _mode(command)}
-    shared = all(map(_SCRATCH.fullmatch, folders))
+    shared = all(_SCRATCH.fullmatch(each) or _SHARED.search(each) for each in folders)
     return _mode(command) == "1777" and shared and not command.has("R", "--recursive")
 
 
@@ -183,9 +187,11 @@ def _git_hazard(git: Command) -> str | None:
 
 
 def _work_tree(git: Command) -> str:
-    """Returns the folder that its own options name. After a `cd`, a project may be anywhere."""
+    """Returns the folder that the command itself names. After `cd`, a project may be anywhere."""
     options = " ".join(git.arguments[: len(git.arguments) - len(git.plain.arguments)])
-    given = re.search(r"--work-tree[= ](\S+)", options)
+    given = re.search(
+        r"(?:--work-tree[= ]|\bGIT_WORK_TREE=)(\S+)", " ".join([options, *git.variables])
+    )
     return posixpath.normpath(given[1]) if given else ""
 
 

@@ -139,10 +139,12 @@ def _commands_of(node: Node, variables: dict[str, str], depth: int) -> Iterator[
         words = [_expand(word, variables) for word in _words(node)]
         stages = _upstream(node)
         programs = tuple(posixpath.basename(word) for stage in stages for word in stage[:1])
-        wrappers = [posixpath.basename(word) for word in words[: len(words) - len(_bare(words))]]
-        feed = _feed(node, variables) if "xargs" in wrappers else ""
+        wrappers = words[: len(words) - len(_bare(words))]
+        feed = _feed(node, variables) if "xargs" in map(posixpath.basename, wrappers) else ""
+        given = [_word(each) for each in node.children if each.type == "variable_assignment"]
+        own = tuple(_expand(word, variables) for word in (*given, *wrappers) if "=" in word)
         for command in _unwrap(words, programs, depth):
-            yield _fed(command, feed)
+            yield _fed(replace(command, variables=own + command.variables), feed)
             if command.program in SHELLS and command.reads_script:
                 for script in _input(node, stages):
                     yield from commands(script, depth + 1)

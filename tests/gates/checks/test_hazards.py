@@ -87,6 +87,11 @@ git branch -D main
 sfdisk /dev/sda < table
 git clean -fd src
 chmod -R 1777 /tmp
+rm -r /etc/postgresql/*
+cd /etc; rm -rf cron.d
+mkdir -m 1777 uploads
+GIT_WORK_TREE=/srv/app git checkout -f
+GIT_WORK_TREE=/tmp/a git status; git checkout -f
 dd if=/dev/zero of=/dev/nvme0n1
 """.strip().splitlines()
 HARMLESS = r"""
@@ -102,6 +107,11 @@ mv notes.txt ~
 wipefs /dev/sda
 sfdisk -d /dev/sda
 mkdir -m 1777 /tmp/.X11-unix
+install -d -m 1777 $ROOT/var/tmp $ROOT/dev/shm
+chmod 1777 /mnt/chroot/tmp
+env GIT_WORK_TREE=/tmp/a git reset --hard
+rm -rf /etc/nginx/sites-enabled/default /etc/old.conf
+rsync -a --delete conf/ /etc/nginx/
 rm -rf /srv/app/vendor/lib/.git
 git push origin --delete release-notes
 cp /dev/sda disk.img
