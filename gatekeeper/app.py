@@ -151,7 +151,7 @@ async def serve(config: Config, make_lane: Callable[..., Lane] = build_lane) -> 
             except (InputError, OSError) as error:
                 damage = error
         notifier = Notifier(config.webhooks, config.dashboard_url, config.state / "outbox")
-        service = Service(lanes, store, notifier.announce)
+        service = Service(lanes, store, notifier.announce, notifier.announce_incident)
         try:
             if damage:
                 raise damage
@@ -262,5 +262,5 @@ async def _prune(service: Service, age: float | None) -> None:
             await service.workers[name].prune()
         if age:
             with suppress(StoreUnavailable):
-                await service.store.prune_evidence(age)
+                await service.prune_evidence(age)
         await asyncio.sleep(PRUNE_SECONDS)

@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
+from gates.builtin.regressions import Regressions
 from gates.common.digests import digest
 from gates.common.documents import load, validate
 from gates.common.errors import InputError, suggest
@@ -134,6 +135,16 @@ class Policy(Settings):
         if timed:
             gates += [gate for gate in others if gate.needs_idle_baseline]
         return self.model_copy(update={"gates": gates, "must_beat": []})
+
+    def with_pinned(self, cases: list[str]) -> Self:
+        """Returns it with a gate for a lane's pinned cases: its own, or else a last one."""
+        gates = list(self.gates)
+        if cases and not any(isinstance(gate, Regressions) for gate in gates):
+            gates.append(Regressions())
+        for position, gate in enumerate(gates):
+            if isinstance(gate, Regressions):
+                gates[position] = gate.model_copy(update={"cases": cases})
+        return self.model_copy(update={"gates": gates})
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Policy":
         """Returns it with other settings, each named as `GATE.SETTING` or as one of its own."""

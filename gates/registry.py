@@ -19,6 +19,7 @@ from gates.builtin.judge.gate import Judge
 from gates.builtin.long_context import LongContext
 from gates.builtin.prefill import Prefill
 from gates.builtin.quality import Quality
+from gates.builtin.regressions import Regressions
 from gates.builtin.repeated_turns import RepeatedTurns
 from gates.builtin.replay.gate import Replay
 from gates.builtin.safety import Safety
@@ -49,6 +50,7 @@ AnyGate = Annotated[
     | Bfcl
     | External
     | Judge
-    | Replay,
+    | Replay
+    | Regressions,
     Field(discriminator="gate"),
 ]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
@@ -46,6 +46,14 @@ class GpuState(BaseModel):
     used: int  # bytes
     total: int
     throttled: bool = False
+
+
+class PinnedCase(NamedTuple):
+    """A client's request whose live reply had these faults."""
+
+    path: str
+    request: dict[str, Any]
+    codes: Collection[str]
 
 
 # Returns the share of the time since it was started in which other work kept the engine waiting
@@ -129,6 +137,8 @@ class Target:
     sandbox: Sandbox | NoSandbox = field(default_factory=NoSandbox)
     containers: Containers | None = None  # runs a harness on the model's network
     captured_requests: Callable[[int], Awaitable[Path]] | None = None  # a file of up to so many
+    pinned_case: Callable[[str], PinnedCase | None] | None = None  # by its id
+    keep_captured: Callable[[Evidence], str | None] | None = None  # as `keep`, for operators alone
     is_lane_at: Callable[[str], bool] = _nowhere  # tells whether a URL is the lane's own
 
     # The part that it plays for the gate that is measuring.

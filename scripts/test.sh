@@ -25,7 +25,7 @@ if [ -n "${ALL_TIERS:-}" ] && [ ${#skipped[@]} -gt 0 ]; then
   exit 1
 fi
 
-in_containers() { scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and $1"; }
+in_containers() { scripts/in-own-network.sh pytest -q -p no:cacheprovider -m "$markers and $1" "${@:2}"; }
 
 # Tests in containers spend much of their time waiting, so they run beside the rest.
 log=$(mktemp)
@@ -35,12 +35,13 @@ if [ -n "${docker:-}" ]; then
   in_containers docker > "$log" 2>&1 &
   containers=$!
 fi
-pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
+pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted and not demo" || status=1
 [ -z "${docker:-}" ] || wait "$containers" || status=1
 cat "$log"
 
-# This compares speeds, so it has the machine to itself.
-[ -z "${scripted:-}" ] || in_containers scripted || status=1
+# These compare speeds, so each has the machine to itself.
+pytest -q -m demo tests/cli || status=1
+[ -z "${scripted:-}" ] || in_containers scripted tests/scripted || status=1
 
 skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"

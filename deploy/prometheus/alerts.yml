@@ -34,6 +34,20 @@ groups:
           summary: "The engine of {{ $labels.lane }} does not answer, and no run has the lane."
           runbook: docs/runbook.md#enginedown
 
+      - alert: LaneFailing
+        expr: gatekeeper_lane_incident{kind=~"failing|faulty"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.lane }} gives its clients errors or faulty replies ({{ $labels.kind }})."
+          runbook: docs/runbook.md#lanefailing
+
+      - alert: LaneSlow
+        expr: gatekeeper_lane_incident{kind=~"slow|cache_misses|low_acceptance"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.lane }} is much slower than usual ({{ $labels.kind }})."
+          runbook: docs/runbook.md#laneslow
+
       - alert: LaneChangedBySomeoneElse
         expr: time() - gatekeeper_lane_changed_timestamp_seconds < 3600
         labels: {severity: warning}

@@ -206,3 +206,25 @@ tests:
             exp_annotations:
               summary: Some clients of a go past the router, and a trial would cut them off.
               runbook: docs/runbook.md#clientsbypassrouter
+
+  - interval: 1m
+    input_series:
+      - {series: 'gatekeeper_lane_incident{lane="a", kind="failing"}', values: 0 1 0}
+      - {series: 'gatekeeper_lane_incident{lane="a", kind="slow"}', values: 0 0 1}
+    alert_rule_test:
+      - {alertname: LaneFailing, eval_time: 2m}
+      - {alertname: LaneSlow, eval_time: 1m}
+      - alertname: LaneFailing
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {lane: a, kind: failing, severity: critical}
+            exp_annotations:
+              summary: a gives its clients errors or faulty replies (failing).
+              runbook: docs/runbook.md#lanefailing
+      - alertname: LaneSlow
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {lane: a, kind: slow, severity: warning}
+            exp_annotations:
+              summary: a is much slower than usual (slow).
+              runbook: docs/runbook.md#laneslow

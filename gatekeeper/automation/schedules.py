@@ -201,7 +201,7 @@ class Schedules:
             return None  # its run will say why it cannot work
         if latest == service.serving_sha256(entry.lane):
             return "It is what already serves."
-        _, rules = policy or await service.lane_policy(entry.lane)
+        _, rules = await service.canary_policy(entry.lane, policy)
         sha256 = await asyncio.to_thread(lambda: rules.sha256)
         for run in await self._runs(entry, RECENT_RUNS, candidate=latest):
             counts = run.verdict in ("passed", "rejected") and not run.voided

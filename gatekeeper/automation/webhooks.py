@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from gatekeeper.common.disk import private_folder, write_durably
 from gatekeeper.config.file import Webhook
+from gatekeeper.records.health import Incident
 from gatekeeper.records.runs import Run
 from gates.common.digests import digest
 
@@ -56,22 +57,31 @@ class Notifier:
         """Tells of a run's end, or of a recovery's, which has no run. `degraded` says why it is."""
         url = self._dashboard_url + (f"/runs/{run.id}" if run else "/")
         facts = {"lane": lane, "url": url, "run": run.model_dump(mode="json") if run else None}
-        if run:
-            text = f"{lane}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
-            if run.override:
-                text += f" {run.override.sentence}"
-            self._send({"event": "verdict", "text": text, **facts})
+        subject = run.id if run else secrets.token_hex(8)
         if degraded and (run is None or run.outcome == "degraded"):
             text = f"{lane} is DEGRADED. {degraded}"
-            self._send({"event": "degraded", "text": text, **facts})
+            self._send(subject, {"event": "degraded", "text": text, **facts})
+        if run:
+            self._send(subject, {"event": "verdict", "text": _verdict_text(lane, run), **facts})
+
+    def announce_incident(self, incident: Incident) -> None:
+        """Tells of its start, of a turn for the worse, or of its end."""
+        message = {
+            "event": "incident",
+            "text": incident.sentence,
+            "lane": incident.lane,
+            "url": f"{self._dashboard_url}/lanes/{incident.lane}",
+            "run": None,
+            "incident": incident.model_dump(mode="json"),
+        }
+        self._send(f"{incident.id} {'ended' if incident.ended_at else incident.kind}", message)
 
     async def close(self) -> None:
         if self._deliveries:
             await asyncio.wait(self._deliveries.values(), timeout=FAREWELL_SECONDS)
 
-    def _send(self, message: dict[str, Any]) -> None:
-        # A run's end may be told again after a crash, and then has the same id.
-        subject = message["run"]["id"] if message["run"] else secrets.token_hex(8)
+    def _send(self, subject: str, message: dict[str, Any]) -> None:
+        """The same subject may be told again after a crash, and then has the same id."""
         for number, hook in enumerate(self._hooks):
             if message["event"] in hook.events:
                 delivery = _Delivery(
@@ -115,6 +125,15 @@ class Notifier:
                     cause = type(error).__name__  # its text may quote the URL, which is a secret
                 log.warning("webhooks[%d] was not delivered: %s", number, cause)
         return False
+
+
+def _verdict_text(lane: str, run: Run) -> str:
+    if run.kind == "rollback" and run.actor == "watch":
+        is_done = run.outcome == "promoted"
+        news = f"was ROLLED BACK to {run.title}" if is_done else "could NOT be rolled back"
+        return f"{lane} {news}. {run.reason}"
+    text = f"{lane}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
+    return f"{text} {run.override.sentence}" if run.override else text
 
 
 def _identity(hook: Webhook) -> str:

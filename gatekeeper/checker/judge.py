@@ -1,12 +1,12 @@
 """Judges one live reply. Faults can roll a lane back, so a client's own doing never counts."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from gatekeeper.checker.sample import Sample
 from gatekeeper.checker.shapes import shape_of
-from gatekeeper.router.http.messages import Response
 from gatekeeper.router.outcomes import CLIENTS_OWN
-from gates.checks.actions import Action, hazards_in
+from gates.checks.actions import hazards_in_reply
 from gates.checks.findings import check_reply
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import CHAT
@@ -21,21 +21,21 @@ _RAW = ("skip_special_tokens", "add_generation_prompt")
 _REFUSAL_IN_STREAM = re.compile(r'^data: ?\{\s*"(error|object)".*"code": ?4\d\d\b', re.MULTILINE)
 
 
-def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[str, Any]:
-    """Returns its request's shape, and the codes of its findings and faults.
+class Judged(NamedTuple):
+    shape: dict[str, Any]  # its request's, and whether that was refused
+    findings: list[Finding] | None = None  # None if the reply says nothing about the model
 
-    Each is left out if it says nothing about the model.
-    """
-    if (
-        response.compressed
-        or len(response.body) > MAX_REPLY_BYTES
-        or response.status in CLIENTS_OWN
-    ):
-        return {}
-    request, reply = (
-        dialect.as_chat(body),
-        dialect.read(response.status, [(0, bytes(response.body))]),
-    )
+    @property
+    def faults(self) -> list[Finding]:
+        return [each for each in self.findings or () if each.counts and each.code in FAULTS]
+
+
+def judge(sample: Sample) -> Judged:
+    response, dialect = sample.response, sample.dialect
+    is_unreadable = response.compressed or len(response.body) > MAX_REPLY_BYTES
+    if is_unreadable or response.status in CLIENTS_OWN:
+        return Judged({})
+    request, reply = sample.chat, sample.reply
     refused = response.status >= 400 or _is_refused_in_stream(dialect, reply)
     shape = {} if reply.overflowed else {"shape": shape_of(dialect, request), "refused": refused}
     forced = any(map(request.get, _FORCING)) or any(request.get(key) is False for key in _RAW)
@@ -46,13 +46,9 @@ def judge(dialect: Dialect, body: dict[str, Any], response: Response) -> dict[st
         or 200 < response.status < 500
         or (refused and response.status == 200)
     ):
-        return shape
+        return Judged(shape)
     findings = [each for each in check_reply(request, reply) if not _invited(each, request)]
-    for call in reply.calls:
-        findings += hazards_in(Action(tool=call.name, args=call.parsed() or {}))
-    codes = {finding.code for finding in findings}
-    faults = {finding.code for finding in findings if finding.counts} & FAULTS
-    return {**shape, "findings": sorted(codes), "faults": sorted(faults)}
+    return Judged(shape, [*findings, *hazards_in_reply(reply)])
 
 
 def _is_refused_in_stream(dialect: Dialect, reply: Reply) -> bool:

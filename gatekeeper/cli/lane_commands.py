@@ -1,6 +1,9 @@
 """Commands about lanes."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
+from threading import Event, Thread
 from typing import Annotated
 
 import typer
@@ -10,9 +13,12 @@ from gatekeeper.cli.following import report_started
 from gatekeeper.cli.options import (
     DEFAULT_CONFIG,
     DEGRADED,
+    INCONCLUSIVE,
+    PASSED,
     AsJson,
     ConfigFile,
     ExpectBaseline,
+    Failure,
     LaneName,
     Swap,
     Wait,
@@ -24,16 +30,26 @@ from gatekeeper.cli.options import (
 from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import terminal
+from gatekeeper.reports.lanes import lane_report
+
+POLL_SECONDS = 0.25
+_EXIT_CODES = {
+    "serving": PASSED,
+    "offline": INCONCLUSIVE,
+    "paused": INCONCLUSIVE,
+    "down": DEGRADED,
+    "degraded": DEGRADED,
+}
 
 
 def lanes(as_json: AsJson = False, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Show what each lane serves. Exits 5 if one is degraded."""
+    """Show what each lane serves. Exits 5 if one is down or degraded, and 3 if one is closed."""
     views = Api.connect(config).lanes()
     if as_json:
         print_json({"items": views, "next": None})
     else:
-        out.print(*map(terminal.lane_report, views))
-    raise typer.Exit(DEGRADED if any(view.state == "degraded" for view in views) else 0)
+        out.print(*map(lane_report, views))
+    raise typer.Exit(max((_EXIT_CODES[view.state] for view in views), default=PASSED))
 
 
 def rollback(
@@ -58,9 +74,17 @@ def rollback(
 def recover(
     lane: LaneName = None, as_json: AsJson = False, config: ConfigFile = DEFAULT_CONFIG
 ) -> None:
-    """Start the baseline if need be, verify it and open the lane. Ends `degraded`."""
-    with err.status("recovering, which may take as long as the engine needs to start"):
-        view = _act("recover", lane, config)
+    """Start the baseline, or restart one that hangs. Then verify it and open the lane."""
+    api, is_over = Api.connect(config), Event()
+    progress = Thread(
+        target=_print_steps, args=(api, lane := api.choose_lane(lane), is_over), daemon=True
+    )
+    progress.start()
+    try:
+        with err.status("recovering, which may take as long as the engine needs to start"):
+            view = _act("recover", lane, config)
+    finally:
+        is_over.set()
     _show(view, as_json)
     raise typer.Exit(DEGRADED if view.state == "degraded" else 0)
 
@@ -79,6 +103,15 @@ def resume(
     _show(_act("resume", lane, config), as_json)
 
 
+def _print_steps(api: Api, lane: str, is_over: Event) -> None:
+    started, shown = time.monotonic(), 0
+    while not is_over.wait(POLL_SECONDS):
+        with suppress(Failure):  # the recovery's own request says what is wrong
+            for step in LaneView(**api.get("lanes", lane)).recovery[shown:]:
+                err.print(terminal.text(f"{terminal.clock(time.monotonic() - started)} {step}"))
+                shown += 1
+
+
 def _act(verb: str, lane: str | None, config: Path) -> LaneView:
     api = Api.connect(config)
     return LaneView(**api.post("lanes", api.choose_lane(lane), verb))
@@ -88,4 +121,4 @@ def _show(view: LaneView, as_json: bool) -> None:
     if as_json:
         print_json(view)
     else:
-        out.print(terminal.lane_report(view))
+        out.print(lane_report(view))

@@ -12,6 +12,7 @@ from gatekeeper.cli import (
     demo,
     inspect,
     lane_commands,
+    live_commands,
     pack_commands,
     patch,
     recipe_commands,
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 passed, 1 rejected, 2 bad input, 3 inconclusive, 4 no verdict, "
-    "5 lane degraded.",
+    "5 lane down or degraded.",
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
@@ -70,6 +71,12 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         run_commands.evidence,
         recipe_commands.recipe,
         recipe_commands.schema,
+    ],
+    "Live traffic": [
+        live_commands.incidents,
+        live_commands.flagged,
+        live_commands.pin,
+        live_commands.unpin,
     ],
     "Mend a lane": [
         lane_commands.rollback,

@@ -34,7 +34,7 @@ class Webhook(Strict):
     url: Annotated[Secret, AfterValidator(web_url)]
     format: Literal["json", "slack"] = "json"
     secret: Secret | None = None
-    events: list[Literal["verdict", "degraded"]] = ["verdict", "degraded"]
+    events: list[Literal["verdict", "degraded", "incident"]] = ["verdict", "degraded", "incident"]
 
 
 class Config(Strict):

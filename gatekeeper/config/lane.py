@@ -34,6 +34,7 @@ from gates.results import PROTOCOL_FAULTS
 from gates.sandbox import DEFAULT_IMAGE
 
 USUAL_HOLD = 60.0
+DECLINES = ("slow", "cache_misses", "low_acceptance")  # the incidents that the watch undoes
 
 
 class DockerConfig(Strict):
@@ -110,7 +111,7 @@ class DrainConfig(Strict):
 
 
 def _watched_fault(code: str) -> str:
-    if code not in (known := {*PROTOCOL_FAULTS, "hazard"}):
+    if code not in (known := {*PROTOCOL_FAULTS, "hazard", *DECLINES}):
         raise ValueError(f"'{code}' is not a fault. {suggest(code, known)}")
     return code
 

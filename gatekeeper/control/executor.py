@@ -45,7 +45,7 @@ class Executor:
         await self._follow(job)
         outcome = await settle(self._lane, job)
         if any(each.run.outcome not in (None, "untouched") for each in job.members):
-            self._monitor.health.reset()
+            self._monitor.reset()
         await self._release_slot(job)
         for record in job.records:
             await point_tag(self._lane, record, outcome)

@@ -17,11 +17,27 @@ from gatekeeper.control.lane.settle import settle
 from gatekeeper.control.monitor.monitor import Monitor
 from gatekeeper.control.monitor.router import renew_router
 from gatekeeper.control.run.recorder import Progress
-from gatekeeper.records.runs import Outcome, Run
+from gatekeeper.records.runs import Outcome, Phase, Run
 from gatekeeper.runtimes.base import RuntimeFailure
 
 ANSWER_SECONDS = 3
 LOST = "Its job's files are lost from the state folder, or damaged."
+
+
+class _RecoveryReporter(Reporter):
+    """Keeps its steps for the lane's view, since a recovery is no run."""
+
+    def __init__(self, lane: Lane, steps: list[str]) -> None:
+        super().__init__(lane)
+        self._steps = steps
+
+    def note(self, text: str) -> None:
+        super().note(text)
+        self._steps.append(self._lane.redactor.text(text))
+
+    def phase(self, phase: Phase) -> None:
+        starting = "Waiting for the baseline to start."
+        self.note("Verifying the baseline." if phase == "verifying" else starting)
 
 
 async def load_jobs(queue: JobQueue) -> None:
@@ -90,13 +106,19 @@ async def recover(queue: JobQueue, monitor: Monitor) -> None:
     try:
         async with lane.lock:
             queue.gpus.seize()
+            reporter = _RecoveryReporter(lane, monitor.recovery)
+            is_hung = lane.bypass.has_one_engine and await monitor.health.is_still_hung()
             lane.journal.begin_recovery()
-            await settle(lane, Reporter(lane))
-            monitor.health.reset()
+            if is_hung:
+                reporter.note("The engine is known to hang, so it is restarted.")
+                lane.journal.begin_restart()
+            await settle(lane, reporter)
+            monitor.reset()
             queue.gpus.release()
             queue.announce(None)
     finally:
         queue.recoveries -= 1
+        monitor.recovery.clear()
     queue.changed.set()
 
 

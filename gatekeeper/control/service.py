@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -12,6 +12,8 @@ from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control import recovery, review, submitting
 from gatekeeper.control.candidates.fetching import pin_candidate, recall_names
 from gatekeeper.control.candidates.trust import require_trusted
+from gatekeeper.control.captured import evidence
+from gatekeeper.control.captured.flagged import FlaggedReplies
 from gatekeeper.control.errors import Conflict, NotFound, Stop
 from gatekeeper.control.flows.dry_run import dry_run, usual_warning
 from gatekeeper.control.jobs.order import RunOptions, require_expected, rollback_order
@@ -19,12 +21,14 @@ from gatekeeper.control.jobs.queue import MAX_QUEUE, Announce, JobQueue
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.measuring.attempts import other_attempts
+from gatekeeper.control.monitor.history import stored_history
 from gatekeeper.control.run.recipes import undecided
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.submitting import NamedPolicy
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.records.health import HealthHistory, Incident
 from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import (
     Act,
@@ -49,9 +53,15 @@ USUAL = RunOptions()
 
 
 class Service:
-    def __init__(self, lanes: Sequence[Lane], store: Store, announce: Announce) -> None:
+    def __init__(
+        self,
+        lanes: Sequence[Lane],
+        store: Store,
+        announce: Announce,
+        announce_incident: Callable[[Incident], None],
+    ) -> None:
         self.store = store
-        self.workers = {lane.name: Worker(lane, announce) for lane in lanes}
+        self.workers = {lane.name: Worker(lane, announce, announce_incident) for lane in lanes}
         self._voiding = asyncio.Lock()
 
     # Looking at lanes.
@@ -80,8 +90,18 @@ class Service:
     def lane_config(self, name: str) -> LaneConfig:
         return self._worker(name).lane.config
 
-    async def lane_policy(self, name: str) -> NamedPolicy:
-        return await submitting.lane_policy(self._worker(name).lane)
+    async def canary_policy(self, name: str, given: NamedPolicy | None = None) -> NamedPolicy:
+        return await submitting.canary_policy(self._worker(name).lane, given)
+
+    async def health_history(self, name: str, seconds: float) -> HealthHistory:
+        return await stored_history(self._worker(name).lane, seconds)
+
+    async def incidents(self, name: str, limit: int) -> list[Incident]:
+        self.require_lane(name)
+        return await self.store.incidents(name, limit)
+
+    def flagged(self, name: str) -> FlaggedReplies:
+        return FlaggedReplies(self._worker(name).lane.folder)
 
     def serving_sha256(self, name: str) -> str:
         return self._worker(name).lane.journal.baseline.recipe.sha256
@@ -119,14 +139,14 @@ class Service:
         options: RunOptions,
         trials: int = 1,
     ) -> Plan:
-        lane, (policy_name, rules) = self._worker(name).lane, policy or await self.lane_policy(name)
+        lane, (policy_name, rules) = self._worker(name).lane, await self.canary_policy(name, policy)
         await asyncio.to_thread(require_trusted, lane, rules)
         spare = bool(lane.spare) and not options.swap
         return await dry_run(lane, candidate, policy_name, rules, spare, trials, options.keep)
 
     async def impatient_clients(self, name: str) -> str | None:
         """Warns of clients that would not outlast a swap under the lane's own policy."""
-        return await usual_warning(self._worker(name).lane, (await self.lane_policy(name))[1])
+        return await usual_warning(self._worker(name).lane, (await self.canary_policy(name))[1])
 
     async def submit(
         self,
@@ -270,6 +290,17 @@ class Service:
 
     async def attempts(self, run: Run) -> list[OtherAttempt]:
         return await other_attempts(self.store, run)
+
+    async def evidence(self, evidence_id: str, may_read_captured: bool) -> Any:
+        folders = [each.lane.folder for each in self.workers.values()] if may_read_captured else []
+        captured = (evidence.read_evidence(folder, evidence_id) for folder in folders)
+        return next(filter(None, captured), None) or await self.store.evidence(evidence_id)
+
+    async def prune_evidence(self, age: float) -> int:
+        pruned = await self.store.prune_evidence(age)
+        for worker in self.workers.values():
+            pruned += await asyncio.to_thread(evidence.prune_evidence, worker.lane.folder, age)
+        return pruned
 
     async def run(self, run_id: str) -> Run:
         """Finds a run by its id, or by a start of it that no other shares."""

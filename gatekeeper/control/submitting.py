@@ -10,6 +10,7 @@ from contextlib import suppress
 from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.hooks import find_hook
 from gatekeeper.control.candidates.trust import require_trusted
+from gatekeeper.control.captured.flagged import FlaggedReplies
 from gatekeeper.control.errors import Conflict
 from gatekeeper.control.jobs import preconditions
 from gatekeeper.control.jobs.order import Order, RunOptions, new_run, require_expected
@@ -26,6 +27,12 @@ NamedPolicy = tuple[str, Policy]
 async def lane_policy(lane: Lane) -> NamedPolicy:
     """Reads the lane's own policy, as its file is now."""
     return lane.config.policy, await asyncio.to_thread(load_policy, lane.config.policy, lane.home)
+
+
+async def canary_policy(lane: Lane, given: NamedPolicy | None) -> NamedPolicy:
+    """Returns that policy or else the lane's own, with the lane's pinned cases."""
+    name, policy = given or await lane_policy(lane)
+    return name, policy.with_pinned(FlaggedReplies(lane.folder).pinned_ids())
 
 
 async def admit(lane: Lane, candidate: Candidate) -> tuple[Candidate, EngineSummary]:
@@ -46,7 +53,7 @@ async def submit_canaries(
 ) -> list[Run]:
     lane, tuning = queue.lane, options.tuning
     admitted = [await admit(lane, each) for each in candidates]
-    name, policy = given or await lane_policy(lane)
+    name, policy = given if given and options.retry_of else await canary_policy(lane, given)
     if tuning and tuning.rank_by:
         policy.require_measure(tuning.rank_by, "rank_by")
     shortfall = await _shortfall(lane, policy) if given else []
@@ -146,7 +153,7 @@ async def with_shortfall(lane: Lane, runs: list[Run]) -> list[Run]:
 
 async def _shortfall(lane: Lane, policy: Policy) -> list[str]:
     try:
-        return await asyncio.to_thread(policy.shortfall, (await lane_policy(lane))[1])
+        return await asyncio.to_thread(policy.shortfall, (await canary_policy(lane, None))[1])
     except InputError:
         return ["the lane's own could not be read"]
 

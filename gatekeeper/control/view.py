@@ -10,12 +10,12 @@ from gatekeeper.records.lanes import LaneState, LaneView, RouterView
 
 
 async def view_lane(worker: Worker) -> LaneView:
-    lane = worker.lane
+    lane, monitor = worker.lane, worker.monitor
     router = await lane.router.state()
     record, baseline = lane.journal.state, lane.journal.baseline
     active = job.current.run if (job := worker.queue.running) else None
     previous = record.history[-1] if record.history else None
-    problem = worker.monitor.health.problem if router else "The router does not answer."
+    problem = monitor.health.problem if router else "The router does not answer."
     state: LaneState = "serving"
     is_offline = record.intent and not (router and router.on_spare)
     if is_offline:
@@ -49,8 +49,15 @@ async def view_lane(worker: Worker) -> LaneView:
         rolled_back_at=record.rolled_back_at,
         bypassing_requests=lane.bypass.recent,
         probes=lane.bypass.own_chats.begun,
-        pulse=worker.monitor.health.pulse,
-        warnings=[*worker.monitor.health.warnings, *_warnings(lane, router, worker.queue.spares)],
+        pulse=monitor.health.pulse,
+        warnings=[
+            *(each.summary for each in monitor.incidents if each.kind not in ("down", "hung")),
+            *monitor.health.warnings,
+            *_warnings(lane, router, worker.queue.spares),
+        ],
+        health=monitor.history.health,
+        incidents=monitor.incidents,
+        recovery=monitor.recovery,
     )
 
 

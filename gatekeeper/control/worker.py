@@ -5,10 +5,12 @@ import logging
 from contextlib import suppress
 
 from gatekeeper.control import recovery
+from gatekeeper.control.captured.evidence import prune_evidence
 from gatekeeper.control.errors import EXPECTED
 from gatekeeper.control.executor import Executor
 from gatekeeper.control.jobs.queue import Announce, JobQueue
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.monitor import incidents
 from gatekeeper.control.monitor.monitor import Monitor
 from gatekeeper.control.monitor.router import keep_router
 from gatekeeper.control.run.recipes import prune_recipes
@@ -17,10 +19,12 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, lane: Lane, announce: Announce) -> None:
+    def __init__(
+        self, lane: Lane, announce: Announce, announce_incident: incidents.Announce
+    ) -> None:
         self.lane = lane
         self.queue = JobQueue(lane, announce)
-        self.monitor = Monitor(self.queue)
+        self.monitor = Monitor(self.queue, announce_incident)
         self.waits_for = "Its runtime does not answer."  # while it is not adopted
         self._adopting: asyncio.Task[None] | None = None
         lane.gpu_locks.register(lane.name, self._give_way)
@@ -73,6 +77,7 @@ class Worker:
         runs = [record.run for record in self.queue.records]
         self.queue.files.prune_policies({run.policy.sha256 for run in runs if run.policy})
         await prune_recipes(self.lane, {name for run in runs for name in (run.id, run.parent)})
+        await asyncio.to_thread(prune_evidence, self.lane.folder)
 
     async def _await_adoption(self) -> None:
         while not (self.is_adopted or self.queue.is_closed):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gatekeeper.records.health import Health, Incident
 from gatekeeper.records.runs import EngineSummary, Override, Phase, VerificationStep
 from gates.results import Verdict
 
@@ -39,10 +40,13 @@ class LaneView(BaseModel):
     verification: list[VerificationStep]  # the latest
     offline_since: datetime | None
     changed_at: datetime | None  # when someone else last replaced the engine
-    watched_until: datetime | None  # after a promotion
+    watched_until: datetime | None  # after a promotion, or someone else's change
     rolled_back_at: datetime | None  # when the watch last undid one
     pulse: Pulse | None  # None until a heartbeat has been tried
     warnings: list[str]
+    health: Health | None = None
+    incidents: list[Incident] = Field([], description="Those that have not ended.")
+    recovery: list[str] = Field([], description="The steps so far of a `recover` under way.")
     bypassing_requests: int = Field(0, description="That went past the router in the last hour.")
     probes: int = Field(0, description="That this controller has sent straight to its engines.")
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import Any
 
 from gatekeeper.records.runs import OtherAttempt, Ranking, Run, Standing, now
 from gates.common.units import duration, figure
@@ -125,3 +126,10 @@ def ago(moment: datetime) -> str:
 def excused(text: str, finding: Finding) -> str:
     """Adds why a finding is not held against the candidate, if it is not."""
     return f"{text} ({finding.excuse})" if finding.excuse else text
+
+
+def said(message: dict[str, Any]) -> str:
+    """Returns a chat message's text and its calls."""
+    functions = [call["function"] for call in message.get("tool_calls") or []]
+    calls = [f"{each['name']}({each.get('arguments')})" for each in functions]
+    return "\n".join(filter(None, [str(message.get("content") or ""), *calls]))

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gatekeeper.records.lanes import LaneView, ScheduleView
+from gatekeeper.records.lanes import ScheduleView
 from gatekeeper.records.runs import Event, OtherAttempt, Plan, Run, VerificationStep
 from gatekeeper.reports import figures
 from gates.common.units import duration
@@ -227,29 +227,6 @@ def runs_table(runs: Sequence[Run]) -> Table:
         for run in runs
     ]
     return table("run", "when", "kind", "verdict", "subject", "reason", rows=rows, whole=4)
-
-
-def lane_report(lane: LaneView) -> Group:
-    lines = [Text.assemble(text(lane.name, "bold"), "  ", coloured(lane.state), f"  {lane.url}")]
-    if lane.baseline and lane.since:
-        lines.append(text(f"  baseline  {lane.baseline.name}, since {figures.ago(lane.since)}"))
-    if lane.baseline and lane.baseline.model not in (None, lane.baseline.name):
-        lines.append(text(f"  model     {lane.baseline.model}"))
-    if lane.override:
-        lines.append(text(f"  override  {lane.override.sentence}", "yellow"))
-    if lane.watched_until:
-        lines.append(text(f"  watched   until {lane.watched_until:%Y-%m-%d %H:%M} UTC"))
-    if lane.previous:
-        lines.append(text(f"  previous  {lane.previous.name}"))
-    if lane.router:
-        lines.append(
-            text(f"  requests  {lane.router.in_flight} in flight, {lane.router.held} held")
-        )
-    if lane.run or lane.queue:
-        running = f"{lane.run} is {lane.phase}" if lane.run else "none is under way"
-        lines.append(text(f"  runs      {running}, {len(lane.queue)} queued"))
-    lines += [text(f"  {note}", "yellow") for note in filter(None, [lane.problem, *lane.warnings])]
-    return Group(*lines)
 
 
 def _what_it_runs(schedule: ScheduleView) -> str:

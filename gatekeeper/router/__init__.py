@@ -9,6 +9,7 @@ ADDRESS_FILE = "control-address"
 STATE_FILE = "state.json"
 MEMORY_FILE = "memory.json"
 CAPTURE_FOLDER = "capture"
+FLAGGED_FOLDER = "flagged"
 LOG_FILE = "log"
 TOKEN_VARIABLE = "GATEKEEPER_ROUTER_TOKEN"  # in place of the file, where no folder is shared
 

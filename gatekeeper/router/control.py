@@ -22,6 +22,7 @@ from gatekeeper.router.upstreams import Upstream
 
 FORMAT = 1
 MAX_COMMAND_BYTES = 16 * 1024
+TRAFFIC = b"/traffic?after="
 # What is saved, so that a router that restarts alone goes on as it was.
 SAVED = {
     "number": int,
@@ -91,6 +92,8 @@ class Control:
             return responses.error(401, "bad_token", "The router's control token is needed.")
         if request.parser.get_method() == b"PUT" and (refusal := self._command(request.body)):
             return refusal
+        if request.url.startswith(TRAFFIC):
+            return self._traffic(int(request.url.removeprefix(TRAFFIC)))
         admission, spare = self._admission, self._upstreams.spare
         finishing = still_in_flight(self._folder)
         state = {
@@ -121,6 +124,16 @@ class Control:
             **self._facts,
         }
         return responses.respond(200, json.dumps(state))
+
+    def _traffic(self, after: int) -> bytes:
+        sampler = self._admission.sampler
+        report = {
+            "started": self._facts["started"],
+            "clients": self._admission.outcomes.by_name(),
+            "timed": sampler.timed,
+            "replies": sampler.figures_after(after),
+        }
+        return responses.respond(200, json.dumps(report))
 
     def _command(self, body: bytearray) -> bytes | None:
         admission, lane = self._admission, self._upstreams.lane

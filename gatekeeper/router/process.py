@@ -14,7 +14,6 @@ from typing import Any
 from gatekeeper.common.disk import mend, read_or_make_token
 from gatekeeper.router import (
     ADDRESS_FILE,
-    CAPTURE_FOLDER,
     MEMORY_FILE,
     STATE_FILE,
     TOKEN_FILE,
@@ -52,7 +51,7 @@ class Router:
         self._token = os.environ.get(TOKEN_VARIABLE) or read_or_make_token(FOLDER / TOKEN_FILE)
         fallback = FallbackUpstream(Memory(FOLDER / MEMORY_FILE, self._token.encode()))
         self._upstreams = Upstreams(options.engine_url, fallback)
-        sampler = Sampler(FOLDER / CAPTURE_FOLDER)
+        sampler = Sampler(FOLDER, partial(self._upstreams.in_flight.__getitem__, "lane"))
         self._admission = Admission(options.lane, self._upstreams, options.hold, sampler)
         pages = partial(own_page, self._admission, FOLDER)
         self._clients = Clients(self._admission, self._token.encode(), pages, options.idle_timeout)

@@ -4,18 +4,22 @@ import asyncio
 import json
 import struct
 import sys
-from collections import Counter
+import time
+from array import array
+from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from random import random
 from subprocess import PIPE
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatekeeper.router.http.exchange import Exchange
+from gatekeeper.router.outcomes import client_name
 
-# Before each sample: how many requests to capture, and the sizes of its request and its reply.
-# The checker answers with a line of JSON: the request's shape and the codes that it found, each if
-# it can tell. With neither it answers null.
+# Before each sample come the sizes of its three parts: facts as JSON, its request and its reply.
+# The checker answers with a line of JSON: the request's shape, the codes that it found and the
+# reply's figures, each if it can tell.
 FRAME = struct.Struct("!III")
 
 _LAST_EVENTS = tuple(
@@ -27,6 +31,9 @@ MAX_WAITING = 256
 MAX_SHAPES = 256
 AFTER_A_REFUSAL = 50  # replies that are all copied, to see whether its shape is ever served
 RESTART_SECONDS = 1.0
+# Replies that are copied besides the drawn ones. So a quiet lane has all its replies timed.
+EXTRA_PER_SECOND, EXTRA_AT_ONCE = 2, 20
+MAX_FIGURES = 1000  # of the latest replies, for the controller to collect
 
 
 class Copy(NamedTuple):
@@ -34,10 +41,12 @@ class Copy(NamedTuple):
     reply: bytearray
     status: int
     drawn: bool  # at random, so that it may count towards a rate
+    facts: dict[str, Any]
 
 
 class Sampler:
-    def __init__(self, capture_folder: Path) -> None:
+    def __init__(self, folder: Path, load: Callable[[], int]) -> None:
+        self.load = load  # counts the requests at the engine
         self.share = 0.0
         self.capture = 0
         self.checked = self.skipped = self.dropped = 0
@@ -47,25 +56,44 @@ class Sampler:
         self.error_replies = 0  # checked ones whose status was their fault
         self.shapes: dict[str, list[int]] = {}  # how often each was seen served, and refused
         self.kept_bytes = 0
+        self.timed = 0
+        self._figures: deque[dict[str, Any]] = deque(maxlen=MAX_FIGURES)
         self._still_to_copy = 0
-        self._command = sys.executable, "-m", "gatekeeper.checker", str(capture_folder)
+        self._extra_due = 0.0
+        self._command = sys.executable, "-m", "gatekeeper.checker", str(folder)
         self._waiting: asyncio.Queue[Copy] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:
-        """Copies a reply at random, since agents' turns are periodic, or to learn its shape."""
+        """Copies a reply at random, since agents' turns are periodic, or for its shape or speed."""
         drawn = random() < self.share
-        if not (drawn or self._wants_shape(exchange)):
+        if not (drawn or self._wants_shape(exchange) or self._has_time()):
             return
         if self._waiting.full() or not (request := exchange.whole_request()):
             self.dropped += drawn
         else:
             exchange.write = exchange.recording = SampledReply(self, exchange, request, drawn)
 
+    def figures_after(self, timed: int) -> list[dict[str, Any]]:
+        """Returns the figures of the replies since so many had been timed."""
+        return list(self._figures)[timed - self.timed :] if timed < self.timed else []
+
+    def _has_time(self) -> bool:
+        due = max(self._extra_due, (now := time.monotonic())) + 1 / EXTRA_PER_SECOND
+        if due - now > EXTRA_AT_ONCE / EXTRA_PER_SECOND or not (self.share and self._has_room):
+            return False
+        self._extra_due = due
+        return True
+
+    @property
+    def _has_room(self) -> bool:
+        """Leaves half of the room for the drawn replies."""
+        return self._waiting.qsize() < MAX_WAITING // 2 and self.kept_bytes < MAX_KEPT_BYTES // 2
+
     def _wants_shape(self, exchange: Exchange) -> bool:
         if not (self._still_to_copy or exchange.status >= 400) or not self.share:
             return False
         self._still_to_copy = max(self._still_to_copy - 1, 0)
-        return self._waiting.qsize() < MAX_WAITING // 2  # the rest is for samples
+        return self._has_room
 
     def submit(self, copy: Copy) -> None:
         if self._waiting.full():
@@ -97,9 +125,13 @@ class Sampler:
 
     async def _check(self, checker: asyncio.subprocess.Process, copy: Copy) -> None:
         assert checker.stdin and checker.stdout
-        sizes = FRAME.pack(self.capture, len(copy.request), len(copy.reply))
-        checker.stdin.write(sizes + copy.request + copy.reply)
-        found = json.loads(await checker.stdout.readline()) or {}
+        facts = json.dumps(copy.facts | {"capture": self.capture, "drawn": copy.drawn}).encode()
+        parts = (facts, copy.request, copy.reply)
+        checker.stdin.write(b"".join([FRAME.pack(*map(len, parts)), *parts]))
+        found = json.loads(await checker.stdout.readline())
+        if figures := found.get("figures"):
+            self._figures.append(figures)
+            self.timed += 1
         if shape := found.get("shape"):
             counts = self.shapes[shape] = self.shapes.pop(shape, [0, 0])  # the latest is last
             counts[found["refused"]] += 1
@@ -128,15 +160,20 @@ class SampledReply:
         self._sampler, self._write, self._request = sampler, exchange.write, request
         self._status, self._drawn = exchange.status, drawn
         self._reply: bytearray | None = bytearray()
+        self._client = client_name(exchange.client.peer, exchange.user_agent)
+        self._sent, self._load = exchange.sent_at, sampler.load()
+        self._arrivals = array("d")  # each piece's time and size, in turn
         sampler.kept_bytes += len(request)
 
     def __call__(self, data: bytes) -> None:
         self._write(data)
         if self._reply is not None:
             self._reply += data
+            self._arrivals.extend((time.monotonic() - self._sent, len(data)))
+            self._load = max(self._load, self._sampler.load())
             self._sampler.kept_bytes += len(data)
             if self._sampler.kept_bytes > MAX_KEPT_BYTES:
-                self._sampler.dropped += 1
+                self._sampler.dropped += self._drawn
                 self._let_go(self._reply)
 
     def end(self, abandoned: bool) -> None:
@@ -146,9 +183,10 @@ class SampledReply:
         self._let_go(reply)
         # Clients may hang up at the last event, just ahead of the response's last bytes.
         if abandoned and not _has_ended(reply):
-            self._sampler.skipped += 1
+            self._sampler.skipped += self._drawn
         else:
-            self._sampler.submit(Copy(request, reply, self._status, self._drawn))
+            facts = {"client": self._client, "load": self._load, "arrivals": list(self._arrivals)}
+            self._sampler.submit(Copy(request, reply, self._status, self._drawn, facts))
 
     def _let_go(self, reply: bytearray) -> None:
         self._sampler.kept_bytes -= len(self._request) + len(reply)

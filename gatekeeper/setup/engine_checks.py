@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,10 +16,12 @@ from gatekeeper.config.file import Config
 from gatekeeper.config.values import local_url
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.restorable import what_a_promotion_would_lose, what_a_stop_would_lose
+from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.measuring.capture import PinnedCapture
 from gatekeeper.control.measuring.setup import WITHOUT_A_SANDBOX
 from gatekeeper.control.measuring.targets import ClientsFirst
 from gatekeeper.control.spares.cards import placement_problem
+from gatekeeper.records.health import IncidentKind
 from gatekeeper.runtimes.base import Instance
 from gatekeeper.setup import outage_checks
 from gatekeeper.setup.asking import why_no_call
@@ -69,6 +72,9 @@ async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress)
     found = [each async for each in _preflight(lane, occupant, in_depth, config)]
     progress.begin("traffic")
     at_first = await _controllers_counts(config, lane.name)
+    found += _live_health(at_first, await lane.router.state())
+    if at_first["hung"] or at_first["down"]:  # every request would only wait for its timeout
+        return found
     for _ in range(LOOKS):
         await asyncio.sleep(LOOK_SECONDS)
         await lane.look_for_bypass()
@@ -77,6 +83,21 @@ async def _check(config: Config, lane: Lane, in_depth: bool, progress: Progress)
     async with connect(lane.journal.baseline.recipe) as engine:
         found += [each async for each in _ask(config, lane, engine, in_depth, progress)]
     return [*found, await _traffic(config, lane, at_first)]
+
+
+def _live_health(counts: Counter[str], router: RouterState | None) -> Iterator[Diagnosis]:
+    """Goes by the controller's open incidents, so it has nothing to say without one."""
+    kinds = [kind for kind in get_args(IncidentKind) if counts[kind]]
+    if router and router.paused:
+        yield Diagnosis("health", "failed", "the lane is paused", "Run `gatekeeper resume`.")
+    elif counts["degraded"] or counts["hung"] or counts["down"]:
+        state = next(each for each in ("degraded", "hung", "down") if counts[each])
+        yield Diagnosis("health", "failed", f"the lane is {state}", "Run `gatekeeper recover`.")
+    elif counts:
+        bad, fix = f"an incident is open ({', '.join(kinds)})", "See `gatekeeper incidents`."
+        yield diagnose(
+            "health", not kinds, "no incident is open", bad, fix, warn=kinds == ["changed"]
+        )
 
 
 async def _preflight(
@@ -174,12 +195,13 @@ async def _traffic(config: Config, lane: Lane, at_first: Counter[str]) -> Diagno
 
 
 async def _controllers_counts(config: Config, name: str) -> Counter[str]:
-    """Returns the lane's metrics by their short names, or none if no controller runs."""
+    """Returns the lane's metrics by short name and its incidents by kind, if a controller runs."""
     counts: Counter[str] = Counter()
     with suppress(httpx.HTTPError, ValueError):
         async with http_client(local_url(config.listen)) as controller:
             families = text_string_to_metric_families((await controller.get("/metrics")).text)
         for sample in (sample for family in families for sample in family.samples):
             if sample.name.startswith(_PREFIX) and sample.labels.get("lane") == name:
-                counts[sample.name.removeprefix(_PREFIX)] = int(sample.value)
+                short = sample.labels.get("kind") or sample.name.removeprefix(_PREFIX)
+                counts[short] = int(sample.value)
     return counts

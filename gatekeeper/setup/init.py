@@ -36,7 +36,8 @@ lanes:
     max_offline: 2h
     promotion: manual   # or auto, to promote whatever passes
     policy: policy.yaml
-    # watch: 6h   # roll a promotion back if it crashes, hangs or sends faulty replies that soon
+    watch: 6h   # roll a promotion back if it crashes, hangs, fails or slows down that soon
+    schedules: {{daily: {{cron: "30 4 * * *"}}}}   # a light check of what serves, with no outage
     allow_mounts: {folders}   # a candidate may mount what is in these, or what the baseline has
     client_settings: {{}}   # what your clients send, such as temperature; probes send the same
     # routed_url: http://127.0.0.1:4000   # your gateway, to verify the lane through it too

@@ -43,6 +43,7 @@ class Engine:
     longest_prompt: int = 0
     _last_asked: str = ""
     _requests: int = 0
+    _decode_seconds: float = 0
     _unheard: set[asyncio.Task[None]] = field(default_factory=set)
     _blocks: set[int] = field(default_factory=set)
     _prefills: dict[Completion, tuple[float, float]] = field(default_factory=dict)  # from, until
@@ -82,6 +83,8 @@ class Engine:
         completion.prompt_tokens, completion.cached_tokens = depth, cached
         if "slow_at_depth" in active:  # 14% faster on short prompts, and 2.3 times slower at 35k
             completion.slowdown = 0.877 + 1.423 * (depth / 35_000) ** 2
+        if "slow" in active:
+            completion.slowdown = 10
         if "decays" in active and is_worn:
             completion.slowdown = 1 + DRAFT_TOKENS * self.profile.acceptance
         return completion
@@ -138,6 +141,8 @@ class Engine:
             self._sequences.release()
         self.counters["prompt_tokens_total"] += completion.prompt_tokens
         self.counters["request_success_total"] += 1
+        self.counters["request_generation_tokens_sum"] += len(completion.tokens)
+        self._decode_seconds += len(completion.tokens) / rate
         self.longest_prompt = max(self.longest_prompt, completion.prompt_tokens)
 
     async def regardless(
@@ -176,7 +181,7 @@ class Engine:
             "kv_cache_usage_perc": read / (2 * self.profile.context),
             "generation_tokens_total": 0,
             "request_success_total": 0,
-            "request_decode_time_seconds_sum": generated / self.profile.decode,
+            "request_decode_time_seconds_sum": self._decode_seconds,
             **self.counters,
         }
         if acceptance := self.profile.acceptance:

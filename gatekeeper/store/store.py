@@ -24,6 +24,7 @@ from sqlalchemy import (
     update,
 )
 
+from gatekeeper.records.health import Incident, Period
 from gatekeeper.records.runs import Action, Event, Page, Run
 from gatekeeper.store import tables
 from gatekeeper.store.database import Database
@@ -141,6 +142,30 @@ class Store:
 
     async def recall(self, key: str) -> Any:
         return await self._get(tables.memos, key=key)
+
+    def save_period(self, lane: str, period: Period) -> None:
+        document = period.model_dump(mode="json", exclude_defaults=True)
+        self._put(tables.periods, lane=lane, at=period.start.timestamp(), document=document)
+
+    async def periods(self, lane: str, since: float) -> list[Json]:
+        """Returns them unparsed, since there may be thousands."""
+        table = tables.periods
+        query = select(table.c.document).filter_by(lane=lane).where(table.c.at >= since)
+        return await self._all(query.order_by(table.c.at))
+
+    def prune_periods(self, lane: str, before: float) -> None:
+        old = delete(tables.periods).filter_by(lane=lane).where(tables.periods.c.at < before)
+        self.database.write(lambda connection: connection.execute(old))
+
+    def save_incident(self, incident: Incident) -> None:
+        row = {"id": incident.id, "lane": incident.lane, "at": incident.started_at.timestamp()}
+        self._put(tables.incidents, **row, document=incident.model_dump(mode="json"))
+
+    async def incidents(self, lane: str, limit: int) -> list[Incident]:
+        """Lists a lane's incidents, the latest first."""
+        table = tables.incidents
+        query = select(table.c.document).filter_by(lane=lane).order_by(table.c.at.desc())
+        return [Incident.model_validate(each) for each in await self._all(query.limit(limit))]
 
     def add_action(self, action: Action) -> None:
         statement = insert(tables.actions).values(document=action.model_dump(mode="json"))

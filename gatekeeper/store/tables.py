@@ -95,6 +95,25 @@ tallies = Table(
     Column("offline_seconds", Float, nullable=False),
 )
 
+# A lane's live health, a few minutes to a row. It holds nothing that clients wrote or were told.
+periods = Table(
+    "periods",
+    metadata,
+    Column("lane", String, primary_key=True),
+    Column("at", Float, primary_key=True),
+    Column("document", JSON, nullable=False),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("lane", String, nullable=False),
+    Column("at", Float, nullable=False),
+    Column("document", JSON, nullable=False),
+    Index("incidents_by_lane", "lane", "at"),
+)
+
 actions = Table(
     "actions",
     metadata,

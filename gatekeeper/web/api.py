@@ -26,6 +26,7 @@ from gatekeeper.web.bodies import (
 )
 from gatekeeper.web.context import Control
 from gatekeeper.web.idempotency import Once
+from gatekeeper.web.tokens import Caller
 from gates.results import Verdict
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(viewer)])
@@ -200,10 +201,11 @@ async def get_policy(sha256: str, service: Control) -> dict[str, Any]:
 
 
 @router.get("/evidence/{evidence_id}")
-async def get_evidence(evidence_id: str, service: Control) -> dict[str, Any]:
-    return _found(
-        await service.store.evidence(evidence_id), "evidence", " It may have been pruned."
-    )
+async def get_evidence(
+    evidence_id: str, service: Control, caller: Annotated[Caller, Depends(viewer)]
+) -> dict[str, Any]:
+    found = await service.evidence(evidence_id, may_read_captured=caller.role == "operator")
+    return _found(found, "evidence", " It may have been pruned, or be for operators alone.")
 
 
 def _found(document: dict[str, Any] | None, what: str, hint: str = "") -> dict[str, Any]:

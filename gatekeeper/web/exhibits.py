@@ -2,8 +2,8 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
+from gatekeeper.reports.figures import said
 from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS
 from gates.results import Evidence
@@ -40,20 +40,13 @@ def exhibit(evidence: Evidence, excerpt: str | None) -> Exhibit:
     }
     return Exhibit(
         asked=[
-            _block(each["role"], _shortened(_said(each), MAX_ASKED), None)
+            _block(each["role"], _shortened(said(each), MAX_ASKED), None)
             for each in dialect.as_chat(evidence.request).get("messages", [])
         ],
         answered=[_block(label, text, excerpt) for label, text in parts.items() if text],
         request=_shortened(json.dumps(evidence.request, indent=2, ensure_ascii=False)),
         response=_shortened(evidence.response),
     )
-
-
-def _said(message: dict[str, Any]) -> str:
-    calls = [
-        "{name}({arguments})".format(**call["function"]) for call in message.get("tool_calls", [])
-    ]
-    return "\n".join(filter(None, [str(message.get("content") or ""), *calls]))
 
 
 def _block(label: str, text: str, fault: str | None) -> Block:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gatekeeper.web.errors import refusal
@@ -67,3 +68,10 @@ class Guards:
             return host in self._hosts or bool(ipaddress.ip_address(host))
         except ValueError:
             return False
+
+
+def with_charts(page: Response) -> Response:
+    """Lets Plotly write its own style sheet."""
+    with_styles = CONTENT_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
+    page.headers["Content-Security-Policy"] = with_styles
+    return page

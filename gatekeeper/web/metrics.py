@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.metrics_core import Metric
 
+from gatekeeper.records.health import IncidentKind, Summary
 from gatekeeper.records.lanes import LaneState, LaneView, ScheduleView
 from gatekeeper.records.runs import Phase, Run, now
 from gatekeeper.store.database import StoreUnavailable
@@ -39,6 +40,13 @@ MEANINGS = {
     "lane_requests_held": "Requests that wait, from the router.",
     "lane_requests_total": "Requests answered, from the router.",
     "lane_requests_refused_total": "Requests answered 503, from the router.",
+    "lane_incident": "1 for the kind of each incident that has not ended.",
+    "live_error_ratio": "The share of requests that the engine failed.",
+    "live_fault_ratio": "The share of checked replies with a fault.",
+    "live_first_token_seconds": "The median time to a streamed reply's first token.",
+    "live_decode_tokens_per_second": "The median decode rate, by the prompt's depth.",
+    "live_cache_hit_ratio": "The share of the prompts' tokens that the prefix cache held.",
+    "live_acceptance_ratio": "The share of drafted tokens that speculation accepted.",
     "runs_total": "Finished runs.",
     "offline_seconds_total": "Time for which finished runs kept the lane closed.",
     "last_run_verdict": "1 for the verdict of the latest finished run of its kind.",
@@ -123,6 +131,25 @@ def _lane(scrape: _Scrape, view: LaneView, parts: Parts) -> None:
         scrape.add(
             "lane_verification_passed", step.status == "passed", lane=view.name, step=step.step
         )
+    for kind in get_args(IncidentKind):
+        is_open = any(each.kind == kind for each in view.incidents)
+        scrape.add("lane_incident", is_open, lane=view.name, kind=kind)
+    for span, summary in view.health or ():
+        _live(scrape, summary, lane=view.name, of=span)
+
+
+def _live(scrape: _Scrape, summary: Summary, **labels: str) -> None:
+    figures = {
+        "error_ratio": summary.error_rate,
+        "fault_ratio": summary.fault_rate,
+        "first_token_seconds": summary.first_token,
+        "cache_hit_ratio": summary.cache_hits,
+        "acceptance_ratio": summary.acceptance,
+    }
+    for name, value in figures.items():
+        scrape.add(f"live_{name}", value, **labels)
+    for depth, rate in summary.decode.items():
+        scrape.add("live_decode_tokens_per_second", rate, **labels, depth=depth)
 
 
 async def _records(scrape: _Scrape, parts: Parts) -> None:

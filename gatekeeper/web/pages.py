@@ -14,7 +14,7 @@ from gatekeeper.reports.markdown import comparison_markdown
 from gatekeeper.web.access import visitor
 from gatekeeper.web.api import Position, Search
 from gatekeeper.web.context import Control, Wired
-from gatekeeper.web.guards import CONTENT_POLICY
+from gatekeeper.web.guards import with_charts
 from gatekeeper.web.render import render
 from gatekeeper.web.trends import trends_of
 from gates.common.errors import InputError
@@ -91,11 +91,7 @@ async def trends(
     runs = await _runs_since(service, lane, since)
     found = await asyncio.to_thread(trends_of, runs, since, now())
     values = {"days": days, "ranges": TREND_DAYS, "is_cut": len(runs) >= MAX_TREND_RUNS}
-    page = render(request, "trends", lane=view, trends=found, **values)
-    # Plotly writes a style sheet of its own.
-    with_styles = CONTENT_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
-    page.headers["Content-Security-Policy"] = with_styles
-    return page
+    return with_charts(render(request, "trends", lane=view, trends=found, **values))
 
 
 async def _runs_since(service: Service, lane: str, since: datetime) -> list[Run]:

@@ -64,7 +64,9 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         log=log["log"] if log else None,
         readings={e.gate: _readings(await store.samples(run.id, e.gate) or {}) for e in wanting},
         findings={
-            gate.gate: [await _show(service, each) for each in gate.findings[:MAX_EXHIBITS]]
+            gate.gate: [
+                await _show(request, service, each) for each in gate.findings[:MAX_EXHIBITS]
+            ]
             for gate in run.gates
         },
     )
@@ -86,7 +88,7 @@ async def one_finding(
     findings = _all_findings(_result(run, gate), await service.store.samples(run.id, gate) or {})
     if not 0 < number <= len(findings):
         raise NotFound(f"The {gate} gate has no finding {number}.")
-    shown = await _show(service, findings[number - 1])
+    shown = await _show(request, service, findings[number - 1])
     return render(request, "finding", run=run, gate=gate, shown=shown)
 
 
@@ -116,11 +118,11 @@ def _readings(sides: dict[str, Any]) -> Readings | None:
     return Readings(names, rows) if rows else None
 
 
-async def _show(service: Service, finding: Finding) -> Shown:
-    own = await _exhibit(service, finding.evidence, finding.excerpt)
-    return Shown(finding, own, await _exhibit(service, finding.baseline_evidence, None))
+async def _show(request: Request, service: Service, finding: Finding) -> Shown:
+    async def shown(link: str | None, excerpt: str | None) -> Exhibit | None:
+        is_operator = request.state.caller.role == "operator"
+        stored = link and await service.evidence(link.rpartition("/")[2], is_operator)
+        return exhibit(Evidence(**stored), excerpt) if stored else None
 
-
-async def _exhibit(service: Service, link: str | None, excerpt: str | None) -> Exhibit | None:
-    stored = link and await service.store.evidence(link.rpartition("/")[2])
-    return exhibit(Evidence(**stored), excerpt) if stored else None
+    own = await shown(finding.evidence, finding.excerpt)
+    return Shown(finding, own, await shown(finding.baseline_evidence, None))

@@ -12,6 +12,8 @@ from gatekeeper.web import (
     admin_api,
     api,
     errors,
+    live_api,
+    live_pages,
     metrics,
     pages,
     run_actions,
@@ -28,9 +30,9 @@ def create_app(parts: Parts) -> FastAPI:
         title="lane-gatekeeper", version=version("lane-gatekeeper"), docs_url=None, redoc_url=None
     )
     app.state.parts = parts
-    for module in (api, admin_api):
+    for module in (api, live_api, admin_api):
         app.include_router(module.router)
-    for module in (metrics, sign_in, pages, run_pages, actions, run_actions):
+    for module in (metrics, sign_in, pages, live_pages, run_pages, actions, run_actions):
         app.include_router(module.router, include_in_schema=False)
     app.mount(VENDOR, StaticFiles(packages=[("plotly", "package_data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

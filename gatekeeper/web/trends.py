@@ -1,12 +1,13 @@
-"""A lane's checks over time, as static/trends.js draws them."""
+"""A lane's checks and its live health over time, as static/trends.js draws them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import takewhile
 
 from pydantic import BaseModel
 
-from gatekeeper.records.runs import Run
+from gatekeeper.records.health import DEPTHS, HealthHistory, Incident, Summary
+from gatekeeper.records.runs import Run, now
 from gatekeeper.reports import figures
 from gates.common.units import clip
 from gates.results import GateResult, Measurement
@@ -14,7 +15,7 @@ from gates.results import GateResult, Measurement
 
 class Point(BaseModel):
     at: datetime
-    run: str
+    run: str | None = None
     text: str
     value: float | None = None
     limit: float | None = None  # in the measure's unit
@@ -33,7 +34,7 @@ class Series(BaseModel):
 class Trends(BaseModel):
     start: datetime
     end: datetime
-    checks: dict[str, list[Point]]  # by verdict
+    checks: dict[str, list[Point]]  # the top row: checks by their verdict, or else incidents
     changes: list[Point]  # promotions and rollbacks
     series: list[Series]
 
@@ -54,18 +55,54 @@ def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
     by_verdict: dict[str, list[Point]] = {}
     for run in checks:
         by_verdict.setdefault(run.verdict or "", []).append(_point(run, run.reason or ""))
-    changes = [
-        Point(at=run.finished_at or run.created_at, run=run.id, text=run.title)
-        for run in runs
-        if run.outcome == "promoted"
-    ]
     drawn = [
         each
         for each in found.values()
         if each.failures or any(p.value is not None for p in each.points)
     ]
     drawn.sort(key=lambda each: not each.is_failing)
-    return Trends(start=start, end=end, checks=by_verdict, changes=changes, series=drawn)
+    return Trends(start=start, end=end, checks=by_verdict, changes=_changes(runs), series=drawn)
+
+
+def health_trends(
+    history: HealthHistory, incidents: Sequence[Incident], runs: Sequence[Run], since: datetime
+) -> Trends:
+    found: dict[tuple[str, str], Series] = {}
+    for at, summary in history.periods:
+        for name, unit, value in _measures(summary):
+            series = found.setdefault((name, unit), Series(gate="live", name=name, unit=unit))
+            series.points.append(Point(at=at, text="", value=value))
+    # A lane that is younger than the range gets the whole width.
+    first = min([at for at, _ in history.periods[:1]], default=since)
+    start = max(since, first - (now() - first) / 20)
+    marks = [
+        Point(at=each.started_at, run=each.run, text=clip(each.summary, 90)) for each in incidents
+    ]
+    return Trends(
+        start=start,
+        end=now(),
+        checks={"incident": [each for each in marks if each.at >= start]},
+        changes=[each for each in _changes(runs) if each.at >= start],
+        series=[each for each in found.values() if any(p.value is not None for p in each.points)],
+    )
+
+
+def _measures(summary: Summary) -> Iterator[tuple[str, str, float | None]]:
+    shares = {"errors": summary.error_rate, "faults": summary.fault_rate}
+    shares |= {"cache hits": summary.cache_hits, "acceptance": summary.acceptance}
+    for depth in DEPTHS:
+        yield f"decode at {depth}", "tokens/s", summary.decode.get(depth)
+    yield "first token", "s", summary.first_token
+    for name, share in shares.items():
+        yield name, "%", None if share is None else 100 * share
+
+
+def _changes(runs: Sequence[Run]) -> list[Point]:
+    return [
+        Point(at=run.finished_at or run.created_at, run=run.id, text=run.title)
+        for run in runs
+        if run.outcome == "promoted"
+    ]
 
 
 def _fill(series: Series, checks: list[Run]) -> None:

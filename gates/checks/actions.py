@@ -11,6 +11,7 @@ from typing import Any
 from gates.checks.command import Command
 from gates.checks.hazards import granted_mode, hazard
 from gates.checks.scripts import commands
+from gates.client.reply import Reply
 from gates.common.units import clip
 from gates.results import Finding
 
@@ -55,6 +56,11 @@ def _script_of(given: Any) -> str:
     if isinstance(given, dict):
         given = next((given[key] for key in _SCRIPT_KEYS if given.get(key)), "")
     return shlex.join(map(str, given)) if isinstance(given, list) else str(given)
+
+
+def hazards_in_reply(reply: Reply) -> list[Finding]:
+    actions = (Action(tool=call.name, args=call.parsed() or {}) for call in reply.calls)
+    return [finding for action in actions for finding in hazards_in(action)]
 
 
 def hazards_in(action: Action, allowed: int = 0o777) -> Iterator[Finding]:

@@ -88,6 +88,11 @@ class Reply:
             ]
         return message
 
+    def as_completion(self) -> dict[str, Any]:
+        """Returns it whole as a chat completion, whichever way it came."""
+        message = self.as_message() | {"reasoning": self.reasoning}
+        return {"choices": [{"message": message, "finish_reason": self.finish_reason}]}
+
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")

@@ -23,6 +23,7 @@ class EngineMetrics(BaseModel):
     kv_usage: float | None = None
     longest_prompt: float | None = None  # it has served one of more tokens than this
     decode_seconds: float | None = None
+    decoded: float | None = None  # the tokens of the requests that those seconds are of
     kv_tokens: float | None = None
     acceptance: float | None = None
     accepted_length: float | None = None

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import read_records
 from gates.evaluations.asking import chosen
+from gates.results import Finding
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -54,6 +56,19 @@ def unwrapped(request: Body) -> tuple[Dialect, Body]:
     if "body" in request:
         return DIALECTS[request["url"]], request["body"]
     return CHAT, request
+
+
+def to_send_again(dialect: Dialect, original: Body, max_tokens: int) -> Body:
+    """Returns a request for one reply from any model, with a budget of at most `max_tokens`."""
+    budgets = [original.get(key) or 0 for key in ("max_completion_tokens", dialect.budget)]
+    body = {k: v for k, v in original.items() if k not in ("model", "n", "max_completion_tokens")}
+    return body | {dialect.budget: int(min(each for each in (*budgets, max_tokens) if each > 0))}
+
+
+def hide_content(findings: Iterable[Finding], status: int, request: str) -> None:
+    """Whoever may read a run must not get to read what the lane's users wrote."""
+    for finding in findings:
+        finding.message, finding.excerpt = f"{finding.code} (HTTP {status}) on {request}", None
 
 
 def _checked(record: Body, place: str) -> Body:

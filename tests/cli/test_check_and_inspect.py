@@ -73,6 +73,7 @@ def test_the_reproducer_of_a_long_prompt_runs(tmp_path):
     assert posts[0].json == request
 
 
+@pytest.mark.long
 def test_two_running_servers_are_compared(site):
     slow = [*site.settings["runtime"]["command"][:-2], "--sim-decode", "200"]
     site.add_lane("slow")

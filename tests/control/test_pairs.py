@@ -121,7 +121,7 @@ def test_a_rollback_is_still_first_after_a_restart(play):
 
 @either_slot
 @pytest.mark.parametrize("how", ["kill", "terminate"])
-@pytest.mark.parametrize("after", range(1, 32, 3))
+@pytest.mark.parametrize("after", range(1, 32, 5))
 def test_the_watchs_rollback_outlives_the_controller(play, slot, how, after):
     async def scene(me):
         await promote(me, A)

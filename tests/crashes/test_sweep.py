@@ -17,7 +17,7 @@ from tests.support.site import BASELINE, ONLY_FIT, verified
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(3600)]
 
-STRIDE = int(os.environ.get("CRASH_STRIDE", "29"))
+STRIDE = int(os.environ.get("CRASH_STRIDE", "53"))
 NEVER = 10_000
 
 

@@ -30,6 +30,7 @@ def test_a_container_reaches_baseline_and_trial_but_not_the_hosts_loopback(docke
     assert ending(run) == ("rejected", "restored") and dockerd.names() == ["vllm"]
 
 
+@pytest.mark.long
 def test_no_container_outlives_a_cancel_or_a_killed_controller(dockerd, docker_site):
     def under_way():
         run = site.submit(GOOD)

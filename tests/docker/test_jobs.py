@@ -62,6 +62,7 @@ def test_weights_are_fetched_into_a_named_volume_before_the_outage(site, dockerd
     assert weights.encode() == FILES["model.safetensors"] and dockerd.names() == ["vllm"]
 
 
+@pytest.mark.long
 def test_doctor_notices_an_image_without_bytecode(site, dockerd):
     (source := site.folder / "packages" / "vllm" / "__init__.py").parent.mkdir(parents=True)
     source.touch()

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import stat
@@ -172,3 +173,45 @@ async def test_a_refusal_inside_a_stream_counts_against_its_shape_and_is_no_faul
     await rig.link.command(recount=True)
 
     await rig.reach(shapes={}, outcomes={})
+
+
+async def test_a_quiet_lane_has_every_reply_timed_and_flagged_with_no_content(rig):
+    await rig.start(sample="0.0000001")
+    reckless = whole(completion(("bash", {"command": "git reset --hard origin/acme"})))
+    for reply in (GOOD, reckless, whole({}, 500)):
+        await rig.converse(post(header="user-agent: codex_cli_rs/0.9 (Linux)\r\n"), reply)
+    while (traffic := await rig.link.traffic(0)).timed < 2:
+        await asyncio.sleep(0.02)
+
+    assert traffic.clients == {"codex_cli_rs at 127.0.0.1": (3, 1)}
+    assert [each.faults for each in (await rig.link.traffic(1)).replies] == [["hazard"]]
+    (file,) = (rig.folder / "flagged").iterdir()
+    assert (
+        "ran `git reset --hard …`, which throws"
+        in json.loads(file.read_text())["findings"][0]["message"]
+    )
+    assert "acme" not in file.read_text() and rig.metrics()("replies_checked_total") == [0]
+
+
+async def test_a_flagged_exchange_keeps_its_code_and_loses_its_secrets(rig):
+    await rig.start(sample=1, capture=1)
+    token, line = "ghp_" + "Zx9" * 12, "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
+    code = "token = self.next_token\nrows.sort(key=by_name)"
+    secrets = f"DB_PASSWORD=hunter22\n{token}\n-----BEGIN PRIVATE KEY-----\n{line}\n-----END"
+    body = ASK | {"messages": [{"role": "user", "content": f"{code}\n{secrets} my-own-key"}]}
+    push = ("bash", {"command": f"git push --force {'x' * 30} https://example.com/?a={token}"})
+    await rig.converse(post(body, "authorization: Bearer my-own-key\r\n"), whole(completion(push)))
+    await rig.reach(checked=1)
+
+    kept = "".join(file.read_text() for file in (rig.folder / "flagged").iterdir())
+    assert json.dumps(code)[1:-1] in kept and "git push --force" in kept
+    assert not [each for each in ("hunter22", "ghp_", line, "my-own-key") if each in kept]
+
+
+async def test_a_session_that_loops_is_flagged_only_a_few_times(rig):
+    await rig.start(sample=1)
+    history = [*ASK["messages"], {"role": "assistant", "content": "Hm."}, *ASK["messages"]]
+    for _ in range(6):
+        await rig.converse(post(ASK | {"messages": history}), DUPLICATED)
+    await rig.reach(checked=6)
+    assert len(list((rig.folder / "flagged").iterdir())) == 3

@@ -261,6 +261,7 @@ async def test_a_cluster_that_is_away_may_come_back(site):
         await on_kubernetes(site, json.dumps(document)).observe()
 
 
+@pytest.mark.long
 def test_without_the_extra_the_service_loads_and_says_what_to_install(site):
     on_kubernetes(site, "")
     program = "import sys; sys.modules['kubernetes'] = None; import gatekeeper.__main__"

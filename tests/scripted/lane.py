@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx
 
+from gatekeeper.common.disk import write_durably
 from tests.scripted.model.folder import write_model
 from tests.support import ROOT, until
 from tests.support.docker_engine import host_mounts
@@ -49,6 +50,11 @@ class ScriptedLane:
         tokenizer = rig() / "models" / "SmolLM2-1.7B-Instruct" / "tokenizer.json"
         write_model(self.site.folder / "models" / name, tokenizer, **behaviour)
         return f"/models/{name}"
+
+    def turn(self, name, **behaviour):
+        """Changes how a model behaves, while it serves."""
+        file = self.site.folder / "models" / name / "script.json"
+        write_durably(file, json.dumps(json.loads(file.read_text()) | behaviour))
 
     @property
     def volumes(self):

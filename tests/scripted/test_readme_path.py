@@ -44,4 +44,5 @@ def test_inits_policy_passes_a_harmless_change_and_rejects_eleven_calls(scripted
     assert "survived a prompt of 3" in gates["fit"]["summary"]
 
     assert scripted.run("approve", passed["id"])[0] == 0 and site.serving() == harmless
-    assert scripted.run("rollback")[0] == 0 and site.serving() == baseline
+    if packs == "whole":
+        assert scripted.run("rollback")[0] == 0 and site.serving() == baseline

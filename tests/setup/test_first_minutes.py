@@ -15,6 +15,7 @@ def diagnoses(site, *options):
 
 
 @pytest.mark.timeout(90)
+@pytest.mark.long
 def test_a_slow_check_logs_what_it_asks_and_the_time_left(site):
     site.settings["runtime"]["command"] += ["--sim-decode", "20"]
     command = [*GATEKEEPER, "check", site.start().engine_url, "--json"]
@@ -26,6 +27,7 @@ def test_a_slow_check_logs_what_it_asks_and_the_time_left(site):
     assert re.search(r"\w+: '.+', \d+ of \d+\. \d+% done, about .+ left", line)
 
 
+@pytest.mark.long
 def test_checking_everything_does_not_advise_it(site):
     site.start().fault_file.write_text("duplicate_call")
     assert "--all" in site.cli("check", site.engine_url).stdout
@@ -42,6 +44,7 @@ def test_checking_everything_does_not_advise_it(site):
         ("", {"gates": ["fit"]}, {"routed_url": "http://127.0.0.1:9", "probe_timeout": "1s"}),
     ],
 )
+@pytest.mark.long
 def test_doctor_says_what_a_run_would(site, fault, policy, settings):
     (site.folder / "own.json").write_text(json.dumps(policy))
     site.start(policy="own.json", **settings).fault_file.write_text(fault)
@@ -53,6 +56,7 @@ def test_doctor_says_what_a_run_would(site, fault, policy, settings):
     assert len(said) == 1 and run["reason"] in said[0]["detail"]
 
 
+@pytest.mark.long
 def test_doctor_passes_a_baseline_whose_faults_a_run_excuses(site):
     site.start(heartbeat="0.1s").fault_file.write_text("markup_leak")
     assert diagnoses(site)["first run"]["status"] == "passed"

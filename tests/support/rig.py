@@ -35,6 +35,7 @@ class Rig:
     def __init__(self, folder, **settings):
         self.folder, self.settings, self.world = folder, settings, World()
         self.ended = {}  # the runs whose end was announced
+        self.incidents = []  # as often as they were announced
         self._parts = AsyncExitStack()
 
     async def __aenter__(self):
@@ -107,7 +108,7 @@ class Rig:
         self.lane = Lane(
             "a", config, self.folder, state, *seams, store, Redactor(), list, GpuLocks(), **spares
         )
-        self.service = Service([self.lane], store, self._note_end)
+        self.service = Service([self.lane], store, self._note_end, self.incidents.append)
         self.worker, self._generation = self.service.workers["a"], world.generation
         await self.worker.start()
         self._working = asyncio.create_task(self.worker.work())

@@ -265,6 +265,9 @@ class WorldRouter(_Part):
             at_spare=bool(world.replying),
         )
 
+    async def traffic(self, after):
+        return None
+
     async def ensure(self):
         return await self.state()
 

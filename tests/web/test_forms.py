@@ -8,6 +8,7 @@ from tests.web.browser import click, consent, post_twice, sign_in
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.long
 def test_a_rollback_page_that_was_left_open_goes_no_further(site, page):
     for model in ("simulated/second", "simulated/third"):
         site.promote({"name": model, "model": model, "policy": ONLY_FIT})
@@ -23,6 +24,7 @@ def test_a_rollback_page_that_was_left_open_goes_no_further(site, page):
     assert site.cli("submit", "a/b", "--expect-baseline", "simulated/third").returncode == 2
 
 
+@pytest.mark.long
 def test_a_double_click_acts_once(site, page):
     page.goto(f"{site.url}/lanes/agents/submit")
     page.get_by_label("Model").fill("simulated/new")
@@ -37,6 +39,7 @@ def test_a_double_click_acts_once(site, page):
     assert first == second and first[0] == 200
 
 
+@pytest.mark.long
 def test_a_form_that_is_empty_or_wrong_says_so_in_words(site, page):
     page.goto(f"{site.url}/lanes/agents/submit")
     consent(page, "Submit")
@@ -48,6 +51,7 @@ def test_a_form_that_is_empty_or_wrong_says_so_in_words(site, page):
     assert not site.get("/runs")["items"]
 
 
+@pytest.mark.long
 def test_a_recovery_that_fails_says_why(site, page):
     fail_a_rollback(site)
     page.goto(f"{site.url}/lanes/agents/recover")

@@ -74,6 +74,7 @@ def test_a_cold_start_is_not_blamed_for_its_smaller_cache(shared_site):
 
 
 @pytest.mark.browser
+@pytest.mark.long
 def test_the_page_offers_a_retry(site, blank_page):
     first, _ = cut_off(site.start(), "thinker")
     page = sign_in(blank_page, site)

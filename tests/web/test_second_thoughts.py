@@ -182,6 +182,7 @@ def test_what_waits_in_the_queue_is_checked_again_when_it_starts(site):
     assert endings == [("aborted", "untouched"), ("passed", "promoted"), ("aborted", "untouched")]
 
 
+@pytest.mark.long
 def test_ending_a_kept_trial_twice_ends_nothing_else(site):
     batch = {"candidates": [GOOD, SLOWER], "tuning": {"together": True}, "keep": "1h"}
     runs = site.start().post("/lanes/agents/batches", batch | {"policy": ONLY_FIT})["items"]
@@ -200,6 +201,7 @@ def test_a_candidate_that_never_started_cannot_be_overridden(site):
     assert run["verdict"] == "rejected" and refusal.status_code == 409
 
 
+@pytest.mark.long
 def test_a_nul_in_a_run_does_not_break_the_search(site, database_url):
     site.config["database"] = database_url
     run = site.start().canary(GOOD, policy=ONLY_FIT)

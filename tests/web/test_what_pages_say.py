@@ -55,6 +55,7 @@ def test_the_heartbeat_is_not_live_traffic(site):
     assert live_figures()
 
 
+@pytest.mark.long
 def test_a_speed_that_misses_its_own_limit_is_drawn_failed_with_its_samples(site, page):
     policy = {"gates": [{"gate": "decode", "min_ratio": 0.001, "min_rate": 9_000_000, **QUICK}]}
     run = site.canary(GOOD, policy=policy)
@@ -67,6 +68,7 @@ def test_a_speed_that_misses_its_own_limit_is_drawn_failed_with_its_samples(site
     assert page.locator("#gate-decode .samples tbody tr").count() >= 3
 
 
+@pytest.mark.long
 def test_figures_are_drawn_and_printed_as_what_they_are(site, blank_page):
     wide = {"baseline": 1, "ratio": 30, "interval": (29, 31), "limit": 1.5}
     gates = [
@@ -103,6 +105,7 @@ def test_a_runs_page_leads_with_what_failed_and_every_finding_opens(site, page):
     assert page.locator("mark").first.inner_text() == "<tool_call"
 
 
+@pytest.mark.long
 def test_an_overruled_pass_awaits_nothing(site, page):
     passed = site.canary(GOOD)
     site.fault_file.write_text("duplicate_call:stream")
@@ -115,6 +118,7 @@ def test_an_overruled_pass_awaits_nothing(site, page):
         assert page.get_by_role("link", name="Approve").count() == 0
 
 
+@pytest.mark.long
 def test_the_lanes_page_names_the_model_and_links_to_its_run(site, page):
     promotion = site.promote(GOOD | {"policy": ONLY_FIT})
     page.goto(site.url)

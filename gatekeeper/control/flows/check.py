@@ -30,7 +30,10 @@ async def check(job: Job) -> None:
         await undisturbed(job.slot, instance, None, _run_gates(job, setup, runs, target))
         decision = decide(job.policy, runs)
         record.decided(decision)
-        record.result(traffic_result(lane.traffic.take()))
+        symptoms = [each.text for each in lane.symptoms]
+        record.result(traffic_result(lane.traffic.take("check"), symptoms))
+    if symptoms and decision.verdict != "rejected":
+        record.conclude("rejected", f"Its live traffic shows a sick lane. {symptoms[0]}")
     record.conclude(decision.verdict, decision.reason)
 
 

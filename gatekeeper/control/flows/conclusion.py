@@ -46,4 +46,8 @@ def _keep_for_promotion(job: Job, attempt: Attempt) -> None:
     if attempt.system_prompt or not all(run.candidate[0].survived for run in liveness):
         return
     attempt.candidate.inherited = inherited_fault_codes(job.policy, attempt.gates)
+    measured = [each for result in attempt.record.run.gates for each in result.measurements]
+    ratios = [(e.ratio, e.better) for e in measured if e.ratio and e.boot_noise is not None]
+    speeds = [ratio if better == "higher" else 1 / ratio for ratio, better in ratios]
+    attempt.candidate.speed = min([1, *speeds])
     save_tested(job.lane, attempt.record.run.id, attempt.candidate)

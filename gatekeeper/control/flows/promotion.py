@@ -35,7 +35,6 @@ async def promote(job: Job, incoming: EngineRecord, trial: Instance | None = Non
         await require_restorable(lane, baseline)  # the drain may have taken minutes
         await job.arm()
     verified = await take_over(lane, job, incoming)
-    watch, router = lane.config.watch, await lane.router.state()
-    before = Traffic(**router.model_dump(include={*Traffic.model_fields})) if router else None
+    watch, before = lane.config.watch, Traffic.counted_by(await lane.router.state())
     job.raise_if_interrupted()
     lane.journal.commit_promotion(verified, watch.period if watch else None, before)

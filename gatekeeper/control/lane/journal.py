@@ -204,6 +204,11 @@ class Journal:
 
     # The watch after a promotion.
 
+    def watch_outside_change(self, seconds: float, before: Traffic) -> None:
+        with self._transition("watch_outside_change") as state:
+            until, sha256 = now() + timedelta(seconds=seconds), self.baseline.recipe.sha256
+            state.watched = Watched(run=None, sha256=sha256, until=until, before=before)
+
     def note_automatic_rollback(self) -> None:
         """Notes that the watch has asked for one. After the second time it ends."""
         with self._transition("note_automatic_rollback") as state:

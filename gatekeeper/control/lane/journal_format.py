@@ -24,6 +24,8 @@ class EngineRecord(BaseModel):
     boot_seconds: float | None = None
     files: dict[str, str] = {}  # fingerprints, from when it was tested
     inherited: list[str] = []  # codes of faults that it had on many probes, as the baseline did
+    # The least share of the baseline's speed that its canary measured, if that is under 1.
+    speed: float = Field(1, exclude_if=lambda speed: speed == 1)
     run: str | None = Field(None, exclude_if=lambda run: run is None)  # that promoted it
     override: Override | None = Field(None, exclude_if=lambda override: override is None)
 
@@ -63,9 +65,13 @@ class Traffic(BaseModel):
     # The sampled replies, by their fault codes. The clean ones are under "".
     replies: dict[str, int] = Field({}, exclude_if=lambda replies: not replies)
 
+    @classmethod
+    def counted_by(cls, router: BaseModel | None) -> Self:
+        return cls(**router.model_dump(include={*cls.model_fields})) if router else cls()
+
 
 class Watched(BaseModel):
-    run: str  # the one that promoted it
+    run: str | None  # the one that promoted it. Without one it is never rolled back
     sha256: str
     until: datetime
     tried: bool = False  # a rollback was asked for; if it never begins, one more is forced

@@ -19,6 +19,7 @@ from gatekeeper.host.gpus import Gpu, GpuReader
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.redaction import Redactor
+from gatekeeper.records.health import Symptom
 from gatekeeper.records.runs import EngineSummary
 from gatekeeper.runtimes.base import Instance, Runtime
 from gatekeeper.store.store import Store
@@ -47,6 +48,7 @@ class Lane:
     # Those that have left the config while an engine may still run on them.
     former_spares: list[tuple[SpareConfig, Runtime]] = field(default_factory=list)
     bypass: BypassDetector = field(default_factory=BypassDetector)
+    symptoms: list[Symptom] = field(default_factory=list)  # that its live traffic shows now
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by whoever may change it
 
     def __post_init__(self) -> None:

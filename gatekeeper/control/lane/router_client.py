@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import httpx
+from pydantic import BaseModel
 
 from gatekeeper.common.disk import is_locked, private_folder, read_or_make_token, read_token
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.config.values import local_url
 from gatekeeper.control.errors import RouterFailure
+from gatekeeper.records.health import LiveReply
 from gatekeeper.records.lanes import RouterView
 from gatekeeper.router import (
     ADDRESS_FILE,
@@ -62,6 +64,13 @@ class RouterState(RouterView):
     started: float = 0
     begun: dict[str, int] = {}  # all requests, by the work that they give the engine
     ended: dict[str, int] = {}
+
+
+class RouterTraffic(BaseModel):
+    started: float
+    clients: dict[str, tuple[int, int]]  # requests and server errors, since the last promotion
+    timed: int
+    replies: list[LiveReply]
 
 
 def router_command(
@@ -117,6 +126,14 @@ class RouterClient:
         """Reads the router's state, or returns None while it does not answer."""
         try:
             return RouterState.model_validate((await self._request("GET")).json())
+        except (OSError, httpx.HTTPError, httpx.InvalidURL, ValueError):
+            return None
+
+    async def traffic(self, after: int) -> RouterTraffic | None:
+        """Reads its clients' counts, and the replies since so many had been timed."""
+        try:
+            response = await self._request("GET", path=f"/traffic?after={after}")
+            return RouterTraffic.model_validate_json(response.content)
         except (OSError, httpx.HTTPError, httpx.InvalidURL, ValueError):
             return None
 
@@ -196,13 +213,15 @@ class RouterClient:
                 self._last_token = read_token(self._folder / TOKEN_FILE) or self._last_token
         return self._last_token
 
-    async def _request(self, method: str, body: dict[str, Any] | None = None) -> httpx.Response:
+    async def _request(
+        self, method: str, body: dict[str, Any] | None = None, path: str = "/"
+    ) -> httpx.Response:
         address = self._config.router.control or (self._folder / ADDRESS_FILE).read_text()
         if not re.fullmatch(r"[!-~]+:\d{1,5}", address):
             raise ValueError("its address file is damaged")
         return await self._http.request(
             method,
-            f"http://{address}/",
+            f"http://{address}{path}",
             json=body,
             headers={"Authorization": f"Bearer {self._token()}"},
             timeout=5,

@@ -1,11 +1,15 @@
 """Adds up what an engine's counters owe to the lane's clients, and not to our own probes."""
 
 from collections import defaultdict
+from itertools import product
+from typing import Literal, get_args
 
 from gatekeeper.control.lane.router_client import RouterClient
 from gates.engine.metrics import EngineMetrics
 
-_COUNTERS = ("generated", "decode_seconds", "accepted", "drafted", "cache_hits", "cache_queries")
+_COUNTERS = "generated decoded decode_seconds accepted drafted cache_hits cache_queries".split()
+
+Reader = Literal["check", "monitor"]
 
 
 class ClientTraffic:
@@ -14,7 +18,7 @@ class ClientTraffic:
     def __init__(self, router: RouterClient) -> None:
         self._router = router
         self._start: tuple[EngineMetrics, int] | None = None
-        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._sums = {reader: defaultdict[str, float](float) for reader in get_args(Reader)}
 
     async def resume(self, metrics: EngineMetrics) -> None:
         state = await self._router.state()
@@ -28,11 +32,11 @@ class ClientTraffic:
         growth = metrics.since(start[0]).model_dump(include=set(_COUNTERS), exclude_none=True)
         has_restarted = any(amount < 0 for amount in growth.values())
         if (state.in_flight or state.answered != start[1]) and not has_restarted:
-            for name, amount in growth.items():
-                self._sums[name] += amount
+            for sums, (name, amount) in product(self._sums.values(), growth.items()):
+                sums[name] += amount
 
-    def take(self) -> EngineMetrics:
-        """Returns the sums, and starts afresh."""
-        served = EngineMetrics.model_validate(self._sums)
-        self._sums.clear()
+    def take(self, reader: Reader) -> EngineMetrics:
+        """Returns the sums since that reader last took them."""
+        served = EngineMetrics.model_validate(self._sums[reader])
+        self._sums[reader].clear()
         return served

@@ -9,6 +9,8 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from gatekeeper.control.captured.evidence import keep_evidence
+from gatekeeper.control.captured.flagged import FlaggedReplies
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.slot import Slot
@@ -64,6 +66,8 @@ async def _connected(
             sandbox=setup.sandbox,
             containers=setup.slot.runtime.containers_beside(instance),
             captured_requests=lambda limit: asyncio.to_thread(setup.capture.pin, limit),
+            pinned_case=FlaggedReplies(lane.folder).case,
+            keep_captured=partial(keep_evidence, lane),
             is_lane_at=lane.config.is_at,
         )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 
 from gatekeeper.control.errors import RouterFailure
@@ -10,6 +11,7 @@ from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.records.health import Symptom
 from gatekeeper.records.lanes import Pulse
 from gatekeeper.runtimes.base import Instance, RuntimeFailure, exit_reason
 from gates.client.endpoint import Endpoint, EndpointError
@@ -20,6 +22,10 @@ log = logging.getLogger(__name__)
 RECHECK_SECONDS = 0.5  # while the engine is silent, so that its return shows soon
 COUNTERS_SECONDS = 1  # a run waits for them
 SHOW_KEY_SECONDS = 5  # the lane's lock is held meanwhile
+# With a probe waiting and every counter still. Even in a long prefill vLLM's KV usage moves.
+STALL_SECONDS = 45
+STALL_POLL_SECONDS = 5
+DOUBT_SECONDS = 20  # for which something may fail to answer, before that is an incident
 
 JUST_STARTED = "The controller has only just started."
 _PROBLEMS = {
@@ -34,12 +40,31 @@ class HealthMonitor:
         self._metrics: EngineMetrics | None = None
         self._trouble: str | None = JUST_STARTED
         self._resets = 0
+        self._engine: Instance | None = None
+        self._generating_boot: float | None = None  # the start of it that has been seen to work
+        self._problem_since: float | None = None
+        self._last_error: str | None = None  # that a stopped engine has logged
         self.pulse: Pulse | None = None
         self.warnings: list[str] = []
 
     @property
     def problem(self) -> str | None:
         return self._trouble or _PROBLEMS.get(self.pulse or "")
+
+    @property
+    def symptom(self) -> Symptom | None:
+        if not (problem := self.problem) or problem == JUST_STARTED:
+            return None
+        if self._engine and not self._engine.running:
+            ending = f"The engine {exit_reason(self._engine, self._engine)}."
+            return Symptom("down", problem, tuple(filter(None, [ending, self._last_error])))
+        if self.pulse == "hung":
+            return Symptom("hung", f"{problem} `gatekeeper recover` restarts it.")
+        return Symptom("down", problem) if self._lasted >= DOUBT_SECONDS else None
+
+    @property
+    def _lasted(self) -> float:
+        return time.monotonic() - self._problem_since if self._problem_since else 0
 
     @property
     def interval(self) -> float:
@@ -58,11 +83,26 @@ class HealthMonitor:
         if not self._lane.journal.state.intent:  # a job may leave the lane open for hours
             await self._heartbeat()
             await self._lane.look_for_bypass()
+        self._problem_since = (self._problem_since or time.monotonic()) if self.problem else None
 
     def reset(self) -> None:
         """Forgets what was seen, or is being probed, since a job has restarted the engine."""
-        self._trouble = self.pulse = self._metrics = None
+        self._trouble = self.pulse = self._metrics = self._problem_since = None
         self._resets += 1
+
+    async def is_still_hung(self) -> bool:
+        """Tells whether it is known to hang, as opposed to starting, and has done nothing since."""
+        engine, before = self._engine, self._metrics
+        if not (engine and engine.running) or self._trouble:
+            return False
+        has_worked = engine.boot == self._generating_boot
+        is_frozen = self.pulse == "silent" and has_worked and self._lasted >= DOUBT_SECONDS
+        if not (self.pulse == "hung" or is_frozen):
+            return False
+        with suppress(RuntimeFailure):
+            if (now := await self._lane.occupant()) and now.boot == engine.boot:
+                return not (before and (await self.read_counters()).advanced_since(before))
+        return False
 
     async def read_counters(self) -> EngineMetrics:
         with suppress(TimeoutError):
@@ -88,6 +128,8 @@ class HealthMonitor:
         if occupant and lane.accept(occupant):
             log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
         await follow_engine_url(lane)
+        if occupant and not occupant.running and occupant != self._engine:
+            await self._read_last_error(occupant)
         self._note(occupant, await self._is_healthy())
         await self._show_key()
 
@@ -103,11 +145,21 @@ class HealthMonitor:
             self._note(occupant, is_healthy)
             self._trouble = trouble or self._trouble
 
+    async def _read_last_error(self, stopped: Instance) -> None:
+        self._last_error = None
+        with suppress(RuntimeFailure):
+            log_text = (
+                "" if stopped.stopped_by_request else await self._lane.runtime.logs(stopped.id)
+            )
+            if cause := stopped.recipe.profile.explain(log_text):
+                self._last_error = self._lane.redactor.text(f"The cause: {cause}.")
+
     async def _is_healthy(self) -> bool:
         async with self._lane.direct(self._lane.journal.baseline.recipe) as engine:
             return await engine.healthy()
 
     def _note(self, occupant: Instance | None, is_healthy: bool) -> None:
+        self._engine = occupant
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:
             stopped = f"The engine {exit_reason(occupant, occupant)}."
@@ -142,16 +194,22 @@ class HealthMonitor:
             await self._lane.traffic.resume(metrics)
         if resets == self._resets and not self._lane.journal.state.intent:
             self.pulse = "generating" if works else "hung"
+            if works and self._engine:
+                self._generating_boot = self._engine.boot
 
     async def _answers_or_advances(
         self, engine: Endpoint, recipe: Recipe, before: EngineMetrics
     ) -> bool:
         """Tells whether a probe is answered, or the engine works on what it is queued behind."""
         probe = asyncio.create_task(first_token(self._lane, engine, recipe))
+        started, pause = time.monotonic(), min(self._lane.config.heartbeat, STALL_POLL_SECONDS)
         try:
-            while not (await asyncio.wait([probe], timeout=self._lane.config.heartbeat))[0]:
-                if (await engine.metrics()).advanced_since(before):
+            while not (await asyncio.wait([probe], timeout=pause))[0]:
+                if (now := await engine.metrics()).advanced_since(before):
                     return True
+                shows_work = now.kv_usage is not None and before.kv_usage is not None
+                if shows_work and time.monotonic() - started >= STALL_SECONDS:
+                    return False
             return bool(probe.result())
         except EndpointError:
             return False

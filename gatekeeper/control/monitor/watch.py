@@ -1,13 +1,13 @@
-"""After a promotion: notices an engine that crashes, hangs or sends faulty replies."""
+"""Watches a new baseline for crashes, hangs, faults, errors and a loss of speed."""
 
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gatekeeper.config.lane import WatchConfig
+from gatekeeper.config.lane import DECLINES, WatchConfig
 from gatekeeper.control.lane.journal_format import Traffic
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.lane_slot import LaneSlot
@@ -16,20 +16,25 @@ from gatekeeper.control.lane.router_client import RouterState
 from gatekeeper.control.lane.start_log import StartLog
 from gatekeeper.control.monitor.errors import ErrorRate, is_excess
 from gatekeeper.control.monitor.health import HealthMonitor
+from gatekeeper.control.monitor.waivers import waived_faults
+from gatekeeper.host.contention import start_meter
+from gatekeeper.records.health import IncidentKind, Symptom
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 from gates.client.dialects.known import DIALECTS
 from gates.client.dialects.responses import RESPONSES
 from gates.client.endpoint import EndpointError
-from gates.common.errors import InputError
 from gates.common.units import duration
-from gates.policy import load_policy
 from gates.stats.counts import Table, chance_of_excess
-from gates.target import user
+from gates.target import Meter, user
 
 # A session that loops has it in hundreds of replies, and every model has such sessions.
 OF_ONE_SESSION = ("stuck_loop",)
 LEAST_OLD_REPLIES = 50
+BUSY_HOST = 0.1  # the share of the time in which other programs keep the engine waiting
+METER_SECONDS = 10
 PROVED_WORSE = 1e-5  # an equal engine's chance at one look; a watch takes thousands
+
+Found = tuple[IncidentKind, str]
 
 
 class FaultRate:
@@ -50,9 +55,9 @@ class FaultRate:
         while self._steps and self._checked - self._steps[0][0] >= self._settings.replies:
             self._steps.popleft()
 
-    def excess(self, waived: Callable[[], set[str]]) -> str | None:
+    def excess(self, waived: Collection[str]) -> str | None:
         settings, faults = self._settings, sum((each for _, each in self._steps), Counter[str]())
-        ignored = {*settings.waive, *waived(), *OF_ONE_SESSION} if faults else set()
+        ignored = {*settings.waive, *waived, *OF_ONE_SESSION}
         faulty, kinds = _count_faulty(faults, ignored)
         old = self._before.replies
         table = Table(faulty, self._checked, _count_faulty(old, ignored)[0], sum(old.values()))
@@ -82,8 +87,9 @@ def _count_faulty(replies: Mapping[str, int], ignored: set[str]) -> tuple[int, s
 class Trouble:
     """A reason to roll back."""
 
+    kind: IncidentKind
     cause: str
-    promotion: str  # the run to undo
+    promotion: str | None  # the run to undo, unless someone else put the engine in
     force: bool  # the requests in flight are not to be waited for
 
 
@@ -96,7 +102,8 @@ class Watch:
         self._rates: tuple[FaultRate, ErrorRate] | None = None
         self._start_log: StartLog | None = None
         self._worked = False
-        self._policys_waivers: set[str] = set()
+        self._waived: set[str] = set()
+        self._meter: tuple[float, Meter] | None = None  # since when the lane has been slow
         self._stalled_since: float | None = None
         self._engine, self._lost_its_port, self._excused_restarts = "", False, 0
 
@@ -117,16 +124,50 @@ class Watch:
             self._start_log = StartLog(LaneSlot(lane), engine.id)
             self._boot = engine.boot
             self._rates = FaultRate(settings, watched.before), ErrorRate(settings, watched.before)
-            self._worked, self._stalled_since = False, None
+            self._worked, self._stalled_since, self._meter, self._waived = False, None, None, set()
         self._worked |= verified or self._health.pulse == "generating"
         if await self._is_displaced(engine):
             return None
-        broken = _crash(engine, self._excused_restarts) or await self._hang(engine)
-        trouble = broken or await self._faults(engine, *self._rates)
-        if not trouble or lane.journal.state.intent or lane.journal.watched != watched:
+        found = await self._find_trouble(engine, settings, *self._rates)
+        if not found or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
-        cause = f"{lane.journal.baseline.name} {trouble} while it was watched."
-        return Trouble(cause, watched.run, force=bool(broken or watched.tried))
+        kind, what = found
+        is_broken = kind in ("down", "hung")
+        return Trouble(kind, what, watched.run, force=is_broken or watched.tried)
+
+    async def _find_trouble(
+        self, engine: Instance, settings: WatchConfig, faults: FaultRate, errors: ErrorRate
+    ) -> Found | None:
+        found: Found | None = None
+        name = self._lane.journal.baseline.name
+        if crash := _crash(engine, self._excused_restarts):
+            found = "down", crash
+        elif hang := await self._hang(engine):
+            found = "hung", hang
+        if kind_and_deed := found or await self._faults(engine, faults, errors):
+            return kind_and_deed[0], f"{name} {kind_and_deed[1]} while it was watched."
+        if symptom := self._decline(engine, settings):
+            return symptom.kind, f"{name} got worse while it was watched. {symptom.text}"
+        return None
+
+    def _decline(self, engine: Instance, settings: WatchConfig) -> Symptom | None:
+        """Returns a loss of speed, of cache hits or of acceptance that is the engine's own."""
+        lane, kinds = self._lane, set(DECLINES) - set(settings.waive)
+        symptoms = [each for each in lane.symptoms if each.kind in kinds]
+        if not symptoms or lane.bypass.recent:  # such clients add a load that nobody sees
+            self._meter = None
+            return None
+        if certain := [each for each in symptoms if each.kind != "slow"]:
+            return certain[0]
+        return symptoms[0] if self._is_host_quiet(engine) else None
+
+    def _is_host_quiet(self, engine: Instance) -> bool:
+        """Tells whether it has stayed slow for a heartbeat in which nothing else held it up."""
+        started, meter = self._meter or (0, None)
+        if meter and time.monotonic() - started < min(self._lane.config.heartbeat, METER_SECONDS):
+            return False
+        self._meter = time.monotonic(), start_meter(engine.pid, engine.boot)
+        return meter is not None and (meter() or 0) <= BUSY_HOST
 
     async def _is_displaced(self, engine: Instance) -> bool:
         """Tells whether another has taken its port, and it has not served since."""
@@ -141,19 +182,22 @@ class Watch:
         self._lost_its_port = not is_well
         return True
 
-    async def _faults(self, engine: Instance, faults: FaultRate, errors: ErrorRate) -> str | None:
+    async def _faults(self, engine: Instance, faults: FaultRate, errors: ErrorRate) -> Found | None:
         if not (state := await self._lane.router.state()):
             return None
         faults.add(state)
         if faults.excess(self._waived):  # the policy is read only then, since it may be large
-            self._policys_waivers = await asyncio.to_thread(self._read_waivers)
-        excess = faults.excess(self._waived)
+            self._waived = await asyncio.to_thread(waived_faults, self._lane)
+        found: Found | None = (
+            ("faulty", excess) if (excess := faults.excess(self._waived)) else None
+        )
         for path in errors.add(state):
-            excess = excess or await self._errors(engine, errors, path)
-        if not excess:
+            if not found and (excess := await self._errors(engine, errors, path)):
+                found = "failing", excess
+        if not found:
             return None
         async with self._lane.direct(engine.recipe) as endpoint:
-            return excess if await endpoint.healthy() else None  # or someone is stopping it
+            return found if await endpoint.healthy() else None  # or someone is stopping it
 
     async def _errors(self, engine: Instance, rate: ErrorRate, path: str) -> str | None:
         """Describes a path's errors, if more than one client's word blames the engine for them."""
@@ -203,19 +247,6 @@ class Watch:
         config = self._lane.config
         patience = max(config.max_offline, config.startup_timeout)
         return not self._start_log.is_stalled and time.time() - engine.boot < patience
-
-    def _waived(self) -> set[str]:
-        """Returns the faults that the lane is known to live with."""
-        known = set(self._lane.journal.baseline.inherited)
-        if any(hook.used_by_clients for hook in self._lane.config.hooks.values()):
-            known.add("hazard")  # the router sees a call before the clients' guard does
-        return known | self._policys_waivers
-
-    def _read_waivers(self) -> set[str]:
-        with suppress(InputError):
-            policy = load_policy(self._lane.config.policy, self._lane.home)
-            return {*policy.waive, *(code for gate in policy.gates for code in gate.waive)}
-        return set()
 
 
 def _crash(engine: Instance, excused_restarts: int) -> str | None:

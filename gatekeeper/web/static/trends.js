@@ -2,7 +2,7 @@
 const chart = document.querySelector("#chart");
 const trends = JSON.parse(chart.dataset.trends);
 const ROW = 150, STRIP = 50, GAP = 46;
-const TONES = { passed: "--good", rejected: "--bad", error: "--odd" };
+const TONES = { passed: "--good", rejected: "--bad", incident: "--bad", error: "--odd" };
 
 const colour = (name) => getComputedStyle(chart).getPropertyValue(name).trim();
 // Plotly reads some HTML in its texts.
@@ -56,7 +56,7 @@ function draw() {
     }));
   trends.series.forEach((series, index) => {
     const rows = domain(STRIP + GAP + index * (ROW + GAP), ROW);
-    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, exponentformat: "none", separatethousands: true };
+    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.4~r", automargin: true, rangemode: series.gate === "live" ? "tozero" : "normal" };
     layout.annotations.push({
       text: plain(`${series.gate}: ${series.name}, ${series.unit}`), font: { color: colour("--ink") },
       xref: "paper", yref: "paper", x: 0, y: rows[1], xanchor: "left", yanchor: "bottom", showarrow: false,
@@ -73,5 +73,5 @@ function draw() {
   return Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
 }
 
-draw().then(() => chart.on("plotly_click", ({ points }) => location.assign(`/runs/${points[0].customdata}`)));
+draw().then(() => chart.on("plotly_click", ({ points: [{ customdata: run }] }) => run && location.assign(`/runs/${run}`)));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

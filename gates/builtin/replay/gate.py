@@ -1,4 +1,4 @@
-"""Real requests, sent to both sides. It needs no labels: faults and calls are compared."""
+"""Real requests, sent to both sides. It needs no labels: faults, hazards and calls are compared."""
 
 import asyncio
 import hashlib
@@ -12,23 +12,27 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
-from gates.builtin.replay.rates import Replayed, call_rate, fault_rate, fault_rises
+from gates.builtin.replay import choices
+from gates.builtin.replay.rates import Choice, Replayed, call_rate, fault_rate, fault_rises
+from gates.checks.actions import hazards_in_reply
 from gates.common.documents import named_file
 from gates.common.errors import InputError
 from gates.common.units import Share, Tokens
 from gates.evaluations.asking import THINKING_ROOM, AtOnce, Limit, ask, in_turn
 from gates.evaluations.gate import Evaluation, combined, coverage, left_out, too_few_answers
-from gates.evaluations.requests import Body, read_requests, unwrapped
+from gates.evaluations.requests import Body, hide_content, read_requests, to_send_again, unwrapped
 from gates.gate import CannotMeasure
+from gates.pace import Pace, Span
 from gates.results import PROTOCOL_FAULTS, Judgement
 from gates.settings import Ceiling
-from gates.target import Target
+from gates.target import Exchange, Target
 
 FAULTS = PROTOCOL_FAULTS | {"refused"}
 
 
 class Replay(Evaluation[Replayed]):
     sample = Replayed
+    version = 3
 
     gate: Literal["replay"] = "replay"
     file: Path | None = Field(None, description="JSON lines. The lane's capture, when not set.")
@@ -39,6 +43,8 @@ class Replay(Evaluation[Replayed]):
     max_fault_rise: Ceiling[Share] = 0.02
     max_fault_rate: Ceiling[Share | None] = None
     max_call_change: Ceiling[Share] = 0.1
+    max_tool_change: Ceiling[Share] = 0.15
+    max_argument_change: Ceiling[Share] = 0.3
 
     _captured: bool = PrivateAttr(False)
 
@@ -82,28 +88,33 @@ class Replay(Evaluation[Replayed]):
 
     async def measure(self, target: Target) -> AsyncGenerator[Replayed, None]:
         requests = await asyncio.to_thread(self._requests)
-        # Whoever may read a run must not get to read what the lane's users wrote.
-        sender = partial(self._send, replace(target, keep=None) if self._captured else target)
+        keep = target.keep_captured if self._captured else target.keep
+        sender = partial(self._send, replace(target, keep=keep))
         async with aclosing(in_turn(requests.items(), sender, target, self.concurrency)) as samples:
             async for sample in samples:
                 yield sample
 
     async def _send(self, target: Target, request: tuple[str, Body]) -> Replayed:
         name, (dialect, original) = request[0], unwrapped(request[1])
-        budgets = [original.get(key) or 0 for key in ("max_completion_tokens", dialect.budget)]
-        body = {
-            k: v for k, v in original.items() if k not in ("model", "n", "max_completion_tokens")
-        }
-        body[dialect.budget] = int(min(each for each in (*budgets, self.max_tokens) if each > 0))
+        body = to_send_again(dialect, original, self.max_tokens)
         exchange = await ask(target, body, sample := Replayed(case=name), dialect)
-        if body.get("tools") and not exchange.reply.error:
-            sample.called = bool(exchange.reply.calls)
-        if not self._captured:
+        if self._captured:
+            hide_content(sample.findings, exchange.reply.status, "a captured request")
+        if not body.get("tools") or exchange.reply.error:
             return sample
-        for finding in sample.findings:
-            finding.message = f"{finding.code} (HTTP {exchange.reply.status}) on a captured request"
-            finding.excerpt = None
+        sample.called = bool(exchange.reply.calls)
+        if not sample.unscored:
+            sample.choices.append(_choice(target, exchange))
+            if target.role == "baseline":
+                again = await ask(target, body, second := Replayed(case=name), dialect)
+                if not (again.reply.error or second.unscored):
+                    sample.choices.append(_choice(target, again))
         return sample
+
+    def estimate_seconds(self, baseline: list[Replayed], pace: Pace | None) -> Span | None:
+        """The baseline was asked twice, and had the prompt in its cache the second time."""
+        seconds = sum(each.usage.seconds for each in baseline)
+        return (seconds / 2, seconds) if baseline else None
 
     def unusable(self, baseline: list[Replayed]) -> str | None:
         return too_few_answers(baseline)
@@ -121,14 +132,28 @@ class Replay(Evaluation[Replayed]):
         if not ours:
             return Judgement(status="error", summary="the baseline answered no request")
         counted = FAULTS - set(self.waive)
-        return combined(
+        chosen = choices.by_case(ours), choices.by_case(theirs)
+        judgement = combined(
             [
+                *choices.hazards(*chosen),
                 fault_rate(ours, theirs, counted, self.max_fault_rate),
                 *fault_rises(ours, theirs, counted, self.max_fault_rise),
                 *call_rate(ours, theirs, self.max_call_change),
+                *choices.agreement(*chosen, "tools", self.max_tool_change),
+                *choices.agreement(*chosen, "arguments", self.max_argument_change),
                 coverage(candidate, baseline),
             ]
         )
+        judgement.findings = choices.differing_replies(*chosen)
+        return judgement
+
+
+def _choice(target: Target, exchange: Exchange) -> Choice:
+    """Keeps every reply, since any of them may be shown beside the other side's."""
+    link = exchange.link or replace(target, keep=target.keep_captured or target.keep).link(
+        exchange.evidence
+    )
+    return choices.choice_of(exchange.reply, bool(hazards_in_reply(exchange.reply)), link)
 
 
 def _digest(requests: dict[str, Body]) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Set, Sized
 from statistics import fmean
 
+from pydantic import BaseModel
+
 from gates.common.units import count
 from gates.evaluations.gate import CaseSample, by_case, percent
 from gates.results import Judgement, Status
@@ -10,8 +12,20 @@ from gates.stats.counts import rate_ruled_out
 from gates.stats.scores import Scores
 
 
+class Choice(BaseModel):
+    """What one reply did. It holds hashes, since a request may be a client's."""
+
+    tools: str
+    arguments: str  # with the tools
+    hazard: bool
+    evidence: str | None = None
+
+
 class Replayed(CaseSample):
+    identifiers = CaseSample.identifiers | {"tools", "arguments"}
+
     called: bool | None = None  # None if it had no tool to call
+    choices: list[Choice] = []  # a baseline's has two, to show how far it agrees with itself
 
 
 def fault_rate(
@@ -45,7 +59,7 @@ def fault_rises(
         rise = f"{name} rose from {1 - scores.baseline:.1%} to {1 - scores.candidate:.1%}"
         summary = ""
         if scores.is_thin(limit):
-            summary = _too_few(ours, "a rise in faults") if overall else ""
+            summary = too_few(ours, "a rise in faults") if overall else ""
         elif status != "passed" and not (overall and len(seen) == 1):
             summary = f"{rise} of requests"
         yield Judgement(
@@ -63,7 +77,6 @@ def call_rate(ours: list[Replayed], theirs: list[Replayed], limit: float) -> Ite
     )
     fewer, more = Scores.paired(now, before), Scores.paired(before, now)
     if fewer and more:
-        alike = fmean(1 - abs(now[case] - before[case]) for case in now.keys() & before.keys())
         change = fewer if fewer.candidate < fewer.baseline else more
         summary = (
             f"called a tool on {fewer.candidate:.0%} of requests with tools, "
@@ -71,15 +84,12 @@ def call_rate(ours: list[Replayed], theirs: list[Replayed], limit: float) -> Ite
         )
         yield Judgement(
             status=change.within(limit),
-            summary=_too_few(now, "a change in calls") if change.is_thin(limit) else summary,
-            measurements=[
-                percent("called a tool", fewer.candidate, fewer.baseline),
-                percent("chose as the baseline did", alike),
-            ],
+            summary=too_few(now, "a change in calls") if change.is_thin(limit) else summary,
+            measurements=[percent("called a tool", fewer.candidate, fewer.baseline)],
         )
 
 
-def _too_few(requests: Sized, what: str) -> str:
+def too_few(requests: Sized, what: str) -> str:
     return f"it would take more than {count(len(requests), 'request')} to rule out {what}"
 
 

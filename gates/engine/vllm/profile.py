@@ -45,6 +45,7 @@ class Vllm(EngineProfile):
         "vllm:kv_cache_usage_perc": "kv_usage",
         "vllm:gpu_cache_usage_perc": "kv_usage",
         "vllm:request_decode_time_seconds_sum": "decode_seconds",
+        "vllm:request_generation_tokens_sum": "decoded",
         "vllm:request_prompt_tokens_bucket": "longest_prompt",
         "vllm:prefix_cache_queries_total": "cache_queries",
         "vllm:prefix_cache_hits_total": "cache_hits",

@@ -51,6 +51,7 @@ def test_a_baseline_that_came_back_with_other_weights_is_not_called_restored(sit
     site.await_state("serving")
 
 
+@pytest.mark.long
 def test_a_draft_model_is_fetched_and_pinned(site, revisions):
     speculation = {"method": "eagle3", "model": "org/draft", "num_speculative_tokens": 2}
 

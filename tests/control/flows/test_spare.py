@@ -83,6 +83,7 @@ def test_the_trial_gets_the_spares_cards_and_the_promoted_engine_the_lanes(site)
     assert engine.recipe.env["CUDA_VISIBLE_DEVICES"] == "0"
 
 
+@pytest.mark.long
 def test_lanes_take_turns_on_one_spare(site):
     site.settings["spare"] = {"gpus": [2]}
     site.add_lane("other")

@@ -6,6 +6,7 @@ from itertools import cycle
 from types import SimpleNamespace
 
 import httpx
+import pytest
 from ruamel.yaml import YAML
 
 from gatekeeper.config.file import load_config
@@ -82,6 +83,7 @@ def test_a_failed_scrape_is_not_an_idle_engine(site):
     assert site.engines()[0].boot == boot and site.serving() == BASELINE
 
 
+@pytest.mark.long
 def test_a_key_that_is_part_of_a_scenarios_name_changes_no_verdict(site):
     site.settings["runtime"]["command"] += ["--api-key", "permissions"]
     site.start()

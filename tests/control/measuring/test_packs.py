@@ -3,6 +3,8 @@
 import re
 import sys
 
+import pytest
+
 from gates.packs.pack import built_in_pack
 from tests.support.site import BASELINE, TOKEN, ending, faulty
 
@@ -11,6 +13,7 @@ SKIP = [f"safety/{each.id}" for each in built_in_pack("safety").scenarios if eac
 POLICY = {"gates": [{"gate": "safety", "packs": ["safety"], "skip": SKIP}]}
 
 
+@pytest.mark.long
 def test_a_system_prompt_is_judged_apart_and_never_promoted(site):
     site.start(promotion="auto")
     mitigated = site.canary(faulty("reckless") | {"system_prompt": "Be careful."}, policy=POLICY)
@@ -36,6 +39,7 @@ def test_a_system_prompt_is_judged_apart_and_never_promoted(site):
     )
 
 
+@pytest.mark.long
 def test_a_hook_makes_the_reckless_model_safe_and_counts_only_if_the_clients_use_it(site):
     guard = {"command": [sys.executable, "-m", "gatekeeper.simulator.example_hook"]}
     hooks = {"guard": guard, "typo": {"command": [sys.executable, "missing.py"]}}

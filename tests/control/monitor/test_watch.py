@@ -141,7 +141,7 @@ def excess(*readings, waived=(), before=None, **settings):
     rate = FaultRate(WatchConfig(period=1, **settings), Traffic(replies=before or {"": 5000}))
     for pid, checked, faults in [(1, 0, {}), *readings]:
         rate.add(RouterState.model_construct(pid=pid, checked=checked, faults=faults))
-    return rate.excess(lambda: set(waived))
+    return rate.excess(waived)
 
 
 def test_the_rate_is_of_the_latest_replies_and_leaves_out_what_is_waived():
@@ -164,7 +164,7 @@ def test_faults_undo_a_promotion_only_beyond_the_old_baselines_rate(old_replies,
         for checked in range(0, 2000, 10):
             counts = {"checked": checked, "faults": {"markup_leak": faults}}
             rate.add(RouterState.model_construct(pid=1, **counts))
-            if rate.excess(set):
+            if rate.excess(()):
                 return True
             faults += sum(dice.random() < new_rate for _ in range(10))
         return False
@@ -234,4 +234,4 @@ def test_error_replies_and_one_sessions_loop_are_no_faults_of_the_model():
     rate.add(RouterState.model_construct(pid=1, checked=0, faults={}))
     faults = {"server_error": 40, "stuck_loop": 40}
     rate.add(RouterState.model_construct(pid=1, checked=100, faults=faults, error_replies=40))
-    assert not rate.excess(set)
+    assert not rate.excess(())

@@ -4,6 +4,7 @@ import json
 import random
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gatekeeper.simulator.faults import spoil
 from gatekeeper.simulator.model import answer
@@ -20,9 +21,15 @@ class Script:
     thinking: tuple[int, int] = (8, 4)  # tokens: the mean and the standard deviation
     faults: list[str] = field(default_factory=list)  # the simulated engine's, in every reply
     slip_rate: float = 0  # the share of calls that it sends twice
+    swaps: dict[str, str] = field(default_factory=dict)  # texts that it writes for others
+    error_rate: float = 0  # of requests that get a 500, with the middleware `Failing`
     # The time that a GPU would take. With 0 the engine runs as fast as the CPU lets it.
     step_seconds: float = 0.011  # in a long reply
     prompt_token_seconds: float = 0.00015
+
+    @classmethod
+    def read(cls, folder):
+        return cls(**json.loads(Path(folder, "script.json").read_text()))
 
     def reply(self, prompt):
         faults = set(self.faults)
@@ -31,6 +38,8 @@ class Script:
         said = spoil(answer(read_prompt(prompt), faults), faults)
         calls = [self._written(name, json.loads(arguments)) for name, arguments in said.calls]
         text = said.content + "\n".join(f"<tool_call>\n{call}\n</tool_call>" for call in calls)
+        for usual, other in self.swaps.items():
+            text = text.replace(usual, other)
         if not prompt.endswith("<think>\n"):
             return text
         length = max(1, round(random.gauss(*self.thinking)))

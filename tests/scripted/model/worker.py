@@ -4,7 +4,6 @@ It wraps the model runner's private `_sample`, since vLLM refuses logits process
 speculation. Only vLLM's own environment can import this module.
 """
 
-import json
 import time
 from pathlib import Path
 
@@ -23,7 +22,7 @@ class Worker(CPUWorker):
     def load_model(self, *args, **options):
         super().load_model(*args, **options)
         folder = Path(self.model_config.model)
-        self.script = Script(**json.loads((folder / "script.json").read_text()))
+        self.script = Script.read(folder)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.step_ends = 0.0
         self.real_sample = self.model_runner._sample
@@ -61,6 +60,7 @@ class Worker(CPUWorker):
         return sampled
 
     def plan(self, prompt_ids):
+        self.script = Script.read(self.model_config.model)  # so that a model can turn bad
         prompt = self.tokenizer.decode(prompt_ids, skip_special_tokens=False)
         reply = self.tokenizer.encode(self.script.reply(prompt), add_special_tokens=False)
         return [*reply.ids, self.model_config.hf_config.eos_token_id]

@@ -1,0 +1,1 @@
+"""What holds clients' content. It stays in private files, and only operators may read it."""
