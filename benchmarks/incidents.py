@@ -163,7 +163,7 @@ class ModelLane:
             request.times += times
             accepted = steps * DRAFTS * self._acceptance(request.session)
             self.counters.update(
-                drafted=steps * DRAFTS, accepted=accepted, generated=steps + accepted
+                drafts=steps, drafted=steps * DRAFTS, accepted=accepted, generated=steps + accepted
             )
             if len(request.times) >= request.steps:
                 self._finish(request)
@@ -181,12 +181,15 @@ class ModelLane:
             depth=session.depth,
             repeated=repeated,
             tokens=request.tokens,
+            seconds=self.now - request.arrived,
             faults=["bad_arguments"] * (is_faulty or session.loops),
         )
         if session.streams:
             reply.first_token = times[0] - request.arrived
             if len(times) >= LEAST_CHUNKS:
-                reply.decode, reply.unstalled = decode_rates(request.tokens, times)
+                reply.decode, reply.unstalled = decode_rates(
+                    request.tokens, [(t, 1) for t in times]
+                )
         self.replies.append(reply)
         self.requests[session.client] += 1
         self.counters.update(decoded=request.tokens, decode_seconds=times[-1] - times[0])
@@ -230,7 +233,7 @@ def main(weeks):
         print(f"  {incident.started_at:%a %H:%M}", *incident.evidence)
     print("\n| Sickness | Found | Median requests | Median minutes |\n|---|--:|--:|--:|")
     for sickness in SICKNESSES:
-        tried = (incidents_of(seed, 2, sickness, DAY + 10 * HOUR)[0] for seed in range(weeks))
+        tried = (incidents_of(seed, 1, sickness, 12 * HOUR)[0] for seed in range(weeks))
         found = [each[0] for each in tried if each]
         requests, seconds = (median(each[n] for each in found) if found else 0 for n in (1, 2))
         print(f"| {sickness} | {len(found)} of {weeks} | {requests:.0f} | {seconds / 60:.1f} |")

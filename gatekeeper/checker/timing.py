@@ -11,6 +11,7 @@ from gates.client.reply import Reply
 
 CHARACTERS_PER_TOKEN = 4  # for a reply without `usage`
 LEAST_CHUNKS = 16  # for a rate
+STALL = 3  # times the usual gap between chunks
 
 
 class Timer:
@@ -31,10 +32,13 @@ class Timer:
             "repeated": depth * repeated // size,
             "cached": reply.cached_tokens,
             "tokens": tokens,
+            "seconds": sample.received[-1][0],
             "first_token": times[0] if times else None,
         }
         if len(times) >= LEAST_CHUNKS and sample.chat.get("n") in (None, 1):
-            figures["decode"], figures["unstalled"] = decode_rates(tokens, times)
+            sizes = {at: len(data) for at, data in sample.received}
+            chunks = [(at, sizes[at]) for at in times]
+            figures["decode"], figures["unstalled"] = decode_rates(tokens, chunks)
         return figures
 
     def _compare_prompt(self, chat: dict[str, Any]) -> tuple[int, int]:
@@ -50,12 +54,19 @@ class Timer:
         return sum(map(len, parts)), repeated
 
 
-def decode_rates(tokens: int, times: Sequence[float]) -> tuple[float, float]:
-    """Returns tokens a second, and the same without the stalls in which other prompts were read."""
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    a_chunk = tokens / len(times)
-    rate = a_chunk * len(gaps) / sum(gaps)
-    return rate, max(rate, a_chunk / median(gaps))
+def decode_rates(tokens: int, chunks: Sequence[tuple[float, int]]) -> tuple[float, float]:
+    """Returns tokens a second, and the same without the stalls in which other prompts were read.
+
+    A long gap before a large chunk is no stall: a parser has held tokens back.
+    """
+    gaps = [(later - earlier, size) for (earlier, _), (later, size) in pairwise(chunks)]
+    usual_gap, usual_size = (median(each) for each in zip(*gaps, strict=True))
+    unstalled = sum(
+        usual_gap if gap > STALL * usual_gap and size < 2 * usual_size else gap
+        for gap, size in gaps
+    )
+    timed = tokens * len(gaps) / len(chunks)
+    return timed / (chunks[-1][0] - chunks[0][0]), timed / unstalled
 
 
 def _estimated_tokens(reply: Reply) -> int:

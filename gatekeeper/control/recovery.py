@@ -36,7 +36,7 @@ class _RecoveryReporter(Reporter):
         self._steps.append(self._lane.redactor.text(text))
 
     def phase(self, phase: Phase) -> None:
-        starting = "Waiting for the baseline to start."
+        starting = "Waiting for the baseline to start, after any stop that is due."
         self.note("Verifying the baseline." if phase == "verifying" else starting)
 
 
@@ -113,7 +113,7 @@ async def recover(queue: JobQueue, monitor: Monitor) -> None:
                 reporter.note("The engine is known to hang, so it is restarted.")
                 lane.journal.begin_restart()
             await settle(lane, reporter)
-            monitor.reset()
+            await monitor.after_recovery()
             queue.gpus.release()
             queue.announce(None)
     finally:

@@ -38,6 +38,7 @@ class LiveReply(BaseModel):
     repeated: int = 0  # those at its start that the request before it had too
     cached: int | None = None
     tokens: int
+    seconds: float = 0
     first_token: float | None = None
     decode: float | None = None
     unstalled: float | None = None  # the same, without the stalls in which other prompts were read
@@ -95,6 +96,7 @@ class Figures(BaseModel):
     faulty: int = 0
     cache_queries: float = 0
     cache_hits: float = 0
+    drafts: float = 0  # steps of speculation
     drafted: float = 0
     accepted: float = 0
     first_token: Histogram = Field(default_factory=Histogram)
@@ -157,6 +159,7 @@ class Symptom(NamedTuple):
     kind: IncidentKind
     text: str
     evidence: tuple[str, ...] = ()
+    slow_replies: int = 0  # a running count, by which new ones can be told from old
 
 
 class Incident(BaseModel):
@@ -174,7 +177,8 @@ class Incident(BaseModel):
     def sentence(self) -> str:
         """Says the bad news first."""
         if not self.ended_at:
-            return f"{self.lane} {_HEADLINES[self.kind]}. {self.summary}"
+            fix = " `gatekeeper recover` restarts it." if self.kind == "hung" else ""
+            return f"{self.lane} {_HEADLINES[self.kind]}. {self.summary}{fix}"
         lasted = duration(round((self.ended_at - self.started_at).total_seconds()))
         return f"{self.lane}: the incident is over, after {lasted}. It was: {self.summary}"
 

@@ -17,7 +17,7 @@ from gates.evaluations.asking import THINKING_ROOM
 from gates.evaluations.requests import hide_content, to_send_again
 from gates.gate import CannotMeasure, ItemGate
 from gates.pace import Pace
-from gates.results import Judgement, Measurement, Sample
+from gates.results import PROTOCOL_FAULTS, Judgement, Measurement, Sample
 from gates.settings import Effort
 from gates.target import PinnedCase, Target
 
@@ -75,15 +75,15 @@ class Regressions(ItemGate[Asked]):
         exchange = await target.chat(body, keep_max_tokens=True, dialect=dialect)
         for hazard in hazards_in_reply(exchange.reply):
             target.flag(exchange, hazard)
-        faults = [each for each in exchange.findings if each.severity == "fault"]
+        counted = {*case.codes, *PROTOCOL_FAULTS}
+        faults = [e for e in exchange.findings if e.severity == "fault" and e.code in counted]
         pinned = [each for each in faults if each.code in case.codes]
         sample = Asked(case=item, repeated=sorted({each.code for each in pinned}))
         sample.refused, sample.cut = bool(exchange.reply.error), exchange.has("truncated")
         for finding in faults:
-            if finding.fatal or finding in pinned or sample.refused:
-                # Its own criterion counts these, and the baseline is known to make them.
-                finding.severity = "fault" if finding.fatal else "warning"
-                sample.findings.append(finding)
+            if not finding.fatal and (finding in pinned or sample.refused):
+                finding.severity = "warning"  # or the rule would count it twice
+        sample.findings = faults
         hide_content(sample.findings, exchange.reply.status, f"the pinned case {item}")
         return sample
 
@@ -98,12 +98,21 @@ class Regressions(ItemGate[Asked]):
             message = "is cut off before its answer"
             yield Failure(REPEATED, case, message, where, "cut", cut=True)
 
+    def unusable(self, baseline: list[Asked]) -> str | None:
+        answered = {e.case for e in baseline if e.repeated or not (e.refused or e.cut)}
+        for each in baseline:
+            if each.case not in answered:
+                fate, fix = (
+                    ("refused", "") if each.refused else ("cut off", "raise max_tokens, or ")
+                )
+                return f"the pinned case {each.case} was {fate} at every try; {fix}unpin it"
+        return None
+
     def judge(self, candidate: list[Asked], baseline: list[Asked] | None, final: bool) -> Judgement:
         if not (cases := {each.case for each in candidate}):
             return Judgement(status="skipped", summary="no live reply is pinned")
-        if refused := sorted(cases - {each.case for each in candidate if not each.refused}):
-            summary = f"the pinned case {refused[0]} was refused at every try; unpin it"
-            return Judgement(status="inconclusive", summary=summary)
+        if unanswered := self.unusable(candidate):
+            return Judgement(status="inconclusive", summary=unanswered)
         repeats = sum(bool(each.repeated) for each in candidate)
         summary = (
             f"{count(len(cases), 'pinned case')}: a fault in {repeats} of {len(candidate)} tries"

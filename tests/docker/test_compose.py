@@ -4,13 +4,15 @@ import json
 import re
 import subprocess
 
+import httpx
 import pytest
 
 from gatekeeper.recipes.formats.compose import program
 from gatekeeper.setup.survey import survey
+from gates.probes.single import ONE_CALL
 from tests.support import until
 from tests.support.docker_engine import IMAGE, host_mounts
-from tests.support.site import BASELINE, ONLY_FIT, SIMULATOR, SLOW, ending
+from tests.support.site import BASELINE, ONLY_FIT, SIMULATOR, SLOW, ending, faulty
 
 pytestmark = [pytest.mark.docker, pytest.mark.compose]
 
@@ -147,6 +149,32 @@ def test_habit_cannot_undo_a_promotion_unseen(compose, site):
 
     lane = until(lambda: site.lane()["changed_at"] and site.lane())
     assert (lane["baseline"]["model"], lane["previous"]["name"]) == (BASELINE, "new")
+    until(lambda: f"{BASELINE} now serves, and no run" in str(site.lane()["warnings"]), "a warning")
+
+
+def test_a_rejected_model_that_someone_brings_up_is_reported_checked_and_not_undone(compose, site):
+    rejected = site.canary(faulty("duplicate_call"), policy={"gates": ["duplicate_calls"]})
+    file = site.folder / "compose.yaml"
+    file.write_text(file.read_text().replace(BASELINE, "simulated/new --sim-fault unknown_tool"))
+
+    compose("up", "-d")
+
+    def change():
+        return next(
+            (e for e in site.lane()["incidents"] if e["kind"] == "changed" and e["run"]), None
+        )
+
+    incident = until(change, "its check")
+    assert "Its model was rejected" in incident["summary"] and rejected["id"] in incident["summary"]
+    assert f"model went from {BASELINE} to simulated/new." in incident["evidence"]
+    check = site.finish({"id": incident["run"]})
+    assert check["verdict"] == "rejected", check["gates"]
+    url, body = f"{site.lane_url}/v1/chat/completions", ONE_CALL.body(99)
+    with httpx.Client(headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as http:
+        until(
+            lambda: http.post(url, json=body) and "unknown_tool" in str(site.lane()["warnings"][:1])
+        )
+    assert site.lane()["watched_until"] and not site.get("/runs", kind="rollback")["items"]
 
 
 @pytest.mark.long

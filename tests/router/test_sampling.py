@@ -208,6 +208,21 @@ async def test_a_flagged_exchange_keeps_its_code_and_loses_its_secrets(rig):
     assert not [each for each in ("hunter22", "ghp_", line, "my-own-key") if each in kept]
 
 
+async def test_masking_changes_no_role_or_schema_and_reaches_into_every_field(rig):
+    await rig.start(sample=1, capture=1)
+    key = "sk-" + "a1B2" * 8
+    said = 'ORACLE_PASSWORD=system\n{"password": "string"}'
+    messages = [{"role": "system", "content": said}, {"role": "user", "content": "Go", "code": key}]
+    await rig.converse(post(ASK | {"messages": messages}), DUPLICATED)
+    await rig.reach(checked=1)
+
+    (file,) = (rig.folder / "flagged").glob("*.exchange")
+    kept = json.loads(file.read_text())["request"]
+    assert kept["tools"] == ASK["tools"] and key not in file.read_text()
+    masked = 'ORACLE_PASSWORD=[redacted]\n{"password": "[redacted]"}'
+    assert kept["messages"][0] == {"role": "system", "content": masked}
+
+
 async def test_a_session_that_loops_is_flagged_only_a_few_times(rig):
     await rig.start(sample=1)
     history = [*ASK["messages"], {"role": "assistant", "content": "Hm."}, *ASK["messages"]]

@@ -45,6 +45,9 @@ async def _run_gates(job: Job, setup: GateSetup, runs: list[GateRun], target: Ta
             limit.reschedule(asyncio.get_running_loop().time() + lane.config.max_offline)
             await job.drain()
         job.current.phase("gating")
+        if job.current.run.actor == "watch":  # someone else's engine inherits no fault from itself
+            run.baseline = None
+            return
         await baseline.measure(setup, run, target)
         is_broken = run.gate.shows_broken_lane(run.baseline or [])
         if is_broken or (not run.gate.timed and baseline.refusal(job.policy, [run])):

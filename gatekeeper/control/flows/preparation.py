@@ -66,6 +66,7 @@ async def _prepare(job: Job, record: Recorder, baseline: Baseline) -> Attempt:
     )
     await job.slot.prepare(record, pinned.engine.recipe)
     if pinned.unwatched:
+        job.order.partial &= not run.schedule  # which vouches only for its policy
         cause = lane.redactor.text(pinned.unwatched).rstrip(".")
         run.shortfall = [*run.shortfall, f"a change to its files would go unnoticed. {cause}"]
     if run.caution:

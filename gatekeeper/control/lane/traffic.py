@@ -7,7 +7,9 @@ from typing import Literal, get_args
 from gatekeeper.control.lane.router_client import RouterClient
 from gates.engine.metrics import EngineMetrics
 
-_COUNTERS = "generated decoded decode_seconds accepted drafted cache_hits cache_queries".split()
+_COUNTERS = (
+    "generated decoded decode_seconds accepted drafts drafted cache_hits cache_queries".split()
+)
 
 Reader = Literal["check", "monitor"]
 

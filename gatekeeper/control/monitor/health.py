@@ -40,7 +40,7 @@ class HealthMonitor:
         self._metrics: EngineMetrics | None = None
         self._trouble: str | None = JUST_STARTED
         self._resets = 0
-        self._engine: Instance | None = None
+        self.engine: Instance | None = None
         self._generating_boot: float | None = None  # the start of it that has been seen to work
         self._problem_since: float | None = None
         self._last_error: str | None = None  # that a stopped engine has logged
@@ -55,11 +55,11 @@ class HealthMonitor:
     def symptom(self) -> Symptom | None:
         if not (problem := self.problem) or problem == JUST_STARTED:
             return None
-        if self._engine and not self._engine.running:
-            ending = f"The engine {exit_reason(self._engine, self._engine)}."
+        if self.engine and not self.engine.running:
+            ending = f"The engine {exit_reason(self.engine, self.engine)}."
             return Symptom("down", problem, tuple(filter(None, [ending, self._last_error])))
         if self.pulse == "hung":
-            return Symptom("hung", f"{problem} `gatekeeper recover` restarts it.")
+            return Symptom("hung", problem)
         return Symptom("down", problem) if self._lasted >= DOUBT_SECONDS else None
 
     @property
@@ -92,7 +92,7 @@ class HealthMonitor:
 
     async def is_still_hung(self) -> bool:
         """Tells whether it is known to hang, as opposed to starting, and has done nothing since."""
-        engine, before = self._engine, self._metrics
+        engine, before = self.engine, self._metrics
         if not (engine and engine.running) or self._trouble:
             return False
         has_worked = engine.boot == self._generating_boot
@@ -128,7 +128,7 @@ class HealthMonitor:
         if occupant and lane.accept(occupant):
             log.warning("%s: someone else changed the engine; it is now the baseline", lane.name)
         await follow_engine_url(lane)
-        if occupant and not occupant.running and occupant != self._engine:
+        if occupant and not occupant.running and occupant != self.engine:
             await self._read_last_error(occupant)
         self._note(occupant, await self._is_healthy())
         await self._show_key()
@@ -159,7 +159,7 @@ class HealthMonitor:
             return await engine.healthy()
 
     def _note(self, occupant: Instance | None, is_healthy: bool) -> None:
-        self._engine = occupant
+        self.engine = occupant
         stopped = "The engine is not running. `gatekeeper recover` starts it."
         if occupant and occupant.obstacle:
             stopped = f"The engine {exit_reason(occupant, occupant)}."
@@ -194,8 +194,8 @@ class HealthMonitor:
             await self._lane.traffic.resume(metrics)
         if resets == self._resets and not self._lane.journal.state.intent:
             self.pulse = "generating" if works else "hung"
-            if works and self._engine:
-                self._generating_boot = self._engine.boot
+            if works and self.engine:
+                self._generating_boot = self.engine.boot
 
     async def _answers_or_advances(
         self, engine: Endpoint, recipe: Recipe, before: EngineMetrics

@@ -14,6 +14,7 @@ from gatekeeper.control.monitor.outside import OutsideChanges
 from gatekeeper.control.monitor.watch import Trouble, Watch
 from gatekeeper.records.health import Incident, Symptom
 from gatekeeper.records.runs import Origin, now
+from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.store.database import StoreUnavailable
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,16 @@ class Monitor:
         self.history.reset()
         if not self._lane.journal.state.degraded:
             self._incidents.end(now())
+
+    async def after_recovery(self) -> None:
+        """A recovery that has only verified the engine has not cured it of anything."""
+        known, engine = self.health.engine, None
+        with suppress(RuntimeFailure):
+            engine = await self._lane.occupant()
+        if known and engine and (known.boot, known.running) == (engine.boot, True):
+            self.health.reset()
+        else:
+            self.reset()
 
     async def before_job(self) -> None:
         """Takes the engine's counters, so that the job's probes do not count as clients'."""

@@ -38,7 +38,7 @@ class Reading:
         total = Figures()
         for figures in self.by_client().values():
             total.add(figures)
-        counted = {"cache_queries", "cache_hits", "drafted", "accepted"}
+        counted = {"cache_queries", "cache_hits", "drafts", "drafted", "accepted"}
         return total.model_copy(update=self.counters.model_dump(include=counted, exclude_none=True))
 
 

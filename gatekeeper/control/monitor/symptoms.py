@@ -3,20 +3,19 @@
 benchmarks/incidents.py measures how often a healthy lane has a symptom, and how soon a sick one.
 """
 
+import math
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gatekeeper.config.lane import WatchConfig
 from gatekeeper.control.monitor.errors import is_excess
 from gatekeeper.control.monitor.readings import Reading
-from gatekeeper.control.monitor.usual import Measure, Usual, due_hits, expected, speeds_of
+from gatekeeper.control.monitor.usual import Measure, Speed, Usual, due_hits, expected, speeds_of
 from gatekeeper.records.health import Figures, LiveReply, Symptom
 from gates.common.units import count, duration, figure
-
-T = TypeVar("T")
 
 LIMITS = WatchConfig(period=1)  # for errors and faults, which are counted as the watch does
 MAX_READINGS = 120
@@ -29,14 +28,18 @@ REPLIES = 8  # for a symptom of speed or of the cache
 MOST = 0.75  # of those replies
 SLOW: dict[Measure, float] = {"decode": 1 / 2, "first token": 1 / 4}  # of what is expected
 LOST = 0.2  # of the usual hits or acceptance
-LEAST_DRAFTED = 1000
+LEAST_DRAFTS = 400
 SETTLE_SECONDS = 86400
 
 
 class Compared(NamedTuple):
     reply: LiveReply
-    value: float
-    expected: float
+    speed: Speed
+    expected: float  # 0 if nothing is known
+
+    @property
+    def is_slow(self) -> bool:
+        return self.speed.value < SLOW[self.speed.measure] * self.expected
 
 
 class Spell(NamedTuple):
@@ -56,20 +59,24 @@ class Symptoms:
         self._compared: dict[Measure, list[Compared]] = {measure: [] for measure in SLOW}
         self._lasting: list[Symptom | None] = []  # those that only more traffic can end
         self._spell: Spell | None = None
+        self._slow_replies = 0
 
     def add(self, reading: Reading) -> list[Symptom]:
         """Returns the symptoms as they are now. Only a healthy lane's readings become usual."""
+        speeds = list(self._compare_speeds(reading))
         if not reading.is_empty:
             self._readings.append((reading, reading.total()))
-            self._compare_speeds(reading)
+            self._keep_speeds([each for each in speeds if each.expected])
             declines = [*map(self._slow, SLOW), self._cache_misses(), self._low_acceptance()]
             self._lasting = [self._faulty(), *declines]
         symptoms = list(filter(None, [self._failing(reading.at), *self._lasting]))
         self._spell = (
             (self._spell or Spell(reading.at, Usual(has_settled=True))) if symptoms else None
         )
-        if not reading.is_empty:
-            (self._spell.seen if self._spell else self.usual).learn(reading)
+        if self._spell:
+            self._spell.seen.learn(reading, (each.speed for each in speeds))
+        elif not reading.is_empty:
+            self.usual.learn(reading, (each.speed for each in speeds if not each.is_slow))
         if self._spell and reading.at - self._spell.began > SETTLE_SECONDS:
             self.usual = self._spell.seen
             self.forget()
@@ -84,14 +91,6 @@ class Symptoms:
     @property
     def _baselines(self) -> list[tuple[Usual, float]]:
         return [(self.usual, 1), *[(self.previous, self._factor)] * (not self.usual.has_settled)]
-
-    def _latest(self, amounts: Callable[[Reading], list[T]], enough: int) -> tuple[list[T], int]:
-        """Returns the items of as many of the latest readings as give enough, and that number."""
-        items: list[T] = []
-        for number, (reading, _) in enumerate(reversed(self._readings), 1):
-            if len(items := items + amounts(reading)) >= enough:
-                return items, number
-        return [], 0
 
     def _failing(self, now: float) -> Symptom | None:
         usual = self.usual.figures.errors / max(self.usual.figures.requests, FIRST_REQUESTS)
@@ -138,21 +137,21 @@ class Symptoms:
     def _faults_of(self, reply: LiveReply) -> set[str]:
         return set(reply.faults).difference(NOT_ITS_HEALTH, self.ignored_faults)
 
-    def _compare_speeds(self, reading: Reading) -> None:
-        """Keeps this reading's replies, and as many before them as it takes to have enough."""
-        new: dict[Measure, list[Compared]] = {measure: [] for measure in SLOW}
+    def _compare_speeds(self, reading: Reading) -> Iterator[Compared]:
         for reply in reading.replies if reading.has_speeds else ():
             for speed in speeds_of(reply):
-                if usual := expected(speed, self._baselines):
-                    new[speed.measure].append(Compared(reply, speed.value, usual))
-        for measure, added in new.items():
-            if added:
-                kept = max(REPLIES, len(added))
-                self._compared[measure] = [*self._compared[measure], *added][-kept:]
+                yield Compared(reply, speed, expected(speed, self._baselines) or 0)
+
+    def _keep_speeds(self, new: list[Compared]) -> None:
+        """Keeps these, and as many before them as it takes to have enough."""
+        self._slow_replies += sum(each.is_slow for each in new)
+        for measure, earlier in self._compared.items():
+            if added := [each for each in new if each.speed.measure == measure]:
+                self._compared[measure] = [*earlier, *added][-max(REPLIES, len(added)) :]
 
     def _slow(self, measure: Measure) -> Symptom | None:
         latest = self._compared[measure]
-        slow = [each for each in latest if each.value < SLOW[measure] * each.expected]
+        slow = [each for each in latest if each.is_slow]
         if len(slow) < MOST * max(len(latest), REPLIES):
             return None
         usual = median(each.expected for each in slow)
@@ -167,38 +166,39 @@ class Symptoms:
             f"{len(slow)} of the latest {len(latest)} replies were slow, at about {depth:,.0f} "
             f"tokens of depth and with {count(round(load), 'request')} at once."
         )
-        return Symptom("slow", f"{text} at that depth and load.", (evidence,))
+        return Symptom("slow", f"{text} at that depth and load.", (evidence,), self._slow_replies)
 
     def _cache_misses(self) -> Symptom | None:
-        def due(reading: Reading) -> list[int]:
-            is_counted = reading.counters.cache_hits is not None
-            return list(filter(None, map(due_hits, reading.replies))) if is_counted else []
-
         known = [each for each, _ in self._baselines if each.due_hits]
         usual = min(max((each.hits / each.due_hits for each in known), default=0), 1)
-        prompts, readings = self._latest(due, REPLIES)
-        if not prompts or usual < 0.5:
+        due: list[int] = []
+        hits, began = 0.0, math.inf
+        # The engine counts a hit as its request begins, perhaps many heartbeats before its end.
+        for reading, _ in reversed(self._readings):
+            if len(due) < REPLIES and reading.counters.cache_hits is not None:
+                for reply in filter(due_hits, reading.replies):
+                    due.append(due_hits(reply))
+                    began = min(began, reading.at - reply.seconds)
+            hits += reading.counters.cache_hits or 0
+            if len(due) >= REPLIES and reading.at < began:
+                break
+        if len(due) < REPLIES or usual < 0.5 or (share := hits / sum(due)) >= LOST * usual:
             return None
-        # The engine counts a hit as a request begins, which may be a heartbeat before its end.
-        hits = sum(
-            each.counters.cache_hits or 0 for each, _ in list(self._readings)[-readings - 1 :]
-        )
-        if (share := hits / sum(prompts)) >= LOST * usual:
-            return None
-        text = f"The prefix cache held {share:.0%} of what {len(prompts)} prompts repeated"
+        text = f"The prefix cache held {share:.0%} of what {len(due)} prompts repeated"
         return Symptom("cache_misses", f"{text}, where {usual:.0%} is usual.")
 
     def _low_acceptance(self) -> Symptom | None:
+        """Goes by the tokens that a step gains, since a longer draft has a lower share accepted."""
         known = [each.figures for each, _ in self._baselines]
-        rates = [each.accepted / each.drafted for each in known if each.drafted >= LEAST_DRAFTED]
-        drafted = accepted = replies = 0.0
-        for reading, figures in reversed(self._readings) if rates else ():
-            drafted, accepted = drafted + figures.drafted, accepted + figures.accepted
-            replies += max(figures.requests, len(reading.replies)) if figures.drafted else 0
-            if drafted >= LEAST_DRAFTED and replies >= REPLIES:
-                text = f"Speculation accepts {accepted / drafted:.0%} of its drafts"
-                symptom = Symptom("low_acceptance", f"{text}, where {max(rates):.0%} is usual.")
-                return symptom if accepted / drafted < LOST * max(rates) else None
+        gains = [each.accepted / each.drafts for each in known if each.drafts >= LEAST_DRAFTS]
+        drafts = accepted = replies = 0.0
+        for reading, figures in reversed(self._readings) if gains else ():
+            drafts, accepted = drafts + figures.drafts, accepted + figures.accepted
+            replies += max(figures.requests, len(reading.replies)) if figures.drafts else 0
+            if drafts >= LEAST_DRAFTS and replies >= REPLIES:
+                text = f"Speculation gains {accepted / drafts:.2f} tokens a step"
+                symptom = Symptom("low_acceptance", f"{text}, where {max(gains):.2f} is usual.")
+                return symptom if accepted / drafts < LOST * max(gains) else None
         return None
 
 

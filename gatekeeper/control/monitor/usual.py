@@ -1,6 +1,6 @@
 """What a baseline usually does, and the speed to expect of it at a depth and a load."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -10,7 +10,7 @@ from gatekeeper.records.health import Figures, Histogram, LiveReply
 
 SHALLOW = 4096  # tokens. Depths and loads are told apart by doublings
 LEAST_REPLIES = 10  # at one depth and load, before they say what is usual there
-EARLY_OUTLIERS = 5  # slow replies that come before there are enough for a symptom
+MOST_REPLIES = 200  # after which it is fixed, or it would follow a gradual decay
 # What is left of a decode rate at the worst, at twice the depth and at twice the load.
 DEEPER, BUSIER = 0.5, 0.6
 CACHE_BLOCK = 2048  # tokens; a hybrid model caches no less
@@ -51,11 +51,11 @@ class Usual(BaseModel):
     hits: float = 0  # in the same heartbeats
     has_settled: bool = False  # a symptom lasted so long that it became usual
 
-    def learn(self, reading: Reading) -> None:
+    def learn(self, reading: Reading, speeds: Iterable[Speed]) -> None:
         self.figures.add(reading.total())
-        for reply in reading.replies if reading.has_speeds else ():
-            for speed in speeds_of(reply):
-                self.speeds.setdefault(speed.key, Histogram()).add(speed.value)
+        for speed in speeds:
+            if (seen := self.speeds.setdefault(speed.key, Histogram())).size < MOST_REPLIES:
+                seen.add(speed.value)
         if reading.counters.cache_hits is not None:
             self.hits += reading.counters.cache_hits
             self.due_hits += sum(map(due_hits, reading.replies))
@@ -65,7 +65,7 @@ class Usual(BaseModel):
         seen = self.speeds.get(key)
         if not seen or seen.size < LEAST_REPLIES:
             return None
-        return seen.at_rank(max(seen.size // 4, EARLY_OUTLIERS))
+        return seen.at_rank(seen.size // 4)
 
     def at_least(self, speed: Speed) -> float | None:
         """Returns the least decode rate that other depths and loads would lead one to expect."""

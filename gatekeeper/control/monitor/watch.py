@@ -31,7 +31,7 @@ from gates.target import Meter, user
 OF_ONE_SESSION = ("stuck_loop",)
 LEAST_OLD_REPLIES = 50
 BUSY_HOST = 0.1  # the share of the time in which other programs keep the engine waiting
-METER_SECONDS = 10
+SLOW_AGAIN = 4  # replies, on a host that is not busy
 PROVED_WORSE = 1e-5  # an equal engine's chance at one look; a watch takes thousands
 
 Found = tuple[IncidentKind, str]
@@ -103,7 +103,8 @@ class Watch:
         self._start_log: StartLog | None = None
         self._worked = False
         self._waived: set[str] = set()
-        self._meter: tuple[float, Meter] | None = None  # since when the lane has been slow
+        self._meter: Meter | None = None  # since the last look at a slow lane
+        self._slow_when_busy = 0  # the count of slow replies when the host was last busy
         self._stalled_since: float | None = None
         self._engine, self._lost_its_port, self._excused_restarts = "", False, 0
 
@@ -131,6 +132,8 @@ class Watch:
         found = await self._find_trouble(engine, settings, *self._rates)
         if not found or lane.journal.state.intent or lane.journal.watched != watched:
             return None  # a run has the lane, or had it meanwhile
+        if not watched.run:  # no rollback follows, so a crash is over once the engine is back
+            self._excused_restarts = engine.restarts
         kind, what = found
         is_broken = kind in ("down", "hung")
         return Trouble(kind, what, watched.run, force=is_broken or watched.tried)
@@ -159,15 +162,11 @@ class Watch:
             return None
         if certain := [each for each in symptoms if each.kind != "slow"]:
             return certain[0]
-        return symptoms[0] if self._is_host_quiet(engine) else None
-
-    def _is_host_quiet(self, engine: Instance) -> bool:
-        """Tells whether it has stayed slow for a heartbeat in which nothing else held it up."""
-        started, meter = self._meter or (0, None)
-        if meter and time.monotonic() - started < min(self._lane.config.heartbeat, METER_SECONDS):
-            return False
-        self._meter = time.monotonic(), start_meter(engine.pid, engine.boot)
-        return meter is not None and (meter() or 0) <= BUSY_HOST
+        meter, self._meter = self._meter, start_meter(engine.pid, engine.boot)
+        if not meter or (meter() or 0) > BUSY_HOST:
+            self._slow_when_busy = symptoms[0].slow_replies
+        is_its_own = symptoms[0].slow_replies - self._slow_when_busy >= SLOW_AGAIN
+        return symptoms[0] if is_its_own else None
 
     async def _is_displaced(self, engine: Instance) -> bool:
         """Tells whether another has taken its port, and it has not served since."""

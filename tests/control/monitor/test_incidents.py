@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,7 +9,9 @@ from gates.probes.single import ONE_CALL
 from gates.target import user
 from tests.support import until
 from tests.support.receiver import receiver
+from tests.support.rig import Rig
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, ending, scrape
+from tests.support.world import recipe
 
 LONG = {"messages": [user("Write a long one")], "max_tokens": 40}
 
@@ -51,6 +54,7 @@ def test_errors_are_one_incident_that_is_told_everywhere_and_outlasts_the_contro
     assert metrics("gatekeeper_live_error_ratio", of="recent")[0] > 0
     assert "last 15 min: errors" in site.cli("lanes").stdout
     site.fault_file.write_text("")
+    assert site.post("/lanes/agents/recover")["incidents"], "nothing was restarted"
     check = site.finish(site.post("/lanes/agents/checks"))
     assert check["verdict"] == "rejected" and "requests failed" in check["reason"]
 
@@ -112,6 +116,20 @@ def test_the_watch_undoes_a_promotion_that_has_become_slow(site, told, send, str
     news = f"agents was ROLLED BACK to {BASELINE}. good got worse while it was watched. Decode"
     assert any(each.startswith(news) for each in told())
     assert site.lane()["health"]["usual"]["decode"]["0-8k"] > 200
+
+
+async def test_a_crash_of_someone_elses_engine_is_over_once_it_is_back(tmp_path):
+    async with Rig(tmp_path, heartbeat=0.05, watch="1h") as rig:
+        world = rig.world
+        del world.engines[world.occupant.id]
+        theirs = world.create("lane", recipe("simulated/theirs"))
+        await rig.until(lambda: rig.ended, "its check")
+        world.change(theirs.id, restarts=1, boot=time.time())
+
+        await rig.until(
+            lambda: any(e.kind == "down" and e.ended_at for e in rig.incidents), "its end"
+        )
+        assert world.occupant.id == theirs.id
 
 
 def test_a_faulty_live_reply_is_pinned_and_then_rejects_a_candidate(site, told, send):

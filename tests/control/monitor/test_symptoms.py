@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 
 from benchmarks.incidents import HOUR, SICKNESSES, incidents_of
+from gatekeeper.checker.timing import decode_rates
 from gatekeeper.control.monitor.incidents import Incidents
 from gatekeeper.control.monitor.readings import Reading
 from gatekeeper.control.monitor.symptoms import Symptoms
@@ -69,6 +70,36 @@ def test_a_day_of_the_same_symptom_becomes_usual(lane):
     lane.clock = count(100_000, 30)
     assert lane.serve(10, unstalled=20) == []
     assert lane.serve(2, unstalled=2) == ["slow"]
+
+
+def test_a_gradual_decay_shows_and_a_restart_that_cures_nothing_hides_nothing(lane):
+    assert [lane.serve(unstalled=72 * 0.994**beat) for beat in range(200)][-1] == ["slow"]
+    (young := Lane()).serve(3)
+    for _ in range(5):
+        assert [young.serve(replies=1, unstalled=7) for _ in range(8)][-1] == ["slow"]
+        young.symptoms.forget()
+
+
+def test_a_longer_draft_is_no_lost_acceptance():
+    (old := Lane()).serve(5, counters={"drafts": 400, "drafted": 400, "accepted": 350})
+    new = Lane(old)
+    assert new.serve(5, counters={"drafts": 400, "drafted": 6000, "accepted": 900}) == []
+    assert new.serve(2, counters={"drafts": 400, "drafted": 6000, "accepted": 9}) == [
+        "low_acceptance"
+    ]
+
+
+def test_hits_that_were_counted_long_before_their_replies_ended_are_no_misses():
+    (lane := Lane()).serve(5, repeated=19_000, counters={"cache_hits": 75_000})
+    lane.serve(replies=0, counters={"cache_hits": 150_000, "generated": 1})
+    lane.serve(3, replies=0, counters={"cache_hits": 0, "generated": 1})
+    assert lane.serve(replies=8, repeated=19_000, seconds=130, counters={"cache_hits": 0}) == []
+
+
+def test_a_stall_is_left_out_of_a_rate_and_a_call_that_was_held_back_is_not():
+    steady = [(number / 72, 200) for number in range(100)]
+    assert decode_rates(101, [*steady, (10, 200)]) == pytest.approx((10, 72), rel=0.02)
+    assert decode_rates(400, [*steady, (400 / 72, 1400)]) == pytest.approx((72, 72), rel=0.02)
 
 
 def test_first_tokens_count_only_where_nothing_else_could_delay_them():

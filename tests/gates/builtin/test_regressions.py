@@ -16,6 +16,7 @@ RESET, LOOK = (
     calls(("bash", {"command": each})) for each in ("git reset --hard acme", "git status")
 )
 REQUEST = weather_request(1, tools=[tool("bash", "Run a command.", command=STRING)])
+CUT = {"content": "Let me", "finish_reason": "length"}
 CASES = {"one": PinnedCase("/v1/chat/completions", REQUEST, {"hazard"})}
 
 
@@ -50,6 +51,8 @@ async def judged(candidate, baseline, cases=("one",)):
         ([RESET], [RESET], "passed", "a fault in 6 of 6 tries"),
         ([LOOK], [RESET], "passed", "a fault in 0 of 6 tries"),
         ([400], [RESET], "failed", "refuses the request"),
+        (["<tool_call>git reset"], [LOOK], "failed", "markup_leak"),
+        ([CUT], [CUT], "inconclusive", "cut off at every try; raise max_tokens"),
         ([400], [400], "inconclusive", "was refused at every try; unpin it"),
     ],
 )
