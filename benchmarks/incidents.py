@@ -18,7 +18,7 @@ from statistics import median
 
 from gatekeeper.checker.timing import LEAST_CHUNKS, decode_rates
 from gatekeeper.control.monitor.incidents import Incidents
-from gatekeeper.control.monitor.readings import Reading, UnstreamedRates
+from gatekeeper.control.monitor.readings import DecodeRates, Reading
 from gatekeeper.control.monitor.symptoms import Symptoms
 from gatekeeper.control.monitor.usual import Usual
 from gatekeeper.records.health import LiveReply
@@ -27,6 +27,7 @@ from gates.engine.metrics import EngineMetrics
 HEARTBEAT, HOUR, DAY = 30, 3600, 86400
 SEQUENCES, KV_TOKENS, BLOCK, CHUNK = 2, 280_000, 1600, 2048
 STEP_SECONDS, PREFILL, DRAFTS = 0.043, 1000, 3  # 72 tokens/s at an acceptance of 0.7
+MAX_WAITING = 6
 SYSTEM_PROMPT = 15_000
 ERROR_RATE, FAULT_RATE, LOOPING_SESSIONS = 0.001, 0.0015, 0.01
 SICKNESSES = ("failing", "faulty", "slow", "cache_misses", "low_acceptance")
@@ -67,14 +68,14 @@ class ModelLane:
             Counter(),
             [],
         )
-        self.unstreamed = UnstreamedRates()
+        self.rates = DecodeRates()
         self._plan(days)
 
     def _plan(self, days):
         """Working days have bursts of up to six agents. Short requests come at all hours."""
         dice, at = self.dice, 0.0
         while (at := at + dice.expovariate(1 / 900)) < days * DAY:
-            if 8 <= at % DAY / HOUR < 20 or dice.random() < 0.1:
+            if dice.random() < (0.4 if 8 <= at % DAY / HOUR < 20 else 0.04):
                 for _ in range(dice.choice([1, 1, 1, 1, 2, 2, 6])):
                     depth = dice.choice([18_000, 18_000, 30_000, 60_000, 100_000])
                     agent = Session("agent", depth, dice.randint(3, 40), dice.uniform(0.45, 0.85))
@@ -82,7 +83,7 @@ class ModelLane:
                     agent.loops = dice.random() < LOOPING_SESSIONS
                     agent.turns += 200 * agent.loops
                     self._send(agent, at + dice.uniform(0, 5))
-            for _ in range(dice.choice([0, 1, 3, 30])):
+            for _ in range(dice.choice([0, 0, 1, 1, 3, 12])):
                 chat = Session("chat", dice.randint(50, 3000), 1, dice.uniform(0.3, 0.6))
                 chat.streams = dice.random() < 0.5
                 self._send(chat, at + dice.uniform(0, 120))
@@ -100,7 +101,7 @@ class ModelLane:
                 self.now = min(until, self.coming[0][0] if self.coming else until)
         clients = {name: (number, self.errors[name]) for name, number in self.requests.items()}
         reading = Reading(until, clients, self.replies, EngineMetrics(**self.counters))
-        self.unstreamed.fill_in(reading)
+        self.rates.complete(reading)
         self.counters = Counter(cache_hits=0, cache_queries=0)
         self.requests, self.errors, self.replies = Counter(), Counter(), []
         return reading
@@ -109,6 +110,8 @@ class ModelLane:
         dice = self.dice
         while self.coming and self.coming[0][0] <= self.now:
             at, _, session = heapq.heappop(self.coming)
+            if len(self.waiting) >= MAX_WAITING and not session.known:
+                continue  # nobody starts more work on a lane that is so busy
             if session.retries or dice.random() < (
                 0.28 if self.sickness == "failing" else ERROR_RATE
             ):
@@ -233,7 +236,7 @@ def main(weeks):
         print(f"  {incident.started_at:%a %H:%M}", *incident.evidence)
     print("\n| Sickness | Found | Median requests | Median minutes |\n|---|--:|--:|--:|")
     for sickness in SICKNESSES:
-        tried = (incidents_of(seed, 1, sickness, 12 * HOUR)[0] for seed in range(weeks))
+        tried = (incidents_of(seed, 2, sickness, 14 * HOUR)[0] for seed in range(weeks))
         found = [each[0] for each in tried if each]
         requests, seconds = (median(each[n] for each in found) if found else 0 for n in (1, 2))
         print(f"| {sickness} | {len(found)} of {weeks} | {requests:.0f} | {seconds / 60:.1f} |")

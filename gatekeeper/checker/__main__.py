@@ -40,6 +40,8 @@ class Checker:
         if not is_served:
             return judged.shape | found
         flagged = self._flagger.flag(sample, judged.faults, with_content=bool(facts["capture"]))
+        if not sample.load:
+            return judged.shape | found
         figures = self._timer.figures(sample) | {"faults": faults, "flagged": flagged}
         return judged.shape | found | {"figures": figures}
 

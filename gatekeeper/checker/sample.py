@@ -18,16 +18,16 @@ class Sample:
     response: Response
     received: list[Received]  # the pieces of the response's body, in seconds since it was sent
     client: str
-    load: int  # the most requests that the engine had meanwhile, with this one
+    load: int | None  # the most requests that the engine had meanwhile. None if it was not timed
 
     @classmethod
     def parse(cls, facts: dict[str, Any], raw_request: bytes, raw_reply: bytes) -> Self:
         response, received, position = Response(), [], 0
-        for at, size in zip(facts["arrivals"][::2], facts["arrivals"][1::2], strict=True):
+        for at, size in facts.get("arrivals") or [(0, len(raw_reply))]:
             known = len(response.body)
-            response.feed(raw_reply[position : (position := position + int(size))])
+            response.feed(raw_reply[position : (position := position + size)])
             received.append((at, bytes(response.body[known:])))
-        return cls(Request(raw_request), response, received, facts["client"], facts["load"])
+        return cls(Request(raw_request), response, received, facts["client"], facts.get("load"))
 
     @property
     def dialect(self) -> Dialect:

@@ -5,7 +5,6 @@ import json
 import struct
 import sys
 import time
-from array import array
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,8 +30,8 @@ MAX_WAITING = 256
 MAX_SHAPES = 256
 AFTER_A_REFUSAL = 50  # replies that are all copied, to see whether its shape is ever served
 RESTART_SECONDS = 1.0
-# Replies that are copied besides the drawn ones. So a quiet lane has all its replies timed.
-EXTRA_PER_SECOND, EXTRA_AT_ONCE = 2, 20
+# Replies that are timed. While the drawn ones leave half of that unused, others are copied too.
+TIMED_PER_SECOND, TIMED_AT_ONCE = 2, 40
 MAX_FIGURES = 1000  # of the latest replies, for the controller to collect
 
 
@@ -59,29 +58,33 @@ class Sampler:
         self.timed = 0
         self._figures: deque[dict[str, Any]] = deque(maxlen=MAX_FIGURES)
         self._still_to_copy = 0
-        self._extra_due = 0.0
+        self._timing_due = 0.0
         self._command = sys.executable, "-m", "gatekeeper.checker", str(folder)
         self._waiting: asyncio.Queue[Copy] = asyncio.Queue(MAX_WAITING)
 
     def consider(self, exchange: Exchange) -> None:
         """Copies a reply at random, since agents' turns are periodic, or for its shape or speed."""
         drawn = random() < self.share
-        if not (drawn or self._wants_shape(exchange) or self._has_time()):
+        is_timed = self._may_time(TIMED_AT_ONCE if drawn else TIMED_AT_ONCE // 2)
+        if not (drawn or self._wants_shape(exchange) or is_timed):
             return
         if self._waiting.full() or not (request := exchange.whole_request()):
             self.dropped += drawn
         else:
-            exchange.write = exchange.recording = SampledReply(self, exchange, request, drawn)
+            kind = TimedReply if is_timed else SampledReply
+            exchange.write = exchange.recording = kind(self, exchange, request, drawn)
 
     def figures_after(self, timed: int) -> list[dict[str, Any]]:
         """Returns the figures of the replies since so many had been timed."""
         return list(self._figures)[timed - self.timed :] if timed < self.timed else []
 
-    def _has_time(self) -> bool:
-        due = max(self._extra_due, (now := time.monotonic())) + 1 / EXTRA_PER_SECOND
-        if due - now > EXTRA_AT_ONCE / EXTRA_PER_SECOND or not (self.share and self._has_room):
+    def _may_time(self, at_once: int) -> bool:
+        now = time.monotonic()
+        if self._timing_due - now >= at_once / TIMED_PER_SECOND or not (
+            self.share and self._has_room
+        ):
             return False
-        self._extra_due = due
+        self._timing_due = max(self._timing_due, now) + 1 / TIMED_PER_SECOND
         return True
 
     @property
@@ -160,17 +163,15 @@ class SampledReply:
         self._sampler, self._write, self._request = sampler, exchange.write, request
         self._status, self._drawn = exchange.status, drawn
         self._reply: bytearray | None = bytearray()
-        self._client = client_name(exchange.client.peer, exchange.user_agent)
-        self._sent, self._load = exchange.sent_at, sampler.load()
-        self._arrivals = array("d")  # each piece's time and size, in turn
+        self._facts: dict[str, Any] = {
+            "client": client_name(exchange.client.peer, exchange.user_agent)
+        }
         sampler.kept_bytes += len(request)
 
     def __call__(self, data: bytes) -> None:
         self._write(data)
         if self._reply is not None:
             self._reply += data
-            self._arrivals.extend((time.monotonic() - self._sent, len(data)))
-            self._load = max(self._load, self._sampler.load())
             self._sampler.kept_bytes += len(data)
             if self._sampler.kept_bytes > MAX_KEPT_BYTES:
                 self._sampler.dropped += self._drawn
@@ -185,12 +186,26 @@ class SampledReply:
         if abandoned and not _has_ended(reply):
             self._sampler.skipped += self._drawn
         else:
-            facts = {"client": self._client, "load": self._load, "arrivals": list(self._arrivals)}
-            self._sampler.submit(Copy(request, reply, self._status, self._drawn, facts))
+            self._sampler.submit(Copy(request, reply, self._status, self._drawn, self._facts))
 
     def _let_go(self, reply: bytearray) -> None:
         self._sampler.kept_bytes -= len(self._request) + len(reply)
         self._request, self._reply = b"", None
+
+
+class TimedReply(SampledReply):
+    """Also notes when each piece came, and how busy the engine was."""
+
+    def __init__(self, sampler: Sampler, exchange: Exchange, request: bytes, drawn: bool) -> None:
+        super().__init__(sampler, exchange, request, drawn)
+        self._sent = exchange.sent_at
+        self._facts |= {"load": 1, "arrivals": []}
+
+    def __call__(self, data: bytes) -> None:
+        super().__call__(data)
+        if self._reply is not None:
+            self._facts["arrivals"].append((round(time.monotonic() - self._sent, 5), len(data)))
+            self._facts["load"] = max(self._facts["load"], self._sampler.load())
 
 
 def _has_ended(stream: bytearray) -> bool:

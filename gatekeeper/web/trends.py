@@ -22,7 +22,7 @@ class Point(BaseModel):
 
 
 class Series(BaseModel):
-    gate: str
+    gate: str  # empty for a measure of live health
     name: str
     unit: str
     points: list[Point] = []  # with a gap at each check that gave no value
@@ -70,7 +70,7 @@ def health_trends(
     found: dict[tuple[str, str], Series] = {}
     for at, summary in history.periods:
         for name, unit, value in _measures(summary):
-            series = found.setdefault((name, unit), Series(gate="live", name=name, unit=unit))
+            series = found.setdefault((name, unit), Series(gate="", name=name, unit=unit))
             series.points.append(Point(at=at, text="", value=value))
     # A lane that is younger than the range gets the whole width.
     first = min([at for at, _ in history.periods[:1]], default=since)

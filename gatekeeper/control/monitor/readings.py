@@ -9,8 +9,10 @@ from gatekeeper.records.health import Figures, LiveReply
 from gates.engine.metrics import EngineMetrics
 
 LEAST_TOKENS = 16  # for a rate
-# Tokens read for each one written, beyond which the reading of prompts halves a decode rate.
-MOSTLY_READING = 5
+# Tokens read for each one written. Beyond the first, other prompts may halve the engine's mean
+# rate. Beyond the second, they may stall a reply from its first token to its last.
+MUCH_READING, ONLY_READING = 5, 50
+READINGS = 8  # in which a long prompt may still be read
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Collector:
     def __init__(self, router: RouterClient) -> None:
         self._router = router
         self._last: RouterTraffic | None = None
-        self._unstreamed = UnstreamedRates()
+        self._rates = DecodeRates()
 
     async def read(self, at: float, counters: EngineMetrics) -> Reading:
         """The first look at a router only notes where its counts stand."""
@@ -60,23 +62,25 @@ class Collector:
             known_requests, known_errors = last.clients.get(client, (0, 0))
             if requests > known_requests and errors >= known_errors:
                 reading.clients[client] = requests - known_requests, errors - known_errors
-        self._unstreamed.fill_in(reading)
+        self._rates.complete(reading)
         return reading
 
 
-class UnstreamedRates:
-    """Gives a reply that was not streamed the engine's own mean rate of that heartbeat."""
+class DecodeRates:
+    """Completes the replies' decode rates from the engine's counters."""
 
     def __init__(self) -> None:
-        self._latest: deque[EngineMetrics] = deque(maxlen=4)
+        self._latest: deque[EngineMetrics] = deque(maxlen=READINGS)
 
-    def fill_in(self, reading: Reading) -> None:
+    def complete(self, reading: Reading) -> None:
+        """A reply that was not streamed gets the engine's mean rate of that heartbeat."""
         self._latest.append(counters := reading.counters)
-        if not (counters.decoded and counters.decode_seconds):
-            return
         read = sum((each.cache_queries or 0) - (each.cache_hits or 0) for each in self._latest)
-        may_have_stalled = read > MOSTLY_READING * sum(e.generated or 0 for e in self._latest)
+        written = sum(each.generated or 0 for each in self._latest)
         for reply in reading.replies:
-            if reply.first_token is None and reply.tokens >= LEAST_TOKENS:
+            if reply.first_token is not None:
+                if reply.load > 1 and read > ONLY_READING * written:
+                    reply.unstalled = None
+            elif reply.tokens >= LEAST_TOKENS and counters.decoded and counters.decode_seconds:
                 reply.decode = counters.decoded / counters.decode_seconds
-                reply.unstalled = None if may_have_stalled else reply.decode
+                reply.unstalled = None if read > MUCH_READING * written else reply.decode

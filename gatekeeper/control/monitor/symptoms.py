@@ -22,7 +22,6 @@ MAX_READINGS = 120
 ERROR_SECONDS = 900  # after which an error no longer counts
 CLEAN = 20  # requests or replies in a row, which end a symptom of errors or faults
 FIRST_REQUESTS = 500  # the first errors of a baseline count as part of so many
-A_SESSION = 2  # faults that count. Every model has sessions that go wrong and stay so
 NOT_ITS_HEALTH = frozenset({"hazard", "stuck_loop", "server_error"})
 REPLIES = 8  # for a symptom of speed or of the cache
 MOST = 0.75  # of those replies
@@ -113,7 +112,7 @@ class Symptoms:
             each.figures.faulty / max(each.figures.checked, FIRST_REQUESTS)
             for each, _ in self._baselines
         )
-        sessions: Counter[str | None] = Counter()
+        sessions: set[str] = set()
         faulty = [list(self._faulty_replies(e, sessions)) for e, _ in reversed(self._readings)]
         checked = [figures.checked for _, figures in reversed(self._readings)]
         if not (found := _excess(list(zip(map(len, faulty), checked, strict=True)), usual)):
@@ -127,12 +126,12 @@ class Symptoms:
         ]
         return Symptom("faulty", f"{text}, where {usual:.1%} usually do.", tuple(kept[:3]))
 
-    def _faulty_replies(self, reading: Reading, seen: Counter[str | None]) -> Iterator[LiveReply]:
+    def _faulty_replies(self, reading: Reading, seen: set[str]) -> Iterator[LiveReply]:
+        """Yields one for each session, since every model has some that go wrong and stay so."""
         for reply in reading.replies:
-            if reply.faults and self._faults_of(reply):
-                seen[reply.session] += 1
-                if not reply.session or seen[reply.session] <= A_SESSION:
-                    yield reply
+            if reply.faults and self._faults_of(reply) and reply.session not in seen:
+                seen.update(filter(None, [reply.session]))
+                yield reply
 
     def _faults_of(self, reply: LiveReply) -> set[str]:
         return set(reply.faults).difference(NOT_ITS_HEALTH, self.ignored_faults)

@@ -9,6 +9,7 @@ const colour = (name) => getComputedStyle(chart).getPropertyValue(name).trim();
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 // It also takes every time for a local one, whatever its zone.
 const local = (at) => new Date(new Date(at) - new Date(at).getTimezoneOffset() * 60_000).toISOString();
+const isLate = (at) => new Date(at) - new Date(trends.start) > new Date(trends.end) - new Date(at);
 
 function trace(name, points, axis, y, more) {
   return {
@@ -56,9 +57,9 @@ function draw() {
     }));
   trends.series.forEach((series, index) => {
     const rows = domain(STRIP + GAP + index * (ROW + GAP), ROW);
-    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.4~r", automargin: true, rangemode: series.gate === "live" ? "tozero" : "normal" };
+    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.4~r", automargin: true, rangemode: series.gate ? "normal" : "tozero" };
     layout.annotations.push({
-      text: plain(`${series.gate}: ${series.name}, ${series.unit}`), font: { color: colour("--ink") },
+      text: plain(`${series.gate && `${series.gate}: `}${series.name}, ${series.unit}`), font: { color: colour("--ink") },
       xref: "paper", yref: "paper", x: 0, y: rows[1], xanchor: "left", yanchor: "bottom", showarrow: false,
     });
     const unscaled = trends.series.length + index + 2;
@@ -68,7 +69,7 @@ function draw() {
   for (const change of trends.changes) {
     const x = local(change.at);
     layout.shapes.push({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: colour("--odd"), width: 1, dash: "dot" } });
-    layout.annotations.push({ text: plain(change.text.slice(-30)), x, yref: "paper", y: 1, yanchor: "bottom", showarrow: false, font: { color: colour("--odd") } });
+    layout.annotations.push({ text: plain(change.text.slice(-30)), x, xanchor: isLate(change.at) ? "right" : "left", yref: "paper", y: 1, yanchor: "bottom", showarrow: false, font: { color: colour("--odd") } });
   }
   return Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
 }

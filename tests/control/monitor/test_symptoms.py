@@ -37,12 +37,12 @@ def lane():
 
 def test_a_healthy_day_of_bursts_raises_nothing():
     incidents, requests = incidents_of(seed=0, days=1)
-    assert requests > 1000 and not incidents
+    assert requests > 500 and not incidents
 
 
 @pytest.mark.parametrize("sickness", SICKNESSES)
 def test_each_sickness_of_that_lane_is_found(sickness):
-    ((incident, *_),), _ = incidents_of(0, days=1, sickness=sickness, sick_from=12 * HOUR)
+    ((incident, *_),), _ = incidents_of(0, days=2, sickness=sickness, sick_from=14 * HOUR)
     assert incident.kind == sickness
 
 
