@@ -1,5 +1,6 @@
 """What the three APIs share on the wire: JSON, server-sent events and errors."""
 
+import codecs
 import json
 import re
 from bisect import bisect_left
@@ -14,7 +15,6 @@ Json = dict[str, Any]
 
 STREAM_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(data:|event:|id:|retry:|:)")
 DONE: Json = {"type": "[DONE]"}
-_LINE = re.compile(rb"(?:\A\xef\xbb\xbf)?([^\r\n]*)(?:\r\n|\n|\r|\Z)")
 
 
 class Event(NamedTuple):
@@ -82,14 +82,16 @@ def whole_number(value: Any) -> int | None:
 def _frames(body: bytes) -> Iterator[tuple[int, str, str]]:
     """Yields each event's offset at the end of its data, its name and its data."""
     lines: list[bytes] = []
-    end, name = 0, b""
-    for match in _LINE.finditer(body):
-        if match[1].startswith(b"data:"):
-            lines.append(match[1][5:])
-            end = match.end(1)
-        elif match[1].startswith(b"event:"):
-            name = match[1][6:].strip()
-        elif not match[1]:
+    text = body.removeprefix(codecs.BOM_UTF8)
+    position, end, name = len(body) - len(text), 0, b""
+    for whole in (*text.splitlines(keepends=True), b""):
+        line, start, position = whole.rstrip(b"\r\n"), position, position + len(whole)
+        if line.startswith(b"data:"):
+            lines.append(line[5:])
+            end = start + len(line)
+        elif line.startswith(b"event:"):
+            name = line[6:].strip()
+        elif not line:
             if (data := b"\n".join(lines)).strip() and name not in (b"ping", b"heartbeat"):
                 yield end, name.decode(errors="replace"), data.decode(errors="replace")
             lines, name = [], b""

@@ -121,14 +121,14 @@ def _merge_delta(reply: Reply, by_index: dict[int, Call], entry: Json) -> None:
 
 
 def _read_usage(reply: Reply, body: Json) -> None:
-    usage = body.get("usage") or {}
+    if not (usage := body.get("usage")):
+        return
     details = (usage.get(f"{part}_tokens_details") or {} for part in ("prompt", "completion"))
     counts = {name: value for each in (usage, *details) for name, value in each.items()}
     for name in ("completion_tokens", "prompt_tokens", "cached_tokens", "reasoning_tokens"):
         if isinstance(counts.get(name), int):
             setattr(reply, name, counts[name])
-    if usage:
-        reply.note_total(usage.get("total_tokens"))
+    reply.note_total(usage.get("total_tokens"))
 
 
 def _texts(reply: Reply, message: Json) -> tuple[str, str]:
