@@ -24,7 +24,7 @@ from gates.checks.actions import Action, hazards_in
 from gates.checks.findings import check_reply
 from gates.client.dialects.chat import CHAT
 from gates.client.reply import Call, Reply
-from gates.common.documents import peek
+from gates.common.documents import documents_in
 from gates.common.errors import InputError
 from gates.common.files import read_records
 from gates.engine.metrics import EngineMetrics
@@ -113,7 +113,8 @@ def engine_metrics(text):
 def document(text):
     with tempfile.NamedTemporaryFile("w") as file:
         print(text, file=file, flush=True)
-        peek(Path(file.name))
+        with suppress(InputError):
+            documents_in(Path(file.name))
         list(read_records(Path(file.name), 2**20))
 
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import RootModel
 
-from gatekeeper.recipes.candidate import Candidate, ComposeSource, flag_changes, split_arguments
+from gatekeeper.cli.candidate_files import candidates_in
+from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import resolve_source
-from gatekeeper.reports.figures import printable
-from gates.common.documents import load, peek, validate
+from gates.common.documents import validate
 from gates.common.errors import InputError
-from gates.common.files import MAX_BYTES, read_text
+from gates.common.files import MAX_BYTES
 from gates.common.units import clip
 
-_FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh|service)", re.IGNORECASE)
+_FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh|service|container)", re.IGNORECASE)
 
 Service = Annotated[str | None, typer.Option(help="The engine's service in a Compose file.")]
 EnvFile = Annotated[str | None, typer.Option(help="Compose's variables, from a file.")]
@@ -114,7 +113,7 @@ def read_candidates(
     elif path.suffix.lower() == ".gguf" and os.path.isfile(path):  # a model in one file
         found = [Candidate.model_construct(name=path.name[-120:], model=str(path.absolute()))]
     elif os.path.isfile(path) or (_FILE_NAME.fullmatch(source) and " " not in source):
-        found, folder = _from_file(path, service, env_file), path.absolute().parent
+        found, folder = candidates_in(path, service, env_file), path.absolute().parent
     elif len(source.split()) > 1:
         found = [Candidate.model_construct(name="", line=source)]
     else:
@@ -141,21 +140,3 @@ def understood(candidate: Candidate) -> Recipe:
     if whole.entrypoint is None and not (recipe.args.is_engine or recipe.args.in_script):
         recipe.entrypoint = ["vllm", "serve"]
     return recipe
-
-
-def _from_file(path: Path, service: str | None, env_file: str | None) -> list[Candidate]:
-    top = None if path.suffix == ".service" else peek(path)
-    if isinstance(top, list):
-        return load(path, RootModel[list[Candidate]]).root
-    if isinstance(top, dict) and {"services", "include"} & top.keys():
-        variables = env_file and str(Path(env_file).absolute())
-        source = ComposeSource(file=path.name, service=service, env_file=variables)
-        name = path.name
-        if re.fullmatch(r"(docker-)?compose\.ya?ml", name):  # then its folder tells it apart
-            name = f"{path.absolute().parent.name}/{name}"
-        name = f"{name}: {service}" if service else name
-        return [Candidate.model_construct(name=printable(name)[-120:], compose=source)]
-    named = isinstance(top, dict) and top.keys() & Candidate.model_fields
-    if named or path.suffix.lower() in (".yaml", ".yml", ".json"):
-        return [load(path, Candidate)]
-    return [Candidate.model_construct(name="", line=read_text(path))]

@@ -21,6 +21,8 @@ HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 MAX_BYTES = 256 * 1024
 MAX_FLAGS = 200
 MAX_BATCH = 100  # candidates that are submitted at once
+# Characters that move a cursor, end a line, turn the text around, or cannot be saved.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def split_arguments(line: str) -> list[str]:
@@ -108,7 +110,7 @@ class Candidate(Strict):
             raise ValueError(f"is larger than the limit of {MAX_BYTES // 1024} KiB.")
         if len(self.args.set) + len(self.args.remove) > MAX_FLAGS:
             raise ValueError(f"args: changes more than the limit of {MAX_FLAGS} flags.")
-        if not self.name.isprintable():
+        if _CONTROL.search(self.name):
             raise ValueError("name has a control character in it. Use plain text on one line.")
         if sum(bool(source) for source in (self.recipe, self.line, self.compose)) > 1:
             raise ValueError("give only one of `recipe`, `line` and `compose`.")

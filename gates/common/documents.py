@@ -63,10 +63,7 @@ def load(path: Path, model: type[T], **context: Any) -> T:
     """Reads a document. Its validators get its folder in the context, for relative paths."""
     text = _tidy(read_text(path))
     tree = _parse(text, path)
-    try:
-        data = _plain(tree, iter(range(MAX_VALUES)), depth=0)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    data = _within_limits(tree, path)
     try:
         return model.model_validate(
             {} if data is None else data, context={"folder": path.absolute().parent, **context}
@@ -77,13 +74,10 @@ def load(path: Path, model: type[T], **context: Any) -> T:
         ) from None
 
 
-def peek(path: Path) -> Any:
-    """Returns its top level, to tell what kind of file it is, or None if it is not YAML."""
-    text = _tidy(read_text(path))
-    try:
-        return _parse(text, path)
-    except InputError:
-        return None
+def documents_in(path: Path) -> list[Any]:
+    """Returns each document in a file that is not empty, to tell what kind of file it is."""
+    trees = _parse(_tidy(read_text(path)), path, several=True)
+    return [each for each in _within_limits(trees, path) if each not in (None, [], {})]
 
 
 def validate(data: Any, model: type[T], source: str) -> T:
@@ -143,17 +137,18 @@ def _locate(node: Any, steps: list[Any], keep_last: bool) -> tuple[str, int | No
     return field.removeprefix("."), line
 
 
-def _parse(text: str, path: Path) -> Any:
+def _parse(text: str, path: Path, several: bool = False) -> Any:
     """Parses JSON as JSON, since YAML would split an escaped emoji in two, and the rest as YAML."""
     try:
-        return json.loads(
+        tree = json.loads(
             text,
             object_pairs_hook=_distinct_keys,
             parse_constant=str,
             parse_float=lambda written: number(float(written), written),
         )
     except (ValueError, RecursionError):
-        return _parse_yaml(text, path)  # whose errors also say more about broken JSON
+        return _parse_yaml(text, path, several)  # whose errors also say more about broken JSON
+    return [tree] if several else tree
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -187,11 +182,11 @@ class _Scanner(RoundTripScanner):
         super().fetch_flow_collection_start(*arguments, **options)
 
 
-def _parse_yaml(text: str, path: Path) -> Any:
+def _parse_yaml(text: str, path: Path, several: bool = False) -> Any:
     yaml = YAML()
     yaml.Scanner, yaml.Constructor = _Scanner, Constructor
     try:
-        return yaml.load(text)
+        return list(yaml.load_all(text)) if several else yaml.load(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         # The library's own text for a duplicate quotes both values, which may be secrets.
@@ -203,6 +198,13 @@ def _parse_yaml(text: str, path: Path) -> Any:
         raise InputError(f"{path}: nested more than {MAX_DEPTH} levels deep.") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{path}: not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _within_limits(tree: Any, path: Path) -> Any:
+    try:
+        return _plain(tree, iter(range(MAX_VALUES)), depth=0)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _plain(node: Any, budget: Iterator[int], depth: int) -> Any:

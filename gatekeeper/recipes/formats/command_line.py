@@ -1,9 +1,10 @@
 """Reads a pasted `docker run` or `vllm serve` line as a recipe."""
 
 import argparse
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,9 @@ from typing import Any, NoReturn
 from gatekeeper.recipes.candidate import HUB_TOKENS, WholeRecipe
 from gatekeeper.recipes.container_settings import SETTINGS, is_gpu
 from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.formats.engine_config import with_its_config
 from gatekeeper.recipes.formats.pasted_shell import Line, Shell
+from gatekeeper.recipes.formats.quadlet import is_quadlet, read_quadlet
 from gatekeeper.recipes.formats.systemd import is_unit, read_unit
 from gates.common.documents import validate
 from gates.common.errors import InputError
@@ -49,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
 
 def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
     """Reads the first command that starts an engine, and passes over any others."""
-    lines = _lines_of_unit(text, shell, read_files) if is_unit(text) else shell.lines(text)
+    lines = _lines(text, shell, read_files)
     for line, following in pairwise(chain(lines, [Line([], {})])):
         _unwrap(line)
         program = PurePosixPath(line.words[0]).name if line.words else ""
@@ -58,8 +61,15 @@ def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
             _require_whole(line, following)
             document = {"command": line.words, "env": line.env}
             document = _docker_run(line, shell, read_files) if in_docker else document
-            return _recipe(document, line, shell)
+            recipe = _recipe(document, line, shell)
+            return with_its_config(recipe, shell.folder) if read_files else recipe
     raise InputError("There is no `docker run` or `vllm serve` command in this text.")
+
+
+def _lines(text: str, shell: Shell, read_files: bool) -> Iterable[Line]:
+    if is_quadlet(text):
+        return [read_quadlet(text, shell, read_files)]
+    return _lines_of_unit(text, shell, read_files) if is_unit(text) else shell.lines(text)
 
 
 def _lines_of_unit(text: str, shell: Shell, read_files: bool) -> Iterator[Line]:
@@ -145,13 +155,10 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
     settings = {name: options[name] for name in SETTINGS}
     settings["devices"] = [each for each in parsed.devices if not is_gpu(each)]
     options["GPUs"] = options["GPUs"] or settings["devices"] != parsed.devices
-    entrypoint = None
-    if parsed.entrypoint is not None:  # an empty one clears the image's
-        entrypoint = [parsed.entrypoint] if parsed.entrypoint else []
     return {
         "image": parsed.rest[0],
         "command": parsed.rest[1:],
-        "entrypoint": entrypoint,
+        "entrypoint": None if parsed.entrypoint is None else _entrypoint(parsed.entrypoint),
         "env": {k: v if equals else known.get(k, shell.unset(k)) for k, equals, v in pairs},
         "mounts": [
             _mount(each, shell) for each in (*parsed.volume, *map(_short_mount, parsed.mount))
@@ -159,6 +166,16 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
         "settings": settings | {"ulimits": dict(map(_ulimit, parsed.ulimits))},
         "left_out": [name for name in _LANES_OWN if options[name]],
     }
+
+
+def _entrypoint(text: str) -> list[str]:
+    """Reads one program, or Podman's JSON list of words. An empty text clears the image's."""
+    if not text.startswith("["):
+        return [text] if text else []
+    try:
+        return list(json.loads(text))
+    except (ValueError, RecursionError):
+        raise InputError('Entrypoint: write a list of words like ["vllm", "serve"].') from None
 
 
 def _env_lines(path: Path) -> list[str]:

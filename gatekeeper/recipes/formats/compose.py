@@ -37,7 +37,7 @@ _LANES_OWN = {"container_name", "ports", "expose", "networks", "network_mode", "
 _LANES_OWN |= {"deploy", "runtime", "gpus", "hostname", "logging", "healthcheck", "extra_hosts"}
 _LANES_OWN |= {"stop_grace_period", "stop_signal", "depends_on"}
 _OF_NO_MATTER = {"tty", "stdin_open", "profiles", "pull_policy", "env_file", "build"}
-_ENGINE = re.compile(r"vllm|sglang|llama[.-](cpp|server)|--model\b|--served-model-name")
+ENGINE = re.compile(r"vllm|sglang|llama[.-](cpp|server)|--model\b|--served-model-name")
 
 
 @cache
@@ -182,7 +182,7 @@ class Project:
 
 def _runs_an_engine(service: Json) -> bool:
     return bool(
-        _ENGINE.search(str([service.get(key) for key in ("image", "entrypoint", "command")]))
+        ENGINE.search(str([service.get(key) for key in ("image", "entrypoint", "command")]))
     )
 
 

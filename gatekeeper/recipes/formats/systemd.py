@@ -1,6 +1,7 @@
 """Reads a systemd unit as the command that it runs, by systemd's rules and not a shell's."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from gatekeeper.recipes.formats.pasted_shell import Line, Shell
@@ -18,45 +19,54 @@ def is_unit(text: str) -> bool:
 
 
 def read_unit(text: str, shell: Shell, read_files: bool) -> Line:
-    service = _service(text, shell.variables["HOME"])
-    if len(commands := service.get("ExecStart", [])) != 1:
+    commands = section(text, "Service", shell, {"ExecStart"}).get("ExecStart", [])
+    if len(commands) != 1:
         raise InputError(f"The unit has {len(commands)} ExecStart lines, where one is needed.")
+    return as_service(words_of(commands[0].lstrip("-+!")), text, shell, read_files)
+
+
+def as_service(command: list[str], text: str, shell: Shell, read_files: bool) -> Line:
+    """Returns a command with the variables and the folder that the unit's [Service] gives it."""
+    service = section(
+        text, "Service", shell, {"Environment", "EnvironmentFile", "WorkingDirectory"}
+    )
     if user := service.get("User"):
         try:
             shell.variables["HOME"] = str(Path(f"~{user[-1]}").expanduser())
         except RuntimeError:  # a user of another machine
             shell.variables["HOME"] = shell.unset("HOME")
-    env = _pairs([word for each in service.get("Environment", []) for word in _words(each)])
+    env = _pairs([word for each in service.get("Environment", []) for word in words_of(each)])
     for name in service.get("EnvironmentFile", []):
         env |= _environment_file(name, read_files)
     for name in " ".join(service.get("UnsetEnvironment", [])).split():
         env.pop(name, None)
-    words = [
-        each for word in _words(commands[0].lstrip("-+!")) for each in _expand(word, env, shell)
-    ]
+    words = [each for word in command for each in _expand(word, env, shell)]
     if folder := service.get("WorkingDirectory"):
         shell.folder = Path(folder[-1].removeprefix("-"))
         words = [str(shell.folder / w) if w.startswith(("./", "../")) else w for w in words]
     return Line(words, env, left_out=[key for key in _LANES_OWN if service.get(key)])
 
 
-def _service(text: str, home: str) -> dict[str, list[str]]:
-    """Returns the values of each key under [Service]. An empty one clears those before it."""
+def section(text: str, name: str, shell: Shell, used: Collection[str]) -> dict[str, list[str]]:
+    """Returns the values of each key in a section. An empty one clears those before it.
+
+    Specifiers such as %h are replaced in the `used` keys.
+    """
     lines = [line.strip() for line in text.replace("\xa0", " ").splitlines()]
     joined = "\n".join(line for line in lines if not line.startswith(("#", ";", "```")))
-    section, service = "[Service]", dict[str, list[str]]()
+    home, current, values = shell.variables["HOME"], "Service", dict[str, list[str]]()
     for line in filter(None, joined.replace("\\\n", " ").splitlines()):
         key, equals, value = (part.strip() for part in line.partition("="))
         if re.fullmatch(r"\[.*\]", line):
-            section = line
-        elif section == "[Service]" and not (equals and re.fullmatch(r"\w[\w-]*", key)):
+            current = line[1:-1]
+        elif current == name and not (equals and re.fullmatch(r"\w[\w-]*", key)):
             fix = "Is a backslash missing at the end of the line before it?"
             raise InputError(f"The unit's line {line.split()[0]!r} sets nothing. {fix}")
-        elif section == "[Service]":
-            if key.startswith(("Environment", "WorkingDirectory")) or key == "ExecStart":
+        elif current == name:
+            if key in used:
                 value = re.sub("%(.)", lambda match: _specifier(match[1], home), value)
-            service[key] = [*service.get(key, []), value] if value else []
-    return service
+            values[key] = [*values.get(key, []), value] if value else []
+    return values
 
 
 def _specifier(letter: str, home: str) -> str:
@@ -65,7 +75,7 @@ def _specifier(letter: str, home: str) -> str:
     return {"%": "%", "h": home}.get(letter, f"%{letter}")
 
 
-def _words(value: str) -> list[str]:
+def words_of(value: str) -> list[str]:
     """Splits a line as systemd does, which reads escapes inside either kind of quote too."""
     words, quote = [list[str]()], ""
     for piece in re.findall(r"""\\.|[^\s"'\\]+|.""", value, re.DOTALL):
@@ -118,5 +128,5 @@ def _expand(word: str, env: dict[str, str], shell: Shell) -> list[str]:
         return env[name] if name in env else shell.unset(name)
 
     if alone := re.fullmatch(r"\$(\w+)", word):
-        return _words(value(alone[1]))
+        return words_of(value(alone[1]))
     return [re.sub(r"\$\$|\$\{(\w+)\}", lambda found: value(found[1]) if found[1] else "$", word)]

@@ -1,0 +1,95 @@
+"""Reads the settings file of `vllm serve --config` as the flags that it stands for."""
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from gatekeeper.recipes.candidate import Candidate, WholeRecipe
+from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.flags import canonical, opposite, setting_of
+from gatekeeper.recipes.remote_code import TRUST
+from gatekeeper.recipes.values import as_text
+from gates.common.documents import documents_in, validate
+from gates.common.errors import InputError
+from gates.engine.vllm.flags import SWITCH
+
+_SERVE = ["vllm", "serve"]
+# One of these tells a settings file from a candidate's file with a misspelt key.
+_TELLING = """--served-model-name --tensor-parallel-size --pipeline-parallel-size --max-model-len
+    --max-num-seqs --gpu-memory-utilization --dtype --kv-cache-dtype --quantization --host --port
+    --tool-call-parser --reasoning-parser --speculative-config --uvicorn-log-level""".split()
+_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}  # vLLM reads YAML 1.1
+
+
+def is_engine_config(document: dict[str, Any]) -> bool:
+    flags = [canonical(f"--{key}") for key in document]
+    is_candidate = document.keys() & Candidate.model_fields.keys() - {"model"}
+    return not is_candidate and any(flag in _TELLING or SWITCH.fullmatch(flag) for flag in flags)
+
+
+def read_engine_config(path: Path) -> WholeRecipe:
+    command = _with_settings(_SERVE, path)
+    if not EngineArgs(command, {}).model:
+        raise InputError(
+            f"{path}: names no model. Add `model:`, or submit the command that has it."
+        )
+    return validate({"command": command}, WholeRecipe, str(path))
+
+
+def with_its_config(recipe: WholeRecipe, folder: Path) -> WholeRecipe:
+    """Writes the `--config` file's flags into the command, if that file is on this machine."""
+    head = recipe.entrypoint or ([] if EngineArgs(recipe.command, {}).is_engine else _SERVE)
+    args = EngineArgs([*head, *recipe.command], {})
+    name = "".join(args.get("--config") or [])
+    in_command = any(word.partition("=")[0] == "--config" for word in recipe.command)
+    path = _on_this_machine(name, recipe) if recipe.image else folder / name
+    if args.in_script or not (in_command and path and os.path.isfile(path)):
+        return recipe
+    args.remove("--config")
+    command = _with_settings(args.argv, path)[len(head) :]
+    return validate(recipe.model_dump() | {"command": command}, WholeRecipe, str(path))
+
+
+def _on_this_machine(name: str, recipe: WholeRecipe) -> Path | None:
+    inside = PurePosixPath(recipe.settings.working_dir or "", name)
+    mounts = {target: source for source, target, *_ in (each.split(":") for each in recipe.mounts)}
+    for target in sorted(mounts, key=len, reverse=True):
+        if inside.is_relative_to(target):
+            source = Path(mounts[target])
+            return source / inside.relative_to(target) if source.is_absolute() else None
+    return None
+
+
+def _with_settings(command: list[str], path: Path) -> list[str]:
+    """Adds each setting that the command does not give itself, as the command's own win."""
+    documents = documents_in(path) or [{}]
+    if len(documents) > 1 or not isinstance(documents[0], dict):
+        raise InputError(f"{path}: should be one mapping of `flag: value` lines.")
+    args = EngineArgs(command, {})
+    given = set(map(setting_of, args.flags)) | ({"--model"} if args.model else set())
+    filed = {f"--{key}": value for key, value in documents[0].items()}
+    words = {flag: _words(flag, value, args) for flag, value in filed.items()}
+    added = {
+        setting_of(flag): each for flag, each in words.items() if setting_of(flag) not in given
+    }
+    trusts = TRUST in map(canonical, added.get(TRUST, []))
+    if trusts and args.model and filed.get("--model", args.model) != args.model:
+        fix = f"If you have read that code, add {TRUST} to the command"
+        raise InputError(f"{path} would let {args.model} run its own code. {fix}.")
+    start = len(args.launcher)
+    is_positional = args.launcher[-1] == "serve" and "--model" in filed
+    model = added.pop("--model", [])[1:] if is_positional else []
+    rest = [word for each in added.values() for word in each]
+    return [*command[:start], *model, *command[start:], *rest]
+
+
+def _words(flag: str, value: Any, args: EngineArgs) -> list[str]:
+    if isinstance(value, str) and SWITCH.fullmatch(canonical(flag)):
+        value = _BOOLEANS.get(value.lower(), value)
+    if value is True:
+        return [flag]
+    if value is False:
+        can_be_negated = args.profile.has_negation(canonical(flag)) and not flag.startswith("--no")
+        return [opposite(flag)] if can_be_negated else []
+    values = value if isinstance(value, list) else [value]
+    return [flag, *(str(as_text(each)) for each in values)] if values else []
