@@ -41,10 +41,9 @@ class Asked:
         }
         if not candidate.recipe:  # another script may well add what the old command had
             values |= dict.fromkeys(before.keys() - after.keys())
-        for flag in list(values):
-            if flag in (*LANE_FLAGS, "--model") or is_secret(flag):
-                del values[flag]
         named = set(map(canonical, candidate.args.set))
+        fitted = {*LANE_FLAGS, "--model"} | ({recipe.profile.names_flag} - named)
+        values = {f: v for f, v in values.items() if f not in fitted and not is_secret(f)}
         return cls(values, {setting_of(flag) for flag in named if "." in flag} - named, before)
 
     def missing_from(self, parsed: Flags, baselines: Flags, known: Collection[str]) -> str | None:

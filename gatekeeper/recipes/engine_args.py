@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
@@ -90,8 +90,11 @@ class _Segment:
 
 
 class EngineArgs:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], open_ports: Collection[str] = ()
+    ) -> None:
         self._env = env
+        self._open_ports = open_ports  # of its container
         self._script_at = script_position(list(argv))
         self._segments: list[_Segment] = []
         self._launcher = list(argv)
@@ -290,8 +293,18 @@ class EngineArgs:
         return names or ([self.model] if self.model else [])
 
     @property
+    def given_port(self) -> str | None:
+        return (self.get("--port") or [self._env.get(self.profile.port_variable, "")])[0] or None
+
+    @property
+    def known_port(self) -> str | None:
+        """Returns the port that it is given, or else the default that its container opens."""
+        opened = (port for port in self.profile.default_ports if port in self._open_ports)
+        return self.given_port or next(opened, None)
+
+    @property
     def port(self) -> str:
-        return (self.get("--port") or [self.profile.default_port])[0]
+        return self.known_port or self.profile.default_ports[0]
 
     def _positionals(self) -> list[tuple[_Segment, int]]:
         reached = [s for s in self._segments if s.span or s.open_ended]

@@ -177,7 +177,9 @@ class Overlay:
                 args.set(flag, values)
             elif baseline.editable:
                 args.remove(flag)
-        if args.port != baseline.port:
+        is_other_version = self._candidate.image or self._candidate.recipe
+        may_move = is_other_version and len(args.profile.default_ports) > 1 and not args.given_port
+        if args.port != baseline.port or (may_move and baseline.known_port):
             args.set("--port", [baseline.port])
         naming = args.profile.names_flag
         if naming and args.served_names[: len(lane_names)] != list(lane_names):

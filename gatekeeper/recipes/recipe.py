@@ -71,7 +71,9 @@ class Recipe(BaseModel):
 
     @property
     def args(self) -> EngineArgs:
-        return EngineArgs(self.argv, self.env)
+        declared = self.options.get("container", {}).get("ports", [])
+        ports = [*self.placement.ports, *(str(each.get("containerPort")) for each in declared)]
+        return EngineArgs(self.argv, self.env, [port.partition("/")[0] for port in ports])
 
     @property
     def api_key(self) -> str | None:

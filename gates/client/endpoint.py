@@ -19,7 +19,7 @@ from gates.client.reply import MAX_REPLY_BYTES, Received, Reply
 from gates.common.units import clip, duration
 from gates.engine.metrics import EngineMetrics
 from gates.engine.profile import EngineProfile
-from gates.engine.registry import UNRECOGNISED
+from gates.engine.registry import BY_OWNER, UNRECOGNISED
 from gates.results import Evidence
 
 LOOKUP_TIMEOUT = 10.0
@@ -150,18 +150,22 @@ class Endpoint:
         """Lists the served models, without LoRA adapters."""
         response = await self._get("/v1/models")
         try:
-            models = [
-                ServedModel(
-                    str(entry["id"]), self.profile.checkpoint(entry), self.profile.context(entry)
-                )
-                for entry in response.json()["data"]
-                if not entry.get("parent")
-            ]
+            listed = response.json()["data"]
+            models = [await self._served(entry) for entry in listed if not entry.get("parent")]
         except (ValueError, LookupError, TypeError, AttributeError):
             models = []
         if not models:
             raise EndpointError(f"{response.url} lists no model: {clip(response.text)!r}")
         return models
+
+    async def _served(self, entry: dict[str, Any]) -> ServedModel:
+        """Reads an entry by the engine that it names, which a script or a URL may have hidden."""
+        profile = BY_OWNER.get(str(entry.get("owned_by")), self.profile)
+        checkpoint = profile.checkpoint(entry)
+        for page in profile.checkpoint_pages:
+            with suppress(EndpointError, ValueError, LookupError, TypeError):
+                checkpoint = checkpoint or (await self._get(page)).json()["model_path"]
+        return ServedModel(str(entry["id"]), checkpoint, profile.context(entry))
 
     async def adapters(self) -> list[str]:
         """Names the LoRA adapters that it serves."""

@@ -87,6 +87,11 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
 
 
+def plain_text(text: str) -> str:
+    """Removes the colours and the line ends that a terminal's output has."""
+    return re.sub(r"\x1b\[[\d;]*m", "", text).replace("\r\n", "\n")
+
+
 def clip(text: str, limit: int = 80) -> str:
     """Makes someone else's text one line, short enough to quote in a sentence."""
     line = " ".join(text.split())

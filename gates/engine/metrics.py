@@ -6,7 +6,7 @@ from typing import Self
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
-from gates.engine.registry import SERIES
+from gates.engine.registry import IDLE_SERIES, SERIES
 
 _LEVELS = {"acceptance", "accepted_length", "kv_tokens"}  # each rank reports the same one
 
@@ -67,7 +67,7 @@ class EngineMetrics(BaseModel):
                     prompts[float(sample.labels.get("le", "inf"))] += sample.value
                 elif key in _LEVELS:
                     totals[key] = _level(sample.name, sample.labels, sample.value)
-                elif key:
+                elif key and (sample.value or sample.name not in IDLE_SERIES):
                     totals[key] = totals.get(key, 0) + sample.value
         served = max(prompts.values(), default=0)
         if exceeded := [size for size, within in prompts.items() if within < served]:

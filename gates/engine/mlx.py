@@ -6,4 +6,4 @@ from gates.engine.profile import EngineProfile
 class Mlx(EngineProfile):
     marker = "mlx"
     servers = ("mlx_lm.server",)
-    default_port = "8080"
+    default_ports = ("8080",)

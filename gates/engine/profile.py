@@ -6,13 +6,14 @@ from math import prod
 from pathlib import PurePosixPath
 from typing import Any
 
-from gates.common.units import clip
+from gates.common.units import clip, plain_text
 
 Flags = Mapping[str, list[str]]  # that take effect, each in its usual spelling
 Variables = Mapping[str, str]
 
 ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error): .+")
 _HARMLESS = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|Warning: ")
+_SCALES = {"": 1, "k": 1000, "K": 1024, "m": 10**6, "M": 2**20}
 
 
 class EngineProfile:
@@ -23,11 +24,12 @@ class EngineProfile:
     marker = ""  # that its program's or its module's name contains
     servers: tuple[str, ...] = ()  # programs and modules that start it without the word `serve`
     synonyms: Mapping[str, str] = {}  # the usual spelling of each flag that has another
-    default_port = "8000"
+    default_ports: tuple[str, ...] = ("8000",)  # several, if its versions differ
+    port_variable = ""
     model_flag = "--model"
     names_flag: str | None = None  # that gives the names which clients use
     has_several_names = False
-    context_flag: str | None = None
+    context_flags: tuple[str, ...] = ()
     capacity_flags: tuple[str, ...] = ()
     offload_flags: tuple[str, ...] = ()
     tool_flags: tuple[str, ...] = ()  # without one of them it calls no tool
@@ -56,6 +58,12 @@ class EngineProfile:
         """Tells whether `--no-x` turns that switch off."""
         return True
 
+    def declared_context(self, flags: Flags) -> int | None:
+        """Returns the most context that its flags allow, if they limit it."""
+        given = ["".join(values) for flag, values in flags.items() if flag in self.context_flags]
+        found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kKmM]?)", given[-1] if given else "")
+        return (found and int(float(found[1]) * _SCALES[found[2]])) or None
+
     def tensor_parallel(self, flags: Flags) -> int:
         return number(flags, *self.tensor_flags)
 
@@ -79,6 +87,9 @@ class EngineProfile:
 
     # An entry of its /v1/models.
 
+    owner: str | None = None  # in `owned_by`
+    checkpoint_pages: tuple[str, ...] = ()  # that have its `model_path`, if the entry does not
+
     def checkpoint(self, entry: Mapping[str, Any]) -> str | None:
         return entry.get("root")
 
@@ -88,6 +99,7 @@ class EngineProfile:
     # Its /metrics.
 
     series: Mapping[str, str] = {}  # the field of `EngineMetrics` that each one adds to
+    idle_series: tuple[str, ...] = ()  # that are there, at zero, while their feature is off
 
     # Its log.
 
@@ -156,4 +168,6 @@ def number(flags: Flags, *spellings: str, default: int = 1) -> int:
 
 
 def without_harmless_lines(log: str) -> str:
-    return "\n".join(line for line in log.splitlines() if not _HARMLESS.search(line[:200]))
+    return "\n".join(
+        line for line in plain_text(log).splitlines() if not _HARMLESS.search(line[:200])
+    )

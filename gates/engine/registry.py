@@ -13,6 +13,8 @@ PROFILES = (Sglang(), LlamaServer(), Mlx(), Vllm())
 SERVERS = tuple(name for each in PROFILES for name in each.servers)
 SYNONYMS = {flag: usual for each in PROFILES for flag, usual in each.synonyms.items()}
 SERIES = {series: field for each in PROFILES for series, field in each.series.items()}
+IDLE_SERIES = {series for each in PROFILES for series in each.idle_series}
+BY_OWNER = {each.owner: each for each in PROFILES if each.owner}
 KEY_VARIABLES = tuple(each.key_variable for each in reversed(PROFILES) if each.key_variable)
 VARIABLE_PREFIXES = tuple(prefix for each in PROFILES for prefix in each.variable_prefixes)
 

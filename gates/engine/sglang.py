@@ -1,5 +1,8 @@
 """SGLang's profile."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from gates.engine.profile import EngineProfile, Flags, number
 
 
@@ -7,15 +10,17 @@ class Sglang(EngineProfile):
     marker = "sglang"
     servers = ("sglang.launch_server",)
     synonyms = {"--model-path": "--model"}
-    default_port = "30000"
+    default_ports = ("30000",)
     model_flag = "--model-path"
     names_flag = "--served-model-name"
-    has_several_names = True
+    context_flags = ("--context-length",)
     capacity_flags = ("--max-running-requests",)
     offload_flags = ("--cpu-offload-gb", "--offload-group-size")
     tensor_flags = ("--tensor-parallel-size", "--tp-size", "--tp")
     numerical_settings = (*EngineProfile.numerical_settings, "torchao", "model-override")
     variable_prefixes = ("SGLANG_",)
+    owner = "sglang"
+    checkpoint_pages = ("/model_info", "/get_model_info")
     series = {
         "sglang:num_running_reqs": "busy",
         "sglang:num_queue_reqs": "busy",
@@ -27,6 +32,9 @@ class Sglang(EngineProfile):
         "sglang:spec_accept_rate": "acceptance",
         "sglang:spec_accept_length": "accepted_length",
     }
+
+    def checkpoint(self, entry: Mapping[str, Any]) -> str | None:
+        return None  # its `root` is the served name
 
     def has_negation(self, switch: str) -> bool:
         return False

@@ -113,3 +113,11 @@ def test_among_unlike_cards_cudas_index_is_trusted_only_in_bus_order():
     by_bus = first | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     assert hopeless_weights(recipe("", env=first), weights, cards) is None
     assert hopeless_weights(recipe("", env=by_bus), weights, cards)
+
+
+@pytest.mark.parametrize(
+    "config", [{"engram_layer_ids": [1]}, {"text_config": {"ple_layer_ids": [1]}}]
+)
+def test_a_model_with_tables_in_host_memory_is_not_rejected_for_its_size(config):
+    weights = Listing(files={"model.safetensors": 10**11}, config=config)
+    assert hopeless_weights(recipe(""), weights, CARDS) is None

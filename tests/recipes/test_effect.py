@@ -87,3 +87,13 @@ def test_a_keys_value_with_a_suffix_is_the_number_that_vllm_makes_of_it():
     args.set("--kv-transfer-config.b", ["1.5k"])
     args.set("--kv-transfer-config.c", ["2K"])
     assert args.get("--kv-transfer-config") == ['{"a": 1, "b": 1500, "c": 2048}']
+
+
+def test_the_lanes_own_names_are_no_change_for_a_script_to_override():
+    script = 'exec vllm serve "$@" --served-model-name agent'
+    candidate, baseline = Candidate(name="c", args={"set": {"seed": 1}}), recipe("")
+    overlay = Overlay(candidate, baseline)
+    fitted = Asked.of(candidate, baseline, overlay.finish(overlay.draft(), ["agent"]))
+
+    assert fitted.overridden_by([script], None) is None
+    assert asked("", set={"served-model-name": "other"}).overridden_by([script], None)

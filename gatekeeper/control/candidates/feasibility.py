@@ -3,7 +3,6 @@
 A doubt goes on to the real trial: an outage costs less than a wrong verdict.
 """
 
-import re
 from collections.abc import Sequence
 
 from gatekeeper.control.errors import Stop
@@ -13,20 +12,16 @@ from gatekeeper.host.weights import gigabytes, weight_bytes
 from gatekeeper.recipes.recipe import Recipe
 
 _SPREAD = ("--nnodes", "--distributed-executor-backend", "--data-parallel-address")
-_SCALES = {"": 1, "k": 1000, "K": 1024, "m": 10**6, "M": 2**20}
+# A model with such layers has tables that vLLM keeps in the host's memory.
+_HOST_TABLES = ("engram_layer_ids", "ple_layer_ids")
 
 
 def hopeless_arguments(
     recipe: Recipe, baseline: Recipe, gpus: Sequence[Gpu], context: int | None
 ) -> str | None:
     args = recipe.args
-    written = "".join(args.get(args.profile.context_flag or "") or [])
-    declared = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmM]?)", written)
-    if (
-        context
-        and declared
-        and (length := int(float(declared[1]) * _SCALES[declared[2]])) < context
-    ):
+    length = args.profile.declared_context(args.settings)
+    if context and length and length < context:
         return f"it declares {length:,} tokens of context, where {context:,} are needed"
     cards = len(visible_gpus(recipe, gpus))
     if cards and args.gpus_needed > cards and not any(map(args.get, _SPREAD)):
@@ -43,8 +38,10 @@ def hopeless_arguments(
 def hopeless_weights(recipe: Recipe, listing: Listing, gpus: Sequence[Gpu]) -> str | None:
     args, size = recipe.args, weight_bytes(listing)
     quantized_on_load = args.get("--quantization") and "quantization_config" not in listing.config
+    text_model = listing.config.get("text_config") or listing.config
     if (
         quantized_on_load
+        or any(map(text_model.get, _HOST_TABLES))
         or args.offloads_weights
         or args.get("--config")
         or any(map(args.get, _SPREAD))

@@ -28,6 +28,7 @@ class Baseline:
     log: str  # of its start
     names: list[str]  # that the lane's clients know its model by
     context: int | None
+    adapters: list[str]  # which are names that clients use, too
 
 
 async def verify_baseline(job: Job) -> Baseline:
@@ -37,10 +38,10 @@ async def verify_baseline(job: Job) -> Baseline:
         require_no_gpu_limits(job.policy.gates)
     engine = await (restorable_baseline if job.slot.closes_lane else running_baseline)(job)
     async with lane.direct(engine.recipe) as endpoint:
-        models = await endpoint.models()
+        models, adapters = await endpoint.models(), await endpoint.adapters()
     remember_names(lane, names := [model.name for model in models])
     log = await lane.runtime.logs(engine.id, start=True)
-    return Baseline(engine, lane.journal.baseline.recipe, log, names, models[0].context)
+    return Baseline(engine, lane.journal.baseline.recipe, log, names, models[0].context, adapters)
 
 
 async def find_baseline(job: Job) -> Instance | None:

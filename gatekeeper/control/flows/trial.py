@@ -56,7 +56,7 @@ class Trial:
                 boot.log = await slot.runtime.logs(instance.id, start=True)
                 record.engine_logs(args.profile, baseline.log, boot.log)
                 self._require_effect(baseline.recipe, baseline.log, boot.log)
-                served, problem = await self._find_model(endpoint, baseline.names)
+                served, problem = await self._find_model(endpoint, baseline)
                 boot.problem = problem or await self._missing_log_line()
 
             async def state_now() -> Boot:
@@ -91,7 +91,7 @@ class Trial:
                 raise Stop("error", problem)
 
     async def _find_model(
-        self, endpoint: Endpoint, names: list[str]
+        self, endpoint: Endpoint, baseline: Baseline
     ) -> tuple[ServedModel | None, str | None]:
         """Returns the model that it serves, and what is wrong with that, if anything."""
         try:
@@ -100,9 +100,13 @@ class Trial:
             if problem := await self._exit_reason(endpoint):
                 return None, problem
             raise
-        model = served.get(names[0]) or next(iter(served.values()))
-        missing = [name for name in names if name not in served]
-        if missing and self.instance.recipe.profile.has_several_names:
+        model = served.get(baseline.names[0]) or next(iter(served.values()))
+        recipe = self.instance.recipe
+        needed = list(baseline.names) if recipe.profile.has_several_names else []
+        if not recipe.profile.reloads_adapters(recipe.env):
+            needed += baseline.adapters
+        offered = [*served, *(await endpoint.adapters() if baseline.adapters else [])]
+        if missing := [name for name in needed if name not in offered]:
             return model, f"does not answer to '{missing[0]}', a name that the lane's clients use"
         return model, None
 

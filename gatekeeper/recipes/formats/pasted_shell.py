@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gates.common.errors import InputError
 from gates.common.shell import Node, nodes, source_of, word_nodes
-from gates.common.units import clip
+from gates.common.units import clip, plain_text
 
 _UNKNOWN = re.compile(r"\0(\d+)\0")  # stands for a value that cannot be worked out
 _PLACEHOLDER = re.compile(r"""<[^\s<>&('"][^<>\n'"\\;]{0,60}(?<! )>""")
@@ -15,7 +15,6 @@ _HIDDEN = str.maketrans("<> ", "\ue000\ue001\ue002")  # or a shell would see two
 _SHOWN = str.maketrans("\ue000\ue001\ue002", "<> ")
 _CONDITIONAL = ("if_statement", "case_statement", "do_group", "list")
 _PROMPT = re.compile(r"^[ \t]*(?:\$ |```\w*$)", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TYPESET = re.compile(r"[\u2013\u2014\u2018\u201c]|-[\w.-]+=[\u2018\u201c]")
 _BRACED = re.compile(r"\$\{(\w+)(?:(:?)-(.*))?\}", re.DOTALL)
 
@@ -39,7 +38,7 @@ class Shell:
         self._sourced: list[str] = []
 
     def lines(self, text: str) -> Iterator[Line]:
-        text = _COLOUR.sub("", text).replace("\r\n", "\n")
+        text = plain_text(text)
         # Web pages add prompts, fences, non-breaking spaces and blanks after a backslash.
         text = re.sub(r"\\[ \t]+\n", "\\\\\n", _PROMPT.sub("", text.replace("\xa0", " ")))
         text = re.sub(r"\\(?=\n[ \t]*\n)", "", text)  # the parser would go on past an empty line

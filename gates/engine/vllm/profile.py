@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from gates.common.units import clip
+from gates.common.units import clip, plain_text
 from gates.engine.profile import (
     ERROR_LINE,
     EngineProfile,
@@ -26,7 +26,7 @@ class Vllm(EngineProfile):
     synonyms = SYNONYMS
     names_flag = "--served-model-name"
     has_several_names = True
-    context_flag = "--max-model-len"
+    context_flags = ("--max-model-len",)
     capacity_flags: tuple[str, ...] = ("--max-num-seqs",)
     offload_flags = ("--cpu-offload-gb", "--offload-group-size")
     tool_flags: tuple[str, ...] = ("--enable-auto-tool-choice", "--tool-call-parser")
@@ -118,12 +118,12 @@ class Vllm(EngineProfile):
 
     def start_seconds(self, log: str) -> float | None:
         """Reads the log's clock, which leaves out the imports before its first line."""
-        start, ready, _ = log.partition("Application startup complete")
+        start, ready, _ = plain_text(log).partition("Application startup complete")
         times = [3600 * int(h) + 60 * int(m) + float(s) for h, m, s in _CLOCK.findall(start)]
         return (times[-1] - times[0]) % 86400 if ready and len(times) > 1 else None
 
     def settings(self, log: str) -> dict[str, str]:
-        return settings.engine_settings(log)
+        return settings.engine_settings(plain_text(log))
 
     def arguments_line(self, log: str) -> str:
         return settings.arguments_line(log)

@@ -66,9 +66,13 @@ def test_a_command_that_starts_nothing(command, idles):
     assert restorable._only_idles(command) == idles
 
 
-def test_an_adapter_that_was_loaded_at_run_time_is_not_lost(site):
+def test_no_adapter_is_lost(site):
     site.settings["runtime"]["command"] += ["--lora-modules", "sql=/adapters/sql"]
     assert site.start().canary(GOOD, policy=ONLY_FIT)["verdict"] == "passed"
+    dropped = site.canary(
+        {"name": "no adapter", "args": {"remove": ["lora-modules"]}}, policy=ONLY_FIT
+    )
+    assert ending(dropped) == ("rejected", "restored") and "'sql'" in dropped["reason"]
     adapter = {"lora_name": "review", "lora_path": "/adapters/review"}
     httpx.post(f"{site.lane_url}/v1/load_lora_adapter", json=adapter, trust_env=False)
     assert_refused(site, "'review' was loaded at run time")

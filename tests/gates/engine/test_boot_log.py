@@ -1,6 +1,9 @@
 """The logs are written after vLLM's source, since tensor parallel needs two GPUs."""
 
+import re
+
 from gates.engine.vllm.profile import Vllm
+from tests.support import DATA
 
 WORKER = "(Worker_TP1 pid=211) ERROR 03-02 10:00:01 [multiproc_executor.py:870]"
 CORE = "(EngineCore pid=140) ERROR 03-02 10:00:03 [core.py:1108]"
@@ -28,3 +31,17 @@ greater than the derived max_model_len (max_position_embeddings=131072). This ma
     cause = Vllm().explain(log)
 
     assert "illegal memory access" in cause and "max" not in cause
+
+
+def test_a_log_from_a_terminal_reads_as_any_other():
+    plain = (DATA / "recorded" / "boot-ngram.log").read_text()
+    plain += "\nERROR 12-25 05:00:00 [core.py:1] ValueError: the real cause"
+    plain += (
+        "\nWARNING 12-25 05:00:01 [core.py:2] CUDA out of memory, so it tries a smaller batch\n"
+    )
+    marks = r"^(.*)\b(INFO|WARNING|ERROR) (\S+ \S+) (\[\S+\])"
+    coloured = r"\033[0;36m\1\033[0;0m\033[32m\2\033[0m \033[90m\3\033[0m \033[90m\4\033[0m"
+    from_terminal = re.sub(marks, coloured, plain, flags=re.MULTILINE).replace("\n", "\r\n")
+
+    for read in (Vllm().explain, Vllm().start_seconds, Vllm().settings, Vllm().logged_arguments):
+        assert read(plain) and read(from_terminal) == read(plain)
