@@ -12,7 +12,7 @@ import typer
 from gatekeeper.cli.candidate_files import candidates_in
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.recipes.sources import resolve_source
+from gatekeeper.recipes.sources import Serving, resolve_source
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES
@@ -54,6 +54,7 @@ class CandidateOptions:
     expect_log: list[str] | None = None
     system_prompt: str | None = None
     hook: str | None = None
+    serving: Serving | None = None
 
     def candidates(self, sources: list[str] | None) -> list[Candidate]:
         """With no source, the options are changes to the baseline."""
@@ -61,7 +62,9 @@ class CandidateOptions:
         found = [
             each
             for source in sources or []
-            for each in read_candidates(source, self.service, self.env_file, variables)
+            for each in read_candidates(
+                source, self.service, self.env_file, variables, self.serving
+            )
         ]
         found = found or [Candidate.model_construct(name=self._title(), variables=variables)]
         return [self._applied(each) for each in found]
@@ -104,7 +107,11 @@ def pairs(entries: list[str] | None) -> dict[str, str]:
 
 
 def read_candidates(
-    source: str, service: str | None, env_file: str | None, variables: dict[str, str]
+    source: str,
+    service: str | None,
+    env_file: str | None,
+    variables: dict[str, str],
+    serving: Serving | None = None,
 ) -> list[Candidate]:
     """Lines and Compose files are resolved here, with the user's own variables and folders."""
     path, folder = Path(source), Path.cwd()
@@ -125,7 +132,9 @@ def read_candidates(
     given = [each.model_copy(update={"variables": each.variables | variables}) for each in found]
     if variables and any(each.line for each in given):
         raise InputError("--var is for a Compose file. For the engine's environment, use --env.")
-    resolved = [resolve_source(each, os.environ, folder, read_files=True) for each in given]
+    resolved = [
+        resolve_source(each, os.environ, folder, read_files=True, serving=serving) for each in given
+    ]
     for each in resolved:
         each.name = each.name or (understood(each).args.model or "candidate")[-120:]
     return resolved

@@ -87,7 +87,7 @@ def _read(candidate: Candidate) -> dict[str, Any]:
     facts = _facts(redactor.recipe(understood(candidate)))
     if whole:
         facts |= {
-            "settings": whole.settings.model_dump(exclude_defaults=True),
+            "settings": whole.settings.model_dump(exclude_defaults=True) | whole.fixed_settings,
             "left_out": whole.left_out,
         }
     changes = candidate.model_dump(include={"model", "image", "env", "args"}, exclude_defaults=True)

@@ -54,8 +54,9 @@ def rehearse(
 
     It needs no service, and no config for a whole recipe. Exits 3 if it could not be rehearsed.
     """
-    from gatekeeper.setup.rehearse import rehearse_alone, rehearse_on_lane
+    from gatekeeper.setup.rehearse import baseline_of, rehearse_alone, rehearse_on_lane
 
+    on_lane = lane or config != DEFAULT_CONFIG or config.exists()
     options = CandidateOptions(
         image=image,
         args=args,
@@ -64,12 +65,13 @@ def rehearse(
         service=service,
         env_file=env_file,
         variables=variables,
+        serving=lambda: asyncio.run(baseline_of(read_config(config), lane)) if on_lane else None,
     )
     candidate, *others = options.candidates(sources)
     if others:
         raise InputError("That is several candidates. Rehearse one at a time.")
     rules = load_policy(policy, Path()) if policy else None
-    if lane or config != DEFAULT_CONFIG or config.exists():
+    if on_lane:
         work = rehearse_on_lane(read_config(config), lane, candidate, rules, _tell)
     else:
         work = rehearse_alone(candidate, rules, _tell)

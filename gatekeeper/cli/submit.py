@@ -36,6 +36,8 @@ from gatekeeper.cli.options import (
     print_json,
 )
 from gatekeeper.cli.variations import varied
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import Page, Plan, Run
 from gatekeeper.reports import terminal
 from gates.common.errors import InputError
@@ -123,6 +125,7 @@ def submit(
         service=service,
         env_file=env_file,
         variables=variables,
+        serving=lambda: _serving(config, lane),
     )
     candidates = varied(options, sources, vary) if vary else options.candidates(sources)
     batch: dict[str, Any] = {
@@ -143,6 +146,12 @@ def submit(
     path = ("lanes", api.choose_lane(lane), "batches")
     queued = Page[Run].model_validate(api.request("POST", *path, json=batch, headers=headers))
     report_started(api, queued.items, wait, as_json, config)
+
+
+def _serving(config: Path, lane: str | None) -> Recipe | None:
+    api = Api.connect(config)
+    baseline = LaneView(**api.get("lanes", api.choose_lane(lane))).baseline
+    return baseline.recipe if baseline else None
 
 
 def _show_plans(page: Page[Plan], as_json: bool) -> NoReturn:

@@ -66,6 +66,11 @@ class WholeRecipe(Strict):
     env: dict[Variable, Text] = {}
     mounts: list[Mount] = []
     settings: ContainerSettings = ContainerSettings()
+    fixed_settings: dict[str, Any] = Field(
+        {},
+        description="What its source had that a candidate cannot change. Each must be as it is.",
+        exclude_if=lambda settings: not settings,
+    )
     left_out: list[Text] = Field([], description="What its source had that belongs to the lane.")
 
     @model_validator(mode="after")

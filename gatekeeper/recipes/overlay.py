@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from gatekeeper.recipes.candidate import HUB_TOKENS, MAX_FLAGS, ArgChanges, Candidate, WholeRecipe
 from gatekeeper.recipes.container_settings import apply_settings
 from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.fixed_settings import require_the_baselines
 from gatekeeper.recipes.flags import by_key, canonical, opposite, setting_of
 from gatekeeper.recipes.launchers import is_engine
 from gatekeeper.recipes.recipe import Recipe
@@ -101,6 +102,7 @@ class Overlay:
 
     def _replace(self, recipe: Recipe, whole: WholeRecipe) -> None:
         baseline = self._baseline
+        require_the_baselines(whole.fixed_settings, baseline)
         recipe.entrypoint, recipe.command = whole.entrypoint, whole.command
         if not whole.image and whole.entrypoint is None:
             self._launch_like_the_baseline(recipe, whole.command)

@@ -50,6 +50,12 @@ class _Teller(ConsoleReporter):
         return Report.model_validate(self._lane.redactor.data(report.model_dump(mode="json")))
 
 
+async def baseline_of(config: Config, name: str | None) -> Recipe:
+    with scratch_lane(config, choose_lane(name, list(config.lanes))) as lane:
+        await find_baseline(lane)
+        return lane.journal.baseline.recipe
+
+
 async def rehearse_on_lane(
     config: Config, name: str | None, candidate: Candidate, policy: Policy | None, tell: Tell
 ) -> Report:

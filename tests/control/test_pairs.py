@@ -262,7 +262,11 @@ def test_an_engine_that_dies_with_its_runtime_beside_a_canary_on_the_spare_is_sh
         await slow_trial(me, A)
         me.world.outages["runtime"] = 10**9
         await me.crash_engine()
-        assert "away" in (await me.service.lane("a")).problem
+
+        async def names_the_runtime():
+            return "away" in (await me.service.lane("a")).problem
+
+        await me.rig.until(names_the_runtime, "the runtime's absence to show")
         me.world.outages["runtime"] = 0
 
     play(scene, **SPARE)

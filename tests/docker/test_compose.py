@@ -39,12 +39,17 @@ def service(site, **changes):
 
 
 @pytest.fixture
-def compose(dockerd, site):
+def engine(site):
+    return service(site)
+
+
+@pytest.fixture
+def compose(dockerd, site, engine):
     (site.folder / "templates").mkdir()
     site.env["DOCKER_HOST"] = dockerd.host
     gateway = {"image": IMAGE, "entrypoint": ["sleep", "600"], "volumes": host_mounts()}
     gateway |= {"environment": {"API_BASE": "http://llm:8000/v1"}, "stop_signal": "SIGKILL"}
-    document = {"services": {"llm": service(site), "gateway": gateway}, "volumes": {"cache": {}}}
+    document = {"services": {"llm": engine, "gateway": gateway}, "volumes": {"cache": {}}}
     (site.folder / "compose.yaml").write_text(json.dumps(document))
 
     def run(*arguments):

@@ -146,7 +146,7 @@ def test_a_list_as_kubectl_prints_it_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.container", QUADLET + "Tmpfs=/tmp", "Tmpfs cannot be honoured"),
+        ("a.container", QUADLET + "Mask=/sys", "Mask cannot be honoured"),
         ("a.container", QUADLET + "  --enforce-eager", "backslash missing"),
         ("a.container", QUADLET + "Volume=cache.volume:/c", "cache.volume is another unit"),
         ("a.container", QUADLET + "Image=vllm.build", "vllm.build is another unit"),

@@ -8,6 +8,7 @@ from sqlalchemy import text
 from gatekeeper.recipes.recipe import Placement, Recipe
 from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.records.runs import EngineSummary, Run, now
+from gatekeeper.store import tables
 from gatekeeper.store.database import Database
 from gatekeeper.store.store import Store
 
@@ -99,6 +100,7 @@ async def test_what_an_earlier_release_stored_is_masked_once_and_for_all(databas
         store.save_evidence("1", run.id, {"log": f"connecting with {SECRET}" * 1000})
         store.save_samples(run.id, "fit", {"candidate": [{"log": SECRET}]})
         store.remember("samples", [{"log": SECRET}])
+        database.write(lambda it: [each.drop(it) for each in (tables.periods, tables.incidents)])
         database.write(lambda it: it.execute(text("UPDATE alembic_version SET version_num='0001'")))
         if database_url.startswith("sqlite"):
             database.write(lambda it: it.execute(text("PRAGMA user_version = 0")))

@@ -160,3 +160,20 @@ def test_a_pasted_line_keeps_the_lanes_gpus_cache_and_token():
     line = read("docker run -e CUDA_VISIBLE_DEVICES=0 -e 'HF_TOKEN=<secret>' new:2 m")
     overlay = Overlay(Candidate(name="a", recipe=line), BASELINE.model_copy(update={"env": own}))
     assert overlay.draft().env == own and "CUDA_VISIBLE_DEVICES" in overlay.notes[0]
+
+
+def test_a_setting_that_no_candidate_can_change_may_be_repeated():
+    host = {
+        "NanoCpus": 1_100_000_023,
+        "Tmpfs": {"/a": "", "/b": "size=1m"},
+        "CapDrop": ["CAP_MKNOD"],
+    }
+    host |= {"ReadonlyRootfs": True, "MemoryReservation": 2**30, "Sysctls": {"a.b": "1"}}
+    baseline = BASELINE.model_copy(update={"options": {"host": host}})
+    line = "docker run --cpus 1.1 --tmpfs /b:size=1m --tmpfs /a --cap-drop mknod --read-only"
+    line += " --memory-reservation 1g --sysctl a.b=1 vllm:2 new"
+
+    assert Overlay(Candidate(name="a", recipe=read(line)), baseline).draft().options["host"] == host
+    for old, new in [("1.1", "1.2"), ("1.1", "x"), ("size=1m", "size=2m"), ("1g", "much")]:
+        with pytest.raises(InputError, match="differs from the baseline's"):
+            Overlay(Candidate(name="a", recipe=read(line.replace(old, new))), baseline).draft()

@@ -7,7 +7,7 @@ import pytest
 
 from gates.policy import Policy
 from tests.store.keep_release import SETTINGS
-from tests.support import DATA
+from tests.support import DATA, until
 from tests.support.site import GOOD, scrape
 
 RELEASES = [
@@ -23,6 +23,10 @@ def holds(now, then):
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
     return now == then
+
+
+def by_watch(run):
+    return (run["kind"], run["actor"]) == ("check", "watch")
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -42,9 +46,15 @@ def test_what_a_release_stored_opens_whole(site, release, request):
     queued.pop("not_before")
 
     site.start(serving=False, **SETTINGS).await_state("paused")
+    # The engine of that day is gone, so the config's has taken its place, and the watch checks it.
+    (check,) = until(lambda: [*filter(by_watch, site.get("/runs")["items"])], "its check")
+    site.finish(check)
 
     for path, answer in kept["answers"].items():
-        assert holds(site.get(path), answer), path
+        now = site.get(path)
+        if path == "/runs":
+            now["items"] = [run for run in now["items"] if run["id"] != check["id"]]
+        assert holds(now, answer), path
         if path.startswith("/policies/"):
             assert holds(Policy(**answer).model_dump(mode="json"), answer)
     for run in ended:
@@ -52,11 +62,10 @@ def test_what_a_release_stored_opens_whole(site, release, request):
             policy = site.get(f"/policies/{run['policy']['sha256']}")
             again = site.post(f"/runs/{run['id']}/rejudge", {"policy": policy})
             assert again["verdict"] == run["verdict"], again
-    # The engine of that day is gone, so the one that the config starts has taken its place.
     assert (site.lane()["queue"], site.lane()["previous"]["name"]) == ([queued["id"]], "good")
     assert [each["name"] for each in site.get("/schedules")["items"]] == ["leap"]
     assert site.http.get("/lanes", headers={"Authorization": f"Bearer {kept['token']}"}).is_success
-    assert sum(scrape(f"{site.url}/metrics")("gatekeeper_runs_total")) == len(ended)
+    assert sum(scrape(f"{site.url}/metrics")("gatekeeper_runs_total")) == len(ended) + 1
     again = site.http.post(
         "/lanes/agents/candidates", json=GOOD, headers={"Idempotency-Key": "kept"}
     )

@@ -190,10 +190,11 @@ class HealthMonitor:
             works = bool(before and metrics.advanced_since(before))
             works = works or await self._answers_or_advances(engine, recipe, metrics)
             self._metrics = metrics = await engine.metrics()
+            is_up = works or await engine.healthy()  # it may have died during the probe
         if not self._lane.lock.locked():  # a run has its own probes
             await self._lane.traffic.resume(metrics)
         if resets == self._resets and not self._lane.journal.state.intent:
-            self.pulse = "generating" if works else "hung"
+            self.pulse = "generating" if works else "hung" if is_up else "silent"
             if works and self.engine:
                 self._generating_boot = self.engine.boot
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from gatekeeper.recipes.candidate import HUB_TOKENS, WholeRecipe
 from gatekeeper.recipes.container_settings import SETTINGS, is_gpu
 from gatekeeper.recipes.engine_args import EngineArgs
+from gatekeeper.recipes.fixed_settings import FIXED, SWITCHES
 from gatekeeper.recipes.formats.engine_config import with_its_config
 from gatekeeper.recipes.formats.pasted_shell import Line, Shell
 from gatekeeper.recipes.formats.quadlet import is_quadlet, read_quadlet
@@ -136,6 +137,8 @@ def _parser() -> _Parser:
             parser.add_argument(*setting.flags.split(), dest=name, action="store_const", const=True)
         else:
             parser.add_argument(*setting.flags.split(), dest=name, action="append", default=[])
+    for flag in (each.flag for each in FIXED.values()):
+        parser.add_argument(flag, dest=flag, action="store_true" if flag in SWITCHES else "append")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     return parser
 
@@ -164,6 +167,7 @@ def _docker_run(line: Line, shell: Shell, read_files: bool) -> dict[str, Any]:
             _mount(each, shell) for each in (*parsed.volume, *map(_short_mount, parsed.mount))
         ],
         "settings": settings | {"ulimits": dict(map(_ulimit, parsed.ulimits))},
+        "fixed_settings": {e.flag: options[e.flag] for e in FIXED.values() if options[e.flag]},
         "left_out": [name for name in _LANES_OWN if options[name]],
     }
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from gatekeeper.recipes.candidate import WholeRecipe
 from gatekeeper.recipes.container_settings import ContainerSettings, is_gpu
+from gatekeeper.recipes.fixed_settings import FIXED
 from gatekeeper.recipes.ports import Ports, binding
 from gatekeeper.recipes.recipe import Recipe
 from gates.common.documents import validate
@@ -126,10 +127,13 @@ class Project:
                 f"variables: nothing in {self.files[0].name} reads {unread[0]}. {hint}"
             )
         unknown = {key for key in service if not key.startswith("x-")} - _READ - _LANES_OWN
-        if strict and (refused := sorted(unknown - _OF_NO_MATTER)):
+        if strict and (refused := sorted(unknown - _OF_NO_MATTER - FIXED.keys())):
             cause = f"`{refused[0]}` cannot be honoured for a candidate. Leave it out"
             raise InputError(f"{self.files[0]}: {cause}.")
         return self._recipe(service, model, strict)
+
+    def services(self, environ: Mapping[str, str]) -> list[str]:
+        return self.run(["config", "--services"], environ).split()
 
     def read(self, environ: Mapping[str, str]) -> Filed:
         service, model = self._resolve(environ)
@@ -209,6 +213,7 @@ def _document(service: Json, volumes: Json, strict: bool) -> Json:
         "env": {k: v for k, v in service.get("environment", {}).items() if v is not None},
         "mounts": list(filter(None, mounts)),
         "settings": settings,
+        "fixed_settings": {key: service[key] for key in FIXED if strict and key in service},
         "left_out": own,
     }
 

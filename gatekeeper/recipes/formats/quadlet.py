@@ -12,7 +12,9 @@ _ONE_VALUE_A_LINE = {
     "Entrypoint": "--entrypoint",
     "GroupAdd": "--group-add",
     "Memory": "--memory",
+    "PidsLimit": "--pids-limit",
     "ShmSize": "--shm-size",
+    "Tmpfs": "--tmpfs",
     "Ulimit": "--ulimit",
     "User": "--user",
     "Volume": "--volume",
@@ -21,12 +23,14 @@ _ONE_VALUE_A_LINE = {
 _SEVERAL_A_LINE = {
     "AddCapability": "--cap-add",
     "AddDevice": "--device",
+    "DropCapability": "--cap-drop",
     "Environment": "--env",
     "EnvironmentFile": "--env-file",
     "Mount": "--mount",
 }
 _SWITCHES = {
     "NoNewPrivileges": "--security-opt=no-new-privileges",
+    "ReadOnly": "--read-only",
     "RunInit": "--init",
     "SecurityLabelDisable": "--security-opt=label=disable",
 }
