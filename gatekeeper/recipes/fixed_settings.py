@@ -77,7 +77,7 @@ def _is_same(fixed: Fixed, asked: Any, in_docker: Any) -> bool:
         return False
     if fixed.key == "NanoCpus" and len(wanted) == len(had) == 1:  # Compose has fewer digits
         return abs(int(min(wanted)) - int(min(had))) < 10**5
-    return wanted - {"0"} == had
+    return wanted == had
 
 
 def _items(value: Any) -> list[str]:

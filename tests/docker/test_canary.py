@@ -267,6 +267,7 @@ def test_a_promotion_that_someone_stops_is_not_blamed_on_the_model(docker_site, 
     assert dockerd.client.containers.get("vllm").id == baseline.id
 
 
+@pytest.mark.long
 def test_a_baseline_on_the_hosts_network(docker_site, dockerd):
     site = docker_site
     volumes = [f"--volume={mount}" for mount in host_mounts(site.folder)]
@@ -318,6 +319,7 @@ def test_a_patch_in_a_volume_is_promoted_only_as_it_was_tested(docker_site, dock
     assert ending(site.finish(site.approve(run))) == ("passed", "promoted")
 
 
+@pytest.mark.long
 @pytest.mark.long
 def test_volumes_that_cannot_be_looked_at_take_the_operators_word(docker_site):
     site = docker_site

@@ -143,6 +143,7 @@ def test_a_failed_promotion_gives_back_the_very_container(compose, site, dockerd
 
 
 @pytest.mark.fault("`compose up` after a promotion")
+@pytest.mark.long
 def test_habit_cannot_undo_a_promotion_unseen(compose, site):
     smoke = {"policy": {"gates": ["fit"]}}
     assert ending(site.promote({"name": "new", "model": "simulated/new"} | smoke)) == (

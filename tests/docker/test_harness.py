@@ -20,6 +20,7 @@ def harnesses(dockerd, **filters):
     return dockerd.client.api.containers(all=True, filters={"label": LABEL, **filters})
 
 
+@pytest.mark.long
 def test_a_container_reaches_baseline_and_trial_but_not_the_hosts_loopback(dockerd, docker_site):
     docker_site.run_engine(arguments=["--api-key", "key-of-the-engine"])
     command = ["/usr/bin/python3", *QUIZ[1:], docker_site.engine_port, docker_site.router_port]

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.mark.long
+@pytest.mark.long
 def test_a_rollback_page_that_was_left_open_goes_no_further(site, page):
     for model in ("simulated/second", "simulated/third"):
         site.promote({"name": model, "model": model, "policy": ONLY_FIT})

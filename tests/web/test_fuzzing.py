@@ -2,11 +2,14 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.site import GOOD, TOKEN
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "6")
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error(site):
     # Whatever it manages to submit waits for a window, so no made-up command ever runs.
     run = site.start(windows=[{"cron": "0 0 29 2 *", "duration": "1s"}]).canary(GOOD, now=True)

@@ -55,6 +55,7 @@ def test_a_gate_that_stopped_at_a_fault_does_not_pass_by_a_waiver(site):
     assert gates["duplicate_calls"] != "passed" and gates["exact_text"] == "passed"
 
 
+@pytest.mark.long
 def test_a_voided_run_leaves_the_pool_and_later_approvals_say_so(site):
     site.start().canary({"name": "to measure the baseline"})
     site.fault_file.write_text("duplicate_call:stream")
@@ -70,6 +71,7 @@ def test_a_voided_run_leaves_the_pool_and_later_approvals_say_so(site):
     assert "voided it: a bad mount" in site.cli("approve", again["id"], "--wait").stdout
 
 
+@pytest.mark.long
 def test_an_override_needs_the_lanes_leave_and_is_told_everywhere(site):
     with receiver() as (url, posts):
         site.config["webhooks"] = [{"url": url}]

@@ -31,6 +31,7 @@ def start(site, in_a_job=":", **settings):
         ("echo nonsense > $GATEKEEPER_JOB/report.json; exit", "its report cannot be read"),
     ],
 )
+@pytest.mark.long
 def test_a_rehearsal_that_goes_wrong_rejects_nothing(site, in_a_job, cause):
     run = start(site, in_a_job).canary(TOGGLE, policy=ONLY_FIT)
     alone = site.cli("rehearse", "--args=--max-model-len 70000")
