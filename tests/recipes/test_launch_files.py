@@ -153,6 +153,7 @@ def test_a_list_as_kubectl_prints_it_is_read(tmp_path):
         ("a.container", QUADLET + "Entrypoint=[vllm", "Entrypoint"),
         ("a.container", "[Container]\nExec=vllm serve m", "no Image"),
         ("a.yaml", "tensor-parallel-size: 2", "names no model"),
+        ("a.yaml", "model: m\nserved_model_name:", "served_model_name has no value"),
         ("a.yaml", "nmae: a\nmodel: org/model", "nmae: unknown key"),
         ("a.yaml", "name: a\nmax_model_len: 2", "max_model_len: unknown key"),
         ("a.yaml", "name: a\n---\nname: b", "2 documents"),

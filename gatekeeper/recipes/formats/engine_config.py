@@ -65,6 +65,8 @@ def _with_settings(command: list[str], path: Path) -> list[str]:
     documents = documents_in(path) or [{}]
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise InputError(f"{path}: should be one mapping of `flag: value` lines.")
+    if empty := [key for key, value in documents[0].items() if value is None]:
+        raise InputError(f"{path}: {empty[0]} has no value. Give it one, or delete the line.")
     args = EngineArgs(command, {})
     given = set(map(setting_of, args.flags)) | ({"--model"} if args.model else set())
     filed = {f"--{key}": value for key, value in documents[0].items()}
