@@ -174,14 +174,17 @@ class Overlay:
     def _fit(self, args: EngineArgs, lane_names: Sequence[str]) -> None:
         """Makes it listen where the baseline does, with its key, and answer to its names."""
         baseline, before = self._baseline.args, args.flags
+        # The baseline's file may set these unseen, and the candidate then has to bring its own.
+        brings_its_own = baseline.get("--config") and not args.get("--config")
         for flag in ("--host", "--api-key"):
             if values := baseline.get(flag):
                 args.set(flag, values)
-            elif baseline.editable:
+            elif baseline.editable and not brings_its_own:
                 args.remove(flag)
         is_other_version = self._candidate.image or self._candidate.recipe
         may_move = is_other_version and len(args.profile.default_ports) > 1 and not args.given_port
-        if args.port != baseline.port or (may_move and baseline.known_port):
+        differs = args.port != baseline.port and (baseline.known_port or not brings_its_own)
+        if differs or (may_move and baseline.known_port):
             args.set("--port", [baseline.port])
         naming = args.profile.names_flag
         if naming and args.served_names[: len(lane_names)] != list(lane_names):

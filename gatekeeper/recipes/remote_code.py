@@ -21,10 +21,10 @@ def untrusted_repository(
     """Names a source of code that is new, unless the candidate itself settles whether to run it."""
     if settles_trust(candidate):
         return None
-    return min(_repositories(args) - _repositories(baseline), default=None)
+    return min(repositories(args) - repositories(baseline), default=None)
 
 
-def _repositories(args: EngineArgs) -> set[str]:
+def repositories(args: EngineArgs) -> set[str]:
     named = [name for flag in _REPOSITORIES for name in args.get(flag) or [] if "/" in name]
     # Anyone can add a revision to a repository, by opening a pull request on the hub.
     named += [f"{args.model}@{name}" for flag in _REVISIONS for name in args.get(flag) or []]

@@ -4,6 +4,8 @@ import pytest
 
 from gatekeeper.cli.candidates import understood
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.overlay import Overlay
+from gatekeeper.recipes.recipe import Recipe
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from tests.recipes.test_pasted_files import read
@@ -101,10 +103,44 @@ def test_a_settings_files_trust_does_not_pass_to_another_model(tmp_path):
     assert read(tmp_path, "a.sh", f"{line} --trust-remote-code").name == "other/model"
 
 
-def test_a_settings_file_that_only_the_engine_sees_is_left_to_it(tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "flags"), [("", "new/model"), ("model: org/model\n", "--tokenizer new/model")]
+)
+def test_nor_to_anything_else_that_only_the_command_names(tmp_path, settings, flags):
+    (tmp_path / "engine.yaml").write_text(f"{settings}trust-remote-code: true\n")
+    with pytest.raises(InputError, match="would let new/model run its own code"):
+        read(tmp_path, "a.sh", f"vllm serve {flags} --config engine.yaml")
+
+
+def test_a_lane_whose_key_and_address_are_in_its_settings_file_keeps_them(tmp_path):
+    (tmp_path / "engine.yaml").write_text(SETTINGS + "host: 127.0.0.1\nport: 8001\napi-key: k\n")
+    line = "vllm serve --config engine.yaml"
+    overlay = Overlay(read(tmp_path, "a.sh", line), Recipe(command=line.split()))
+    fitted = overlay.finish(overlay.draft(), ["a"])
+    assert (fitted.args.get("--host"), fitted.args.port, fitted.api_key) == (
+        ["127.0.0.1"],
+        "8001",
+        "k",
+    )
+
+
+def test_each_key_of_a_json_flag_is_kept(tmp_path):
+    (tmp_path / "engine.yaml").write_text("compilation-config.a: 1\ncompilation-config.b: 2\n")
+    args = understood(read(tmp_path, "a.sh", "vllm serve m -cc.b 3 --config engine.yaml")).args
+    assert (args.get("-cc.a"), args.get("-cc.b")) == (["1"], ["3"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "docker run vllm:2 --config engine.yaml",
+        "docker run -v ./:/e --entrypoint /start.sh vllm:2 --config /e/engine.yaml",
+        "cd elsewhere && vllm serve --config engine.yaml",
+    ],
+)
+def test_a_settings_file_that_only_the_engine_sees_is_left_to_it(tmp_path, line):
     (tmp_path / "engine.yaml").write_text(SETTINGS)
-    recipe = read(tmp_path, "a.sh", "docker run vllm:2 --config engine.yaml").recipe
-    assert recipe.command == ["--config", "engine.yaml"]
+    assert read(tmp_path, "a.sh", line).recipe.command[-2:] == line.split()[-2:]
 
 
 def test_a_manifest_gives_its_engines_container(tmp_path):
@@ -154,6 +190,14 @@ def test_a_list_as_kubectl_prints_it_is_read(tmp_path):
         ("a.container", "[Container]\nExec=vllm serve m", "no Image"),
         ("a.yaml", "tensor-parallel-size: 2", "names no model"),
         ("a.yaml", "model: m\nserved_model_name:", "served_model_name has no value"),
+        ("a.yaml", "model-path: org/model\nport: 30000", "SGLang"),
+        ("a.yaml", POD + "  - {image: v, args: [$(MODEL)], envFrom: [{a: b}]}", "only the cluster"),
+        (
+            "a.yaml",
+            POD
+            + "  - {image: v, args: [--hf-token, $(TOKEN)], env: [{name: TOKEN, valueFrom: a}]}",
+            "only the cluster",
+        ),
         ("a.yaml", "nmae: a\nmodel: org/model", "nmae: unknown key"),
         ("a.yaml", "name: a\nmax_model_len: 2", "max_model_len: unknown key"),
         ("a.yaml", "name: a\n---\nname: b", "2 documents"),

@@ -6,6 +6,7 @@ A checkout lacks what is not committed: weights, caches and `.env`. The lane's f
 import filecmp
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,13 +35,14 @@ def read_checkout(
     with TemporaryDirectory() as scratch:
         merged = Path(scratch, *checkout.parts[1:])  # as deep, so that `..` stays inside
         merged.mkdir(parents=True)
-        for name, entry in {e.name: e for each in (own, checkout) for e in each.iterdir()}.items():
-            (merged / name).symlink_to(entry)
+        _link_into(merged, [own, checkout])
         files = [given.files[0], *map(newest, lanes.files[1:])]
         env_files = given.env_files or [*map(newest, lanes.env_files)]
         project = replace(lanes, files=files, env_files=env_files, folder=merged)
         project.service = given.service or lanes.service
-        if project.service not in project.services({**environ, **variables}):
+        if project.service not in replace(project, files=files[:1]).services(
+            {**environ, **variables}
+        ):
             return given.recipe(environ, variables)  # it is another project
         recipe = project.recipe(environ, variables)
 
@@ -59,6 +61,22 @@ def read_checkout(
             raise InputError(f"{theirs} cannot be compared with {ours} ({error}).") from None
 
     return recipe.model_copy(update={"mounts": [*map(at_home, recipe.mounts)]})
+
+
+def _link_into(merged: Path, folders: list[Path]) -> None:
+    """Links to what is in the folders and above them, level by level. The last folder wins."""
+    for level in range(len(folders[-1].parts)):
+        entries: dict[str, Path] = {}
+        for folder in folders:
+            with suppress(OSError):  # a parent that this user may not list
+                entries |= {each.name: each for each in _above(folder, level).iterdir()}
+        for name, entry in entries.items():
+            with suppress(FileExistsError):  # the way down to `merged`
+                (_above(merged, level) / name).symlink_to(entry)
+
+
+def _above(folder: Path, levels: int) -> Path:
+    return Path(os.path.normpath(folder.joinpath(*[".."] * levels)))
 
 
 def _changes(theirs: Path, ours: Path) -> bool:

@@ -63,7 +63,7 @@ def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
             document = {"command": line.words, "env": line.env}
             document = _docker_run(line, shell, read_files) if in_docker else document
             recipe = _recipe(document, line, shell)
-            return with_its_config(recipe, shell.folder) if read_files else recipe
+            return with_its_config(recipe, shell) if read_files else recipe
     raise InputError("There is no `docker run` or `vllm serve` command in this text.")
 
 

@@ -1,13 +1,15 @@
 """Reads the settings file of `vllm serve --config` as the flags that it stands for."""
 
 import os
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gatekeeper.recipes.candidate import Candidate, WholeRecipe
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.flags import canonical, opposite, setting_of
-from gatekeeper.recipes.remote_code import TRUST
+from gatekeeper.recipes.formats.pasted_shell import Shell
+from gatekeeper.recipes.remote_code import TRUST, repositories
 from gatekeeper.recipes.values import as_text
 from gates.common.documents import documents_in, validate
 from gates.common.errors import InputError
@@ -29,6 +31,8 @@ def is_engine_config(document: dict[str, Any]) -> bool:
 
 def read_engine_config(path: Path) -> WholeRecipe:
     command = _with_settings(_SERVE, path)
+    if {"--model-path", "--model_path"} & set(command):
+        raise InputError(f"{path}: is SGLang's settings file. Submit the command that names it.")
     if not EngineArgs(command, {}).model:
         raise InputError(
             f"{path}: names no model. Add `model:`, or submit the command that has it."
@@ -36,14 +40,15 @@ def read_engine_config(path: Path) -> WholeRecipe:
     return validate({"command": command}, WholeRecipe, str(path))
 
 
-def with_its_config(recipe: WholeRecipe, folder: Path) -> WholeRecipe:
+def with_its_config(recipe: WholeRecipe, shell: Shell) -> WholeRecipe:
     """Writes the `--config` file's flags into the command, if that file is on this machine."""
     head = recipe.entrypoint or ([] if EngineArgs(recipe.command, {}).is_engine else _SERVE)
     args = EngineArgs([*head, *recipe.command], {})
     name = "".join(args.get("--config") or [])
     in_command = any(word.partition("=")[0] == "--config" for word in recipe.command)
-    path = _on_this_machine(name, recipe) if recipe.image else folder / name
-    if args.in_script or not (in_command and path and os.path.isfile(path)):
+    path = _on_this_machine(name, recipe) if recipe.image else shell.folder / name
+    is_unsure = args.in_script or (shell.has_moved and not Path(name).is_absolute())
+    if is_unsure or not (args.is_engine and in_command and path and os.path.isfile(path)):
         return recipe
     args.remove("--config")
     command = _with_settings(args.argv, path)[len(head) :]
@@ -68,21 +73,23 @@ def _with_settings(command: list[str], path: Path) -> list[str]:
     if empty := [key for key, value in documents[0].items() if value is None]:
         raise InputError(f"{path}: {empty[0]} has no value. Give it one, or delete the line.")
     args = EngineArgs(command, {})
-    given = set(map(setting_of, args.flags)) | ({"--model"} if args.model else set())
+    given = set(map(_name, args.flags)) | ({"--model"} if args.model else set())
     filed = {f"--{key}": value for key, value in documents[0].items()}
-    words = {flag: _words(flag, value, args) for flag, value in filed.items()}
-    added = {
-        setting_of(flag): each for flag, each in words.items() if setting_of(flag) not in given
-    }
+    words = {_name(flag): _words(flag, value, args) for flag, value in filed.items()}
+    added = {name: each for name, each in words.items() if name not in given}
+    own = EngineArgs([*_SERVE, *chain(*words.values())], {})
     trusts = TRUST in map(canonical, added.get(TRUST, []))
-    if trusts and args.model and filed.get("--model", args.model) != args.model:
+    if trusts and (new := repositories(args) - repositories(own)):
         fix = f"If you have read that code, add {TRUST} to the command"
-        raise InputError(f"{path} would let {args.model} run its own code. {fix}.")
+        raise InputError(f"{path} would let {min(new)} run its own code. {fix}.")
     start = len(args.launcher)
     is_positional = args.launcher[-1] == "serve" and "--model" in filed
     model = added.pop("--model", [])[1:] if is_positional else []
-    rest = [word for each in added.values() for word in each]
-    return [*command[:start], *model, *command[start:], *rest]
+    return [*command[:start], *model, *command[start:], *chain(*added.values())]
+
+
+def _name(flag: str) -> str:
+    return canonical(flag) if "." in flag else setting_of(flag)
 
 
 def _words(flag: str, value: Any, args: EngineArgs) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from gatekeeper.recipes.candidate import WholeRecipe
-from gatekeeper.recipes.credentials import is_secret
 from gatekeeper.recipes.formats.compose import ENGINE
 from gatekeeper.recipes.values import Text
 from gates.common.documents import validate
@@ -42,19 +41,25 @@ def read_manifest(documents: list[Any], path: Path) -> WholeRecipe:
     env: dict[str, str] = {}
 
     def expand(text: str) -> str:
-        for name in references:
-            if f"$({name})" in text and not is_secret(name):
+        for name in filter(None, _REFERENCE.findall(text)):
+            is_imported = found.get("envFrom") and name.isupper() and name not in env
+            if name in references or is_imported:
                 cause = f"uses $({name}), whose value only the cluster has"
-                raise InputError(f"{path}: {cause}. Write its value instead.")
+                raise InputError(f"{path}: {cause}. Write its value, or leave it out.")
         return _REFERENCE.sub(lambda at: env.get(at[1], at[0]) if at[1] else "$", text)
+
+    def expanded(words: list[str]) -> list[str]:
+        """Leaves the API key as it is, since the lane puts its own there."""
+        pairs = zip(["", *words], words, strict=False)
+        return [w if "--api-key" in (flag, w.partition("=")[0]) else expand(w) for flag, w in pairs]
 
     for variable in container.env or []:
         if not variable.source:
             env[variable.name] = expand(variable.value)
     document = {
         "image": container.image,
-        "entrypoint": [*map(expand, container.command)] if container.command else None,
-        "command": [*map(expand, container.args or [])],
+        "entrypoint": expanded(container.command) if container.command else None,
+        "command": expanded(container.args or []),
         "env": env,
         "left_out": [*filter(found.get, _LANES_OWN), *references],
     }

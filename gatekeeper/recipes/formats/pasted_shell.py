@@ -31,6 +31,7 @@ class Shell:
     def __init__(self, environ: Mapping[str, str], folder: Path) -> None:
         self.folder = folder
         self.variables = {"HOME": str(Path.home()), **environ, "PWD": str(folder)}
+        self.has_moved = False  # by `cd`, which is not followed
         self._problems: list[str] = []
         self._unset: set[str] = set()
         self._exported: set[str] = set()
@@ -94,6 +95,8 @@ class Shell:
         """Notes what a command does to the environment of those after it."""
         if words[:1] in (["source"], ["."]) and not words[-1].endswith("/activate"):
             self._sourced.append(_UNKNOWN.sub("...", " ".join(words)))
+        elif words[:1] in (["cd"], ["pushd"]):
+            self.has_moved = True
         elif words[:1] == ["set"]:
             for option in filter(re.compile(r"[-+]\w*a").match, words):
                 self._exports_all = option[0] == "-"
