@@ -11,7 +11,8 @@ if ! dpkg --status "${packages[@]}" > /dev/null 2>&1; then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
 fi
 
-if [ ! -x "$rig/bin/kubelet" ]; then
+if [ ! -x "$rig/bin/helm" ]; then
   micromamba create --quiet --yes --prefix "$rig" --channel conda-forge \
-    "kubernetes-server=$version" "kubernetes-node=$version" "kubernetes-client=$version" etcd
+    "kubernetes-server=$version" "kubernetes-node=$version" "kubernetes-client=$version" etcd \
+    kubernetes-helm=4
 fi

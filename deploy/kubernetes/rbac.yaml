@@ -10,8 +10,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [vllm], verbs: [get, update]}
   # To tell its pods from others, and its present template from earlier ones.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
-  # For trials, image pulls and fingerprints of volumes.
-  - {apiGroups: [""], resources: [pods], verbs: [list, create, delete]}
+  # For trials, image pulls and fingerprints of volumes, and to mark the replica that stops next.
+  - {apiGroups: [""], resources: [pods], verbs: [list, create, delete, patch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # To keep a trial out of every Service.
   - {apiGroups: [""], resources: [services], verbs: [list]}

@@ -26,7 +26,9 @@ LaneName = Annotated[str | None, typer.Option("--lane", "-l", help="Needed if th
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Follow it, and exit with its verdict.")]
 Now = Annotated[bool, typer.Option("--now", help="Do not wait for a maintenance window.")]
-Swap = Annotated[bool, typer.Option("--swap", help="Take the lane offline, though it has a spare.")]
+Swap = Annotated[
+    bool, typer.Option("--swap", help="Take the lane offline, though it has a spare or replicas.")
+]
 ExpectBaseline = Annotated[
     str | None, typer.Option(metavar="NAME", help="Do nothing if another serves. A name or sha256.")
 ]

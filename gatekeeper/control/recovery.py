@@ -108,7 +108,7 @@ async def recover(queue: JobQueue, monitor: Monitor) -> None:
             queue.gpus.seize()
             reporter = _RecoveryReporter(lane, monitor.recovery)
             is_hung = lane.bypass.has_one_engine and await monitor.health.is_still_hung()
-            lane.journal.begin_recovery()
+            lane.journal.begin_recovery(rolls=await _has_unfinished_roll(lane))
             if is_hung:
                 reporter.note("The engine is known to hang, so it is restarted.")
                 lane.journal.begin_restart()
@@ -142,6 +142,12 @@ async def adopt(lane: Lane) -> None:
     await follow_engine_url(lane)
     await renew_router(lane)
     await lane.router.command()
+
+
+async def _has_unfinished_roll(lane: Lane) -> bool:
+    with suppress(RuntimeFailure):
+        return bool(lane.runtime.replicas and await lane.replicas.are_held())
+    return False
 
 
 def _read_files(queue: JobQueue) -> tuple[list[Order], dict[str, Progress]]:

@@ -141,8 +141,7 @@ class Service:
     ) -> Plan:
         lane, (policy_name, rules) = self._worker(name).lane, await self.canary_policy(name, policy)
         await asyncio.to_thread(require_trusted, lane, rules)
-        spare = bool(lane.spare) and not options.swap
-        return await dry_run(lane, candidate, policy_name, rules, spare, trials, options.keep)
+        return await dry_run(lane, candidate, policy_name, rules, options, trials)
 
     async def impatient_clients(self, name: str) -> str | None:
         """Warns of clients that would not outlast a swap under the lane's own policy."""
@@ -172,7 +171,8 @@ class Service:
             raise Conflict(refusal)
         candidate = undecided(self._worker(run.lane).lane, run.id)
         assert candidate and policy and run.policy
-        options = replace(options, retry_of=run.id, all=run.all, swap=options.swap or not run.spare)
+        swap = options.swap or not (run.spare or run.rolls)
+        options = replace(options, retry_of=run.id, all=run.all, swap=swap)
         return (
             await self.submit(run.lane, origin, [candidate], (run.policy.name, policy), options)
         )[0]

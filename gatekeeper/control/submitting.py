@@ -70,6 +70,7 @@ async def submit_canaries(
             runs=batch,
             candidates={run.id: by_run[run.id] for run in batch},
             now=options.now or (spare and lane.config.promotion == "manual"),  # the lane stays open
+            swap=options.swap,
             keep=options.keep,
             skip_auto_promotion=options.skip_auto_promotion,
             partial=options.partial or bool(origin.schedule),  # whose policy is the operator's word
@@ -122,7 +123,7 @@ async def submit_promotion(
             gates=[each.gate for each in canary.unpassed],
             promotion=run.id,
         )
-    await queue.submit([Order(runs=[run], now=options.now)])
+    await queue.submit([Order(runs=[run], now=options.now, swap=options.swap)])
     return run
 
 

@@ -17,7 +17,7 @@ async def view_lane(worker: Worker) -> LaneView:
     previous = record.history[-1] if record.history else None
     problem = monitor.health.problem if router else "The router does not answer."
     state: LaneState = "serving"
-    is_offline = record.intent and not (router and router.on_spare)
+    is_offline = record.intent and not await _serves_beside_job(lane, router)
     if is_offline:
         state = "offline"
     elif record.intent:
@@ -37,6 +37,7 @@ async def view_lane(worker: Worker) -> LaneView:
         since=baseline.since,
         promoted_by=baseline.run,
         override=baseline.override,
+        replicas=len(monitor.health.engine.replicas) if monitor.health.engine else 0,
         previous=lane.describe(previous.name, previous.recipe) if previous else None,
         router=RouterView(**dict(router)) if router else None,
         run=active.id if active else None,
@@ -59,6 +60,15 @@ async def view_lane(worker: Worker) -> LaneView:
         incidents=monitor.incidents,
         recovery=monitor.recovery,
     )
+
+
+async def _serves_beside_job(lane: Lane, router: RouterState | None) -> bool:
+    if not (router and lane.journal.is_rolling):
+        return bool(router and router.on_spare)
+    if router.replicas:
+        return True
+    async with lane.direct(lane.journal.baseline.recipe) as service:
+        return await service.healthy()
 
 
 def _warnings(lane: Lane, router: RouterState | None, spares: Spares) -> Iterator[str]:

@@ -32,6 +32,7 @@ class LaneView(BaseModel):
     since: datetime | None
     promoted_by: str | None = None  # the run that gave the baseline the lane
     override: Override | None = None  # by which it got there
+    replicas: int = Field(0, description="Its pods, on Kubernetes.")
     previous: EngineSummary | None
     router: RouterView | None  # None while it does not answer
     run: str | None

@@ -144,6 +144,7 @@ class Run(BaseModel):
     hook: HookUsed | None = Field(None, exclude_if=_is_unset)
     baseline: EngineSummary | None = None
     spare: bool = Field(False, description="It uses the spare.", exclude_if=_is_unset)
+    rolls: bool = Field(False, description="It takes one replica at a time.", exclude_if=_is_unset)
     tuning: Tuning | None = Field(None, exclude_if=_is_unset)
     all: bool = Field(False, description="Every gate runs, whatever fails.", exclude_if=_is_unset)
     kept: Kept | None = Field(None, exclude_if=_is_unset)
@@ -225,6 +226,7 @@ class Plan(BaseModel):
     hopeless: str | None
     outage: Outage
     spare: bool = Field(False, description="It would run on the spare, with no outage.")
+    rolls: bool = Field(False, description="It would take one replica's place, with no outage.")
     trials: int = Field(1, description="The candidates that share this outage.")
     warnings: list[str] = []
 

@@ -152,6 +152,7 @@ def plan_report(plan: Plan) -> Group:
         for name, part in plan.outage.parts.items()
     ]
     lines = [_time_offline(plan), *(text(warning, "yellow") for warning in plan.warnings)]
+    where = "on the spare" if plan.spare else "on one replica" if plan.rolls else "offline"
     if plan.hopeless:
         lines.append(text(f"It cannot work: {plan.hopeless}.", "red"))
     return Group(
@@ -160,7 +161,7 @@ def plan_report(plan: Plan) -> Group:
         ),
         *section("recipe", "baseline", "candidate", rows=plan.changes),
         *(text(note, "dim") for note in plan.notes),
-        *section("step", "on the spare" if plan.spare else "offline", rows=parts),
+        *section("step", where, rows=parts),
         "",
         *lines,
     )
@@ -170,6 +171,8 @@ def _time_offline(plan: Plan) -> Text:
     outage = plan.outage
     if plan.spare:
         return text("It is tried on the spare, and the lane stays open.")
+    if plan.rolls:
+        return text("It takes one replica's place, and the others keep the lane open.")
     total = f"Offline for {figures.span(outage.least, outage.most)}"
     if not outage.most:
         total = "The time offline is not known until a first run"

@@ -61,7 +61,7 @@ class Admission:
         if self.paused or self.stopping:
             return None
         upstreams = self.upstreams
-        chosen = upstreams.successor or (upstreams.spare if self.closed else upstreams.lane)
+        chosen = upstreams.successor or (upstreams.spare if self.closed else upstreams.of_open_lane)
         return chosen if chosen and chosen.answers else None
 
     @property
@@ -88,6 +88,12 @@ class Admission:
             self.upstreams.spare = spare
             if spare:
                 self._spawn(self._await_answer(spare))
+
+    def use_replicas(self, urls: list[str]) -> None:
+        known = self.upstreams.replicas
+        self.upstreams.replicas = {url: known.get(url) or Upstream("replica", url) for url in urls}
+        for url in self.upstreams.replicas.keys() - known.keys():
+            self._spawn(self._await_answer(self.upstreams.replicas[url]))
 
     def resend(self, exchange: Exchange) -> None:
         """Sends it again on a new connection, so that it cannot happen twice."""
@@ -126,7 +132,7 @@ class Admission:
 
     def note_status(self, exchange: Exchange) -> None:
         """Learns from the engine's status which keys it accepts, and whom it fails."""
-        is_the_lanes = self._upstream_of(exchange).role == "lane" and not self.upstreams.successor
+        is_the_lanes = self._upstream_of(exchange).role != "spare" and not self.upstreams.successor
         if exchange.route in routes.KNOWN and is_the_lanes:
             self.upstreams.fallback.memory.learn(exchange, new_engine=self.closed)
             self._count_outcome(exchange)
@@ -223,15 +229,15 @@ class Admission:
         upstream.is_being_checked = False
 
     def _lose(self, upstream: Upstream) -> None:
-        """A spare is left until the controller offers it again, since another may take its port."""
-        if upstream.answers and upstream.role != "spare":
+        """One that was offered is left until it is again, since a trial may take its address."""
+        if upstream.answers and not upstream.is_offered:
             self._spawn(self._await_answer(upstream, after=RECHECK_SECONDS))
         upstream.answers, upstream.lost_at = False, upstream.lost_at or time.time()
 
     async def _await_answer(self, upstream: Upstream, after: float = 0) -> None:
         await asyncio.sleep(after)
         while not await upstream.pool.answers():
-            if upstream.role == "spare" and upstream is not self.upstreams.spare:
+            if upstream.is_offered and upstream not in self.upstreams.offered:
                 return
             await asyncio.sleep(RECHECK_SECONDS)
         upstream.answers = True
@@ -278,10 +284,12 @@ class Admission:
         if not exchange.probe:
             self._sent[exchange] = upstream
             self.upstreams.in_flight[upstream.role] += 1
+            upstream.in_flight += 1
 
     def _count_out(self, exchange: Exchange) -> None:
         if upstream := self._sent.pop(exchange, None):
             self.upstreams.in_flight[upstream.role] -= 1
+            upstream.in_flight -= 1
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(work)

@@ -33,6 +33,7 @@ SAVED = {
     "fallback": dict,
     "outage": dict,
     "spare": dict,
+    "replicas": list,
 }
 
 Json = dict[str, Any]
@@ -62,7 +63,8 @@ class Control:
         """Returns what a successor needs, including what could not be saved."""
         spare = self._upstreams.spare
         live = {"closed": self._admission.closed, "engine_url": self._upstreams.lane.pool.url}
-        return self._saved | live | {"spare_answers": spare and spare.answers}
+        answering = {"spare_answers": spare and spare.answers, "replicas": self._answering_replicas}
+        return self._saved | live | answering
 
     def inherit(self, state: Json) -> None:
         """Goes on from the router before. Only the controller moves a lane to another engine."""
@@ -70,6 +72,12 @@ class Control:
         self._take(self._merged(state))
         if self._upstreams.spare:  # or requests would be held while it is asked
             self._upstreams.spare.answers = bool(state.get("spare_answers"))
+        for replica in self._upstreams.replicas.values():
+            replica.answers = True
+
+    @property
+    def _answering_replicas(self) -> list[str]:
+        return [url for url, replica in self._upstreams.replicas.items() if replica.answers]
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         request, size = Request(), 0
@@ -101,7 +109,9 @@ class Control:
             "closed": admission.closed,
             "paused": admission.paused,
             "stopping": admission.stopping,
-            "in_flight": self._upstreams.in_flight["lane"] + finishing,
+            "in_flight": self._upstreams.at_lane + finishing,
+            "replicas": self._answering_replicas,
+            "at_other_replicas": self._upstreams.at_other_replicas + finishing,
             "on_spare": admission.is_on_spare,
             "at_spare": self._upstreams.in_flight["spare"] + finishing,
             "spare_answers": spare.answers if spare else None,
@@ -170,7 +180,7 @@ class Control:
         for key, kind in SAVED.items():
             if type(merged[key]) is not kind:
                 raise TypeError(f"{key} must be {kind.__name__}")
-        for read in (_fallback, _spare, _outage):
+        for read in (_fallback, _spare, _replicas, _outage):
             read(merged)  # fails now, and not after it is saved
         return merged
 
@@ -181,6 +191,7 @@ class Control:
         self._upstreams.fallback.server = _fallback(saved)
         admission.outage = _outage(saved)
         admission.use_spare(_spare(saved))
+        admission.use_replicas(_replicas(saved))
         admission.release()
 
 
@@ -194,6 +205,10 @@ def _fallback(saved: Json) -> FallbackServer | None:
 
 def _spare(saved: Json) -> Upstream | None:
     return Upstream("spare", **saved["spare"]) if saved["spare"] else None
+
+
+def _replicas(saved: Json) -> list[str]:
+    return [Pool(str(url)).url for url in saved["replicas"]]
 
 
 def _outage(saved: Json) -> Outage:

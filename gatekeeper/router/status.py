@@ -15,9 +15,7 @@ def own_page(admission: Admission, folder: Path, path: bytes) -> bytes:
             is_open = admission.is_open or admission.is_on_spare
             return responses.respond(200, json.dumps({"open": is_open}))
         case b"/_gatekeeper/metrics":
-            text = _metrics(
-                admission, admission.upstreams.in_flight["lane"] + still_in_flight(folder)
-            )
+            text = _metrics(admission, admission.upstreams.at_lane + still_in_flight(folder))
             return responses.respond(200, text, "text/plain; version=0.0.4")
     return responses.NOT_FOUND
 

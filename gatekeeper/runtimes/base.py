@@ -59,6 +59,7 @@ class Instance:
     pid: int | None = None  # of its first process, on the machine that runs it
     # The rest is known only on a cluster.
     replicas: dict[str, str] = field(default_factory=dict)  # the URL of each pod behind `url`
+    replica_of: str | None = None  # the id of its engine, if this is one replica
     obstacle: Obstacle | None = None
     restarted_after: str | None = None  # OOM_KILL, or an exit code in words
     ready: bool = False  # by its own readiness probe
@@ -81,12 +82,51 @@ class Capabilities:
 
     local: bool = True  # its engines use this machine's files and GPUs
     exposed: bool = False  # other machines can reach its trials
-    replicates: bool = False  # some replicas of an engine may serve while others are down
     # For the reason of a run that someone disturbed. They complete "Someone else ...".
     replaced: str = "removed or replaced the baseline"
     stopped: str = "stopped the candidate"
     how_to_reach: str = "Check its log, the NetworkPolicies and the Service"
     how_to_move: str = "Move the engine there, and the lane will follow"  # to a new engine_url
+
+
+class Replicas(ABC):
+    """Changes one replica at a time, and leaves the others as they are until `release`."""
+
+    @abstractmethod
+    async def observe(self) -> list[Instance]:
+        """Lists the replicas, each as an instance of its own, in the order in which they leave."""
+
+    @abstractmethod
+    async def require_changeable(self) -> None:
+        """Raises if the calls below would be refused."""
+
+    @abstractmethod
+    async def take_out(self, replica_id: str) -> None:
+        """Stops a replica and waits until it has stopped. Its place stays empty."""
+
+    @abstractmethod
+    async def has_empty_place(self) -> bool: ...
+
+    @abstractmethod
+    async def replace(
+        self, leaving: str | None, engine_id: str | None, recipe: Recipe, run_id: str
+    ) -> str:
+        """Starts a replica of an engine in the place of `leaving`, or else in the empty place.
+
+        Returns the engine's id. An engine that does not exist is made from the recipe.
+        """
+
+    @abstractmethod
+    async def restart(self, replica_id: str) -> None:
+        """Starts a replica of the same engine in its place."""
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Fills an empty place, and leaves the replicas to the runtime again."""
+
+    @abstractmethod
+    async def are_held(self) -> bool:
+        """Tells whether a change has not been followed by `release`."""
 
 
 class Runtime(ABC):
@@ -97,6 +137,7 @@ class Runtime(ABC):
 
     capabilities = Capabilities()
     engine_url: str  # of the engine in the lane's place
+    replicas: Replicas | None = None  # where an engine can have several
 
     @abstractmethod
     async def observe(self) -> list[Instance]:

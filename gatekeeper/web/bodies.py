@@ -36,7 +36,9 @@ class _Timed(Expectation):
 
 
 class _Placed(Expectation):
-    swap: bool = Field(False, description="Take the lane offline, though it has a spare.")
+    swap: bool = Field(
+        False, description="Take the lane offline, though it has a spare or replicas."
+    )
 
 
 class Approval(_Timed, _Placed):

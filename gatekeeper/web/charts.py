@@ -32,7 +32,7 @@ def timeline(run: Run) -> list[Span]:
     moments.append(("done", run.finished_at or now()))
     origin, offline, spans = moments[0][1], False, []
     whole = (moments[-1][1] - origin).total_seconds() or 1
-    is_covered = run.spare and not run.offline_seconds
+    is_covered = (run.spare or run.rolls) and not run.offline_seconds
     for (phase, start), (_, end) in pairwise(moments):
         offline = (offline and phase != "rechecking") or (phase == "draining" and not is_covered)
         seconds, before = (end - start).total_seconds(), (start - origin).total_seconds()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gatekeeper import app
 from gatekeeper.config.file import load_config
-from gatekeeper.runtimes.kubernetes.api import Api
+from gatekeeper.runtimes.kubernetes.api import MANAGER, Api
 from gatekeeper.runtimes.kubernetes.runtime import KubernetesRuntime
 from tests.support.crashing import Fuse
 
@@ -15,7 +15,9 @@ from tests.support.crashing import Fuse
 class FusedApi(Api):
     async def send(self, method, kind, *arguments, **query):
         reply = await super().send(method, kind, *arguments, **query)
-        if method != "GET" and "dryRun" not in query:
+        # A write that only gives fields back to their managers changes no pod.
+        is_handed_back = method == "PUT" and MANAGER.encode() + b'","operation' not in reply
+        if method != "GET" and "dryRun" not in query and not is_handed_back:
             self.fuse.point(f"{method} {kind}")
         return reply
 

@@ -78,8 +78,11 @@ class Namespace:
     def pods(self, part=""):
         return [pod for pod in self.get("Pod")["items"] if part in pod["metadata"]["name"]]
 
-    def run_engine(self, replicas=1, arguments=(), volume=None, **settings):
+    def run_engine(self, **engine):
         self.offer_node(True)
+        self.create("Deployment", "vllm", spec=self.engine_spec(**engine))
+
+    def engine_spec(self, replicas=1, arguments=(), volume=None, **settings):
         volumes, mounts = borrowed_python(self.site.folder)
         if volume:
             volumes.append({"name": "own", **volume})
@@ -100,8 +103,7 @@ class Namespace:
         labels = {"app": "llm", "release": "one", "team": "agents"}
         template = {"metadata": {"labels": labels}, "spec": pod}
         selector = {"matchLabels": {"release": "one"}}
-        spec = {"replicas": replicas, "selector": selector, "template": template}
-        self.create("Deployment", "vllm", spec=spec)
+        return {"replicas": replicas, "selector": selector, "template": template}
 
     def await_engine(self):
         def rolled_out():

@@ -6,13 +6,15 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from gatekeeper.simulator.traffic import live_traffic
 from tests.support import ROOT
-from tests.support.site import BASELINE, GOOD, ending, verified
+from tests.support.site import BASELINE, GOOD, ONLY_FIT, PACED, ending, unhindered, verified
 
 pytestmark = pytest.mark.kubernetes
 
 SCALE = RETIRE = OCCUPY = "PUT deployments"
-CREATE, DELETE = "POST pods", "DELETE pods"
+SWITCH = ADVANCE = RELEASE = SCALE
+CREATE, DELETE, MARK = "POST pods", "DELETE pods", "PATCH pods"
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def crash(namespace, path, body, writes, in_recovery=()):
 
 def test_a_crash_in_a_swap_loses_neither_the_lane_nor_its_replica_count(namespace):
     namespace.start(replicas=2)
-    canary = "/lanes/agents/candidates", GOOD
+    canary = "/lanes/agents/candidates", GOOD | {"swap": True}
 
     crash(namespace, *canary, [SCALE])
     crash(namespace, *canary, [SCALE, CREATE], in_recovery=[DELETE, SCALE])
@@ -59,3 +61,19 @@ def test_a_crash_in_a_promotion_restores_though_the_cluster_keeps_no_history(nam
 
     crash(namespace, *approval, [SCALE, RETIRE])
     crash(namespace, *approval, [SCALE, RETIRE, OCCUPY], in_recovery=[RETIRE, OCCUPY])
+
+
+def test_a_crash_beside_two_replicas_or_in_their_roll_hinders_no_client(namespace):
+    site = namespace.start(replicas=3, arguments=PACED)
+    approval = f"/runs/{site.canary(GOOD, policy=ONLY_FIT)['id']}/approve", {"partial": True}
+    first, later = [MARK, SWITCH], [MARK, ADVANCE]
+
+    with live_traffic(site.lane_url, "agent", every=0.3, tokens=400) as tally:
+        canary = "/lanes/agents/candidates", GOOD
+        crash(namespace, *canary, [MARK, SCALE, CREATE], in_recovery=[DELETE, RELEASE])
+        assert set(tally) == {BASELINE}
+        crash(namespace, *approval, first)
+        crash(namespace, *approval, [*first, *later], in_recovery=[*first, ADVANCE, *later])
+        crash(namespace, *approval, [*first, *later, *later, RELEASE])
+
+    assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)

@@ -66,11 +66,11 @@ KUBELET = {
 class Cluster:
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        self._programs = Path(os.environ["TEST_KUBERNETES_BIN"])
-        self.admin, self._token = folder / "admin", read_or_make_token(folder / "token")
+        self.programs = Path(os.environ["TEST_KUBERNETES_BIN"])
+        self.admin, self.token = folder / "admin", read_or_make_token(folder / "token")
         self.http = httpx.Client(
             base_url=SERVER,
-            headers={"Authorization": f"Bearer {self._token}"},
+            headers={"Authorization": f"Bearer {self.token}"},
             verify=False,
             trust_env=False,
             timeout=60,
@@ -78,8 +78,8 @@ class Cluster:
 
     def start(self):
         at = self.folder
-        self.kubeconfig(self.admin, self._token)
-        (at / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
+        self.kubeconfig(self.admin, self.token)
+        (at / "tokens").write_text(f"{self.token},admin,admin,system:masters\n")
         (at / "containerd.toml").write_text(CONTAINERD.format(at=at, pause=PAUSE))
         (at / "kubelet.json").write_text(json.dumps(KUBELET))
         (at / "cni").mkdir()
@@ -128,7 +128,7 @@ class Cluster:
         self.kubectl("wait", "--for=condition=Ready", f"node/{NODE}", "--timeout=90s")
 
     def _spawn(self, name, *flags):
-        program = shutil.which(name, path=self._programs) or name
+        program = shutil.which(name, path=self.programs) or name
         with (self.folder / f"{name}.log").open("a") as log:
             command = [program, *" ".join(flags).split()]
             self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
@@ -162,7 +162,7 @@ class Cluster:
 
     def kubectl(self, *arguments, **options):
         own = ["--kubeconfig", self.admin, "--cache-dir", self.folder / "cache"]
-        return _run(self._programs / "kubectl", *own, *arguments, **options)
+        return _run(self.programs / "kubectl", *own, *arguments, **options)
 
     def make_image(self, name, entrypoint, files=(), env=()):
         """Empty but for `files`: a pod borrows this machine's Python. Returns the digest."""

@@ -7,7 +7,9 @@ from gatekeeper.control.candidates import intake
 from gatekeeper.control.candidates.feasibility import hopeless_arguments
 from gatekeeper.control.candidates.models import missing_folder
 from gatekeeper.control.candidates.rehearsal import overridden
+from gatekeeper.control.jobs.order import RunOptions
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.replica_traffic import can_roll
 from gatekeeper.control.measuring import baseline
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.outage import estimate_outage
@@ -26,13 +28,14 @@ async def dry_run(
     candidate: Candidate,
     policy_name: str,
     policy: Policy,
-    spare: bool,
+    options: RunOptions,
     trials: int,
-    keep: float,
 ) -> Plan:
     """Makes a plan, for an outage that so many trials share. Nothing is fetched or queued."""
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
     recipe, notes = intake.preview(lane, candidate)
+    spare, keep = bool(lane.spare) and not options.swap, options.keep
+    rolls = not (spare or options.swap) and await _has_replicas_to_roll(lane)
     serving = lane.journal.baseline.recipe
     gpus, context = await asyncio.to_thread(lane.read_gpus), None
     with suppress(EndpointError):  # it may be offline for a run
@@ -50,7 +53,7 @@ async def dry_run(
         outage.parts["kept up"] = (0, kept)
         outage.most += kept
     warnings = [impatient_clients(lane.config.router, outage), await lane.look_for_bypass()]
-    if spare:
+    if spare or rolls:
         outage = outage.model_copy(update={"least": 0, "most": 0})
     return Plan(
         candidate=lane.describe(candidate.name, recipe),
@@ -60,8 +63,9 @@ async def dry_run(
         hopeless=hopeless,
         outage=outage,
         spare=spare,
+        rolls=rolls,
         trials=trials,
-        warnings=[] if spare else list(filter(None, warnings)),
+        warnings=[] if spare or rolls else list(filter(None, warnings)),
     )
 
 
@@ -69,6 +73,12 @@ async def usual_warning(lane: Lane, policy: Policy) -> str | None:
     """Warns of clients that would not outlast a canary, from what is known already."""
     outage = await estimate_outage(lane, *await _known_of_baseline(lane, policy), may_ask=False)
     return impatient_clients(lane.config.router, outage)
+
+
+async def _has_replicas_to_roll(lane: Lane) -> bool:
+    if lane.journal.is_rolling:  # its other replicas will be back
+        return True
+    return bool(lane.runtime.replicas) and can_roll(lane, await lane.occupant())
 
 
 async def _known_of_baseline(lane: Lane, policy: Policy) -> tuple[SampleCache, list[GateRun]]:

@@ -41,14 +41,10 @@ class TrialsInPlace(Trials):
         due = [run for run in self.gates if not run.is_measured]
         outage = await estimate_outage(lane, self.setup.cache, due, trials)
         seconds = time_to_spend(lane, outage)
-        if any(run.baseline is None and not run.obstacle for run in self.gates):
-            job.plan(
-                "The baseline could not be timed with the lane open, so this outage begins with it."
-            )
         await preload_weights(lane, self.attempts[0].candidate.recipe)
         async with within_max_offline(lane, seconds):
             self.deadline = time.monotonic() + seconds
-            await job.drain(min(outage.most + trials * job.order.keep, lane.config.max_offline))
+            await self._drain(min(outage.most + trials * job.order.keep, lane.config.max_offline))
             yield
 
     async def time_baseline(self) -> None:
@@ -66,9 +62,7 @@ class TrialsInPlace(Trials):
         job.phase("swapping")
         await job.arm()
         survived = await self._survives_strain()
-        await super().make_room()
-        if not survived and (parked := await lane.find(self._engine.id)):
-            self._runs_as(replace(self._engine, boot=parked.boot))  # it may have restarted
+        await self._stop_baseline(survived)
 
     async def run_trial(self, attempt: Attempt) -> None:
         lane, later = self.job.lane, self.attempts[self.attempts.index(attempt) + 1 :]
@@ -92,8 +86,25 @@ class TrialsInPlace(Trials):
             reason = "The baseline came back on another node, so it cannot be timed again."
             raise Stop("inconclusive", reason)
         job.phase("baseline" if alone else "rechecking")
+        if alone:
+            await self._keep_clients_away()
         async with baseline_target(self.setup, self._engine) as target:
             await undisturbed(job.slot, self._engine, None, work(target))
+
+    async def _drain(self, seconds: float) -> None:
+        if any(run.baseline is None and not run.obstacle for run in self.gates):
+            self.job.plan(
+                "The baseline could not be timed with the lane open, so this outage begins with it."
+            )
+        await self.job.drain(seconds)
+
+    async def _stop_baseline(self, has_survived: bool) -> None:
+        await super().make_room()
+        if not has_survived and (parked := await self.job.lane.find(self._engine.id)):
+            self._runs_as(replace(self._engine, boot=parked.boot))  # it may have restarted
+
+    async def _keep_clients_away(self) -> None:
+        """A baseline that is brought back in a closed lane has none."""
 
     @property
     def _engine(self) -> Instance:

@@ -25,8 +25,8 @@ async def undisturbed(
 ) -> T:
     """Awaits `work`, and aborts the run if someone else changes an engine meanwhile.
 
-    With a trial the baseline must stay parked. Without one it must keep running. A spare has
-    no baseline.
+    With a trial the baseline must stay parked. Without one it must keep running, as must the
+    replicas beside a trial. A spare has no baseline.
     """
     task = asyncio.create_task(work)
     try:
@@ -66,7 +66,7 @@ def _of_baseline(
 ) -> str | None:
     if now is None or now.role != "lane":
         return f"Someone else {slot.runtime.capabilities.replaced} during the run."
-    if trial is None:
+    if trial is None or slot.lane.journal.is_rolling:
         change = exit_reason(baseline, now)
         return f"The baseline {change} during the run." if change else None
     if now.running or now.obstacle or now.boot not in (baseline.boot, 0):  # 0 while it has no pod

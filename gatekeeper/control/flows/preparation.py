@@ -7,6 +7,7 @@ from gatekeeper.control.candidates.hooks import find_hook, require_working
 from gatekeeper.control.errors import EXPECTED, Stop, ending_for
 from gatekeeper.control.flows.attempt import Attempt
 from gatekeeper.control.flows.in_place import TrialsInPlace
+from gatekeeper.control.flows.on_replica import TrialsOnReplica
 from gatekeeper.control.flows.on_spare import TrialsOnSpare
 from gatekeeper.control.flows.preflight import Baseline
 from gatekeeper.control.flows.trials import Trials
@@ -47,7 +48,10 @@ async def prepare_trials(job: Job, baseline: Baseline, attempts: list[Attempt]) 
     await recall(setup.cache, gates, lane.config.baseline_max_age)
     await retry.take_over_settled(setup, attempts[0].candidate, gates)
     if job.slot.closes_lane:
-        return TrialsInPlace(job, setup, baseline, attempts, gates)
+        await job.roll_if_possible(baseline.engine)
+        return (TrialsOnReplica if job.rolls else TrialsInPlace)(
+            job, setup, baseline, attempts, gates
+        )
     return TrialsOnSpare(job, setup, baseline, attempts, gates, copy)
 
 

@@ -29,7 +29,9 @@ async def promote(job: Job, incoming: EngineRecord, trial: Instance | None = Non
         baseline = await restorable_baseline(job)
         incoming.recipe.placement = baseline.recipe.placement
         await lane.runtime.prepare(incoming.recipe)
-        await job.slot.serve_clients(job, incoming, run.id, trial)
+        await job.roll_if_possible(baseline)
+        if not job.rolls:
+            await job.slot.serve_clients(job, incoming, run.id, trial)
         await preload_weights(lane, incoming.recipe)
         await job.drain()
         await require_restorable(lane, baseline)  # the drain may have taken minutes

@@ -10,13 +10,13 @@ from gatekeeper.control.jobs.job import Job
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.replace import take_over
-from gatekeeper.control.lane.settle import PAUSE_SECONDS
-from gatekeeper.runtimes.base import RuntimeUnreachable
+from gatekeeper.control.lane.settle import PAUSE_SECONDS, settle
+from gatekeeper.runtimes.base import Instance, RuntimeUnreachable
 
 
 async def rollback(job: Job) -> None:
     lane = job.lane
-    await find_baseline(job)
+    engine = await find_baseline(job)
     previous = lane.journal.state.history[-1]
     if not await lane.find(previous.id):
         # What a cluster refuses concerns trials, and must not keep a rollback from the lane.
@@ -24,10 +24,12 @@ async def rollback(job: Job) -> None:
         await fetch(previous.recipe)
     if not job.order.force:
         await _warn_of_other_weights(job, previous)
-    if job.slot.closes_lane or not await _serve_clients_meanwhile(job, previous):
+    rolls = await _begin_roll(job, engine)
+    if rolls or job.slot.closes_lane or not await _serve_clients_meanwhile(job, previous):
         await job.slot.release(job)
         job.slot, job.current.run.spare = LaneSlot(lane), False
-    await job.drain()
+    if not rolls:
+        await job.drain()
     lane.journal.aim_at_previous()
     await job.arm()
     await bring_back_previous(job)
@@ -69,6 +71,21 @@ async def _warn_of_other_weights(job: Job, previous: EngineRecord) -> None:
         await require_restorable_weights(job.lane, previous.recipe)
     except (Stop, *EXPECTED) as doubt:
         job.plan(str(doubt))
+
+
+async def _begin_roll(job: Job, engine: Instance | None) -> bool:
+    """Tells whether it goes one replica at a time. The watch goes on without that, if it must."""
+    try:
+        await job.roll_if_possible(engine)
+        if job.rolls:
+            await job.drain()
+    except (Stop, *EXPECTED) as trouble:
+        if not job.order.cause:
+            raise
+        job.plan(f"{ending_for(trouble)[1]} The watch does not roll the replicas.")
+        job.decide_roll(False)
+        await settle(job.lane, job)
+    return job.rolls
 
 
 async def _serve_clients_meanwhile(job: Job, previous: EngineRecord) -> bool:

@@ -14,10 +14,12 @@ from gatekeeper.control.jobs.preconditions import job_refusal
 from gatekeeper.control.lane.drain import drain
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.replace import arm
+from gatekeeper.control.lane.replica_traffic import begin_roll, can_roll
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.slot import Slot
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.records.runs import Kind, Outcome, Phase, Run, VerificationStep, now
+from gatekeeper.runtimes.base import Instance
 from gates.policy import Policy
 from gates.results import Evidence, Verdict
 
@@ -93,6 +95,10 @@ class Job(Reporter):
         return bool(self.order.cause and self.undecided)
 
     @property
+    def rolls(self) -> bool:
+        return self.current.run.rolls
+
+    @property
     def needs_gpus(self) -> bool:
         return self.kind != "check" or self.order.drain
 
@@ -136,13 +142,27 @@ class Job(Reporter):
             raise Stop("aborted", refusal)
         self.raise_if_interrupted()
 
+    async def roll_if_possible(self, engine: Instance | None) -> None:
+        """Decides whether it takes one replica at a time, as opposed to closing the lane."""
+        self.decide_roll(False)
+        if not self.order.swap and can_roll(self.lane, engine):
+            await self.lane.replicas.require_changeable()
+            self.decide_roll(True)
+
+    def decide_roll(self, rolls: bool) -> None:
+        for record in self.members:
+            record.run.rolls = rolls
+
     async def drain(self, seconds: float | None = None) -> None:
-        """Closes the lane, if the maintenance window is still open."""
+        """Takes the lane, if the maintenance window is still open. Only a roll leaves it open."""
         if self.not_before():
             raise WindowClosed
         for record in self.members:
             record.begin_outage()
-        await drain(self.lane, self, self.id, not self.order.force, seconds)
+        if self.rolls:
+            await begin_roll(self.lane, self, self.id)
+        else:
+            await drain(self.lane, self, self.id, not self.order.force, seconds)
 
     async def arm(self) -> None:
         await self.check()

@@ -19,6 +19,7 @@ class Order(BaseModel):
     candidates: dict[str, Candidate] = {}  # by their runs' ids
     now: bool = False  # it waits for no maintenance window
     drain: bool = False  # a check may close the lane for its timed gates
+    swap: bool = False  # it closes the lane, though other replicas could serve
     force: bool = False  # a rollback does not wait for requests in flight
     cause: str | None = None  # why the watch asked for a rollback
     keep: float = 0  # seconds for which a trial stays up after its gates
@@ -62,7 +63,7 @@ def rollback_order(lane: Lane, origin: Origin, force: bool, swap: bool = False) 
         raise Conflict(f"The lane {lane.name} has no earlier baseline to roll back to.")
     run = new_run(lane, "rollback", origin, lane.describe(history[-1].name, history[-1].recipe))
     run.spare = bool(lane.spare) and not (swap or force)
-    return Order(runs=[run], force=force, now=True)
+    return Order(runs=[run], swap=swap or force, force=force, now=True)
 
 
 def require_expected(lane: Lane, options: RunOptions) -> str | None:

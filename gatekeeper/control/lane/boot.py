@@ -64,7 +64,9 @@ async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
 async def await_boot(slot: Slot, instance: Instance) -> Boot:
     """Waits for as long as the engine's log advances, up to `max_offline`."""
     started = time.monotonic()
-    if instance.replicas:  # time has gone into scheduling them, volumes and init containers
+    if (
+        instance.replicas or instance.replica_of
+    ):  # time has gone into scheduling them, volumes and init containers
         started -= max(time.time() - instance.boot, 0)
     raise_if_cluster_fault(instance, instance)
     stall = asyncio.create_task(_await_stall(slot, instance))

@@ -16,7 +16,7 @@ FREE_SECONDS = 60.0
 async def vacate(lane: Lane, reporter: Reporter) -> bool:
     """Finishes the stop in the journal and removes trials. False if GPU memory stays taken."""
     gpus, intent = await asyncio.to_thread(lane.claimed_gpus), lane.journal.intent
-    if intent.stopping:
+    if intent.stopping and not intent.rolls:
         # A stop outlives the client that asked for it, and would end a container started too soon.
         await lane.runtime.park(intent.stopping)
     trials = [each for each in await lane.runtime.observe() if each.role == "trial"]

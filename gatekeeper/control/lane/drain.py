@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
+from gatekeeper.control.lane.router_client import RouterState
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import count, duration
 
@@ -17,11 +19,13 @@ UNREAD_SECONDS = 60  # the lane is not kept closed for longer while its metrics 
 
 
 async def close_router(lane: Lane, seconds: float | None) -> None:
-    """Closes it, or tells it anew, for how long that is expected to be."""
+    """Closes it, or tells it anew, for how long that is expected to be. A roll leaves it open."""
+    if lane.journal.is_rolling:
+        return
     ends = time.time() + seconds if seconds else 0
     outage = {"holds": lane.config.router.hold == "run", "ends": ends}
     spare = {} if lane.journal.state.has_serving_spare else {"spare": dict[str, str]()}
-    await lane.router.command(closed=True, outage=outage, **spare)
+    await lane.router.command(closed=True, outage=outage, replicas=[], **spare)
 
 
 async def drain(
@@ -35,17 +39,24 @@ async def drain(
     lane.journal.begin(run_id)
     await close_router(lane, seconds or lane.journal.baseline.boot_seconds)
     if wait:
-        recipe = lane.journal.baseline.recipe
-        async with AsyncExitStack() as stack:
-            engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls]
-            await _await_idle(lane, engines)
+        await await_idle(lane, urls, lambda router: router.in_flight)
 
 
-async def _await_idle(lane: Lane, engines: list[Endpoint]) -> None:
+async def await_idle(lane: Lane, urls: list[str], in_flight: Callable[[RouterState], int]) -> None:
+    """Waits until those engines run nothing, and the router counts none of their requests."""
+    recipe = lane.journal.baseline.recipe
+    async with AsyncExitStack() as stack:
+        engines = [await stack.enter_async_context(lane.direct(recipe, url)) for url in urls if url]
+        await _await_idle(lane, engines, in_flight)
+
+
+async def _await_idle(
+    lane: Lane, engines: list[Endpoint], in_flight: Callable[[RouterState], int]
+) -> None:
     settings, last_read = lane.config.drain, time.monotonic()
     deadline, idle, unexplained = last_read + settings.timeout, 0, 0
     while True:
-        at_router = (await lane.router.ensure()).in_flight
+        at_router = in_flight(await lane.router.ensure())
         at_engine, failure = await _running_at(engines)
         idle = 0 if at_router or at_engine or failure else idle + 1
         if idle == IDLE_POLLS:

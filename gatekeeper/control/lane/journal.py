@@ -56,6 +56,10 @@ class Journal:
         return _intent_of(self.state)
 
     @property
+    def is_rolling(self) -> bool:
+        return bool(self.state.intent and self.state.intent.rolls)
+
+    @property
     def needs_restore(self) -> bool:
         """Tells whether engines may have been disturbed, and nothing has been verified since."""
         return self.intent.armed and not self._proved
@@ -91,16 +95,22 @@ class Journal:
 
     # From the closing of the lane to its opening.
 
-    def begin(self, run_id: str) -> None:
+    def begin(self, run_id: str, rolls: bool = False) -> None:
         """Notes that a run takes the lane, before the router is closed."""
         with self._transition("begin", essential=True) as state:
-            state.intent = Intent(run=run_id)
+            state.intent = Intent(run=run_id, rolls=rolls)
         self._proved = False
 
-    def begin_recovery(self) -> None:
+    def begin_recovery(self, rolls: bool = False) -> None:
         with self._transition("begin_recovery") as state:
-            state.intent = Intent(run="recover", armed=True)
+            state.intent = Intent(run="recover", armed=True, rolls=rolls)
         self._proved = False
+
+    def give_up_roll(self) -> None:
+        """Notes that no replica serves, so the lane is closed and restored whole."""
+        with self._transition("give_up_roll") as state:
+            intent = _intent_of(state)
+            intent.rolls, intent.offline_since, intent.stopping = False, now(), self.baseline.id
 
     def aim_at_previous(self) -> None:
         """Notes which earlier baseline a rollback is about to start."""

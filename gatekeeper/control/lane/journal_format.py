@@ -44,6 +44,8 @@ class Intent(BaseModel):
 
     run: str
     offline_since: datetime = Field(default_factory=now)
+    # The router stays open, and the replicas are changed one at a time.
+    rolls: bool = Field(False, exclude_if=lambda rolls: not rolls)
     armed: bool = False  # engines may have been stopped or started
     stopping: str | None = None  # a stop was asked for, and may still be under way
     returning: str | None = None  # the earlier baseline that a rollback starts

@@ -21,7 +21,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.records.health import Symptom
 from gatekeeper.records.runs import EngineSummary
-from gatekeeper.runtimes.base import Instance, Runtime
+from gatekeeper.runtimes.base import Instance, Replicas, Runtime
 from gatekeeper.store.store import Store
 from gates.client.endpoint import Endpoint
 from gates.common.shell import script_position
@@ -58,6 +58,11 @@ class Lane:
     def engine_url(self) -> str:
         """Returns where its engine is, which stays so until one answers at an edited address."""
         return self.journal.state.engine_url or self.config.engine_url
+
+    @property
+    def replicas(self) -> Replicas:
+        assert self.runtime.replicas, "only an engine with several replicas is rolled"
+        return self.runtime.replicas
 
     @cached_property
     def traffic(self) -> ClientTraffic:

@@ -15,6 +15,7 @@ from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.port import has_lost_its_port
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.revision import cached_revision
+from gatekeeper.control.lane.roll import Roll
 from gatekeeper.control.lane.verify import (
     ROUTED_STEPS,
     first_failure,
@@ -23,7 +24,7 @@ from gatekeeper.control.lane.verify import (
     verify_directly,
 )
 from gatekeeper.records.runs import VerificationStep
-from gatekeeper.runtimes.base import RuntimeFailure
+from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
 
 async def arm(lane: Lane, reporter: Reporter) -> None:
@@ -66,24 +67,37 @@ async def start_and_verify(
     lane: Lane, reporter: Reporter, incoming: EngineRecord | None, url: str | None = None
 ) -> tuple[EngineRecord, list[VerificationStep]]:
     """Runs `incoming`, or else the baseline, and returns it with the steps of its verification."""
-    lane.runtime.engine_url = url or lane.engine_url
-    try:
-        instance, started = await converge(lane, reporter, incoming, rebuild=bool(url))
-    finally:
-        lane.point_at_engine()
-    engine = (incoming or lane.journal.baseline).running_as(instance)
+    if lane.journal.is_rolling:
+        roll = Roll(lane, reporter, incoming)
+        (instance, steps), started = await roll.run(), False
+        engine = (incoming or lane.journal.baseline).running_as(instance)
+        engine.boot_seconds = roll.boot_seconds or engine.boot_seconds
+    else:
+        lane.runtime.engine_url, steps = url or lane.engine_url, []
+        try:
+            instance, started = await converge(lane, reporter, incoming, rebuild=bool(url))
+        finally:
+            lane.point_at_engine()
+        engine = (incoming or lane.journal.baseline).running_as(instance)
+    if not steps:
+        steps, seconds = await _await_and_verify(lane, reporter, instance, is_routed=not url)
+        if started and seconds is not None:
+            engine.boot_seconds = seconds
+    reporter.verified(steps)
+    return engine, steps
+
+
+async def _await_and_verify(
+    lane: Lane, reporter: Reporter, instance: Instance, is_routed: bool
+) -> tuple[list[VerificationStep], float | None]:
+    """Also returns the seconds of its start, if it did start."""
     boot = await await_boot(LaneSlot(lane), instance)
     reporter.phase("verifying")
     if boot.problem:
         reporter.keep_log(boot.log)
-        steps = never_ready(describe_failure(boot, instance.recipe))
-    elif url:
-        steps = await verify_directly(lane, instance, reporter, "direct")
-    else:
-        with suppress(RouterFailure):  # the routed steps will say so
-            await lane.router.ensure()
-        steps = await verify(lane, instance, reporter)
-    if started and not boot.problem:
-        engine.boot_seconds = boot.seconds
-    reporter.verified(steps)
-    return engine, steps
+        return never_ready(describe_failure(boot, instance.recipe)), None
+    if not is_routed:
+        return await verify_directly(lane, instance, reporter, "direct"), boot.seconds
+    with suppress(RouterFailure):  # the routed steps will say so
+        await lane.router.ensure()
+    return await verify(lane, instance, reporter), boot.seconds

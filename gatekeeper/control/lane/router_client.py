@@ -58,6 +58,8 @@ class RouterState(RouterView):
     outcomes: Counts = {}  # by path and client
     shapes: Counts = {}  # by path and shape of request; those that were served are only a sample
     stopping: bool = False
+    replicas: list[str] = []  # that a job has offered, and that answer
+    at_other_replicas: int = 0
     at_spare: int = 0
     spare_answers: bool | None = None  # None while it knows of no spare
     spare_lost_at: float | None = None

@@ -16,6 +16,7 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.replace import start_and_verify
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.revision import other_weights
+from gatekeeper.control.lane.roll import any_replica_generates
 from gatekeeper.control.lane.shortage import outwait_shortage
 from gatekeeper.control.lane.verify import (
     first_failure,
@@ -69,7 +70,7 @@ async def settle(lane: Lane, reporter: Reporter) -> Outcome:
             await lane.router.command(outage={})
     elif failure := await _open(lane, reporter):
         degraded = degraded or Degraded(reason=failure, served=True)
-    offline = await _seconds_offline(lane, intent)
+    offline = await _seconds_offline(lane, journal.intent)
     if intent.armed and not degraded and (steps := await verify_gateway(lane, reporter)):
         reporter.verified([*journal.state.verification, *steps])
         if failure := first_failure(steps):
@@ -86,6 +87,8 @@ async def settle(lane: Lane, reporter: Reporter) -> Outcome:
 
 async def _seconds_offline(lane: Lane, intent: Intent) -> float:
     """Returns how long the lane was closed with no spare to answer."""
+    if intent.rolls:
+        return 0
     since = intent.offline_since.timestamp()
     router = await lane.router.state() if lane.journal.state.has_serving_spare else None
     if router and router.spare_answers and not router.spare_lost_at:
@@ -104,6 +107,13 @@ def _outcome(intent: Intent, degraded: Degraded | None) -> Outcome:
 
 
 async def _restore(lane: Lane, reporter: Reporter) -> Degraded | None:
+    if lane.journal.is_rolling:
+        reporter.phase("restoring")
+        if not (failure := first_failure(await _restore_once(lane, reporter))):
+            return None
+        if await any_replica_generates(lane):
+            return _failed(lane, failure, served=True)
+        lane.journal.give_up_roll()
     with suppress(RouterFailure):
         await close_router(lane, lane.journal.baseline.boot_seconds)
     # A start that keeps logging may use all of this, and must not be given as much again.
@@ -120,8 +130,12 @@ async def _restore(lane: Lane, reporter: Reporter) -> Degraded | None:
         reporter.note(f"The baseline failed verification ({failure}); starting it again.")
         lane.journal.begin_restart()
         await asyncio.sleep(PAUSE_SECONDS)
+    return _failed(lane, failure, served=ready)
+
+
+def _failed(lane: Lane, failure: str | None, served: bool) -> Degraded:
     reason = f"The baseline failed verification ({failure})."
-    return Degraded(reason=lane.redactor.text(reason), served=ready)
+    return Degraded(reason=lane.redactor.text(reason), served=served)
 
 
 async def _restore_once(lane: Lane, reporter: Reporter) -> list[VerificationStep]:
@@ -133,7 +147,7 @@ async def _restore_once(lane: Lane, reporter: Reporter) -> list[VerificationStep
             engine, steps = await start_and_verify(lane, reporter, None)
             lane.journal.update_baseline(engine)
         except Exception as failure:  # even a bug of ours must end in `degraded`, not in silence
-            if not isinstance(failure, RuntimeFailure | Stop):
+            if not isinstance(failure, RuntimeFailure | RouterFailure | Stop):
                 log.exception("restoring %s broke", lane.name)
             raised, steps = failure, never_ready(str(failure))
         if not first_failure(steps):
@@ -150,7 +164,7 @@ async def _restore_once(lane: Lane, reporter: Reporter) -> list[VerificationStep
 
 async def _partly_up(lane: Lane) -> bool:
     """Tells whether some replicas work. Those are not restarted for the sake of the others."""
-    if not lane.runtime.capabilities.replicates:
+    if not lane.runtime.replicas:
         return False
     baseline = lane.journal.baseline
     with suppress(RuntimeFailure, EndpointError):
@@ -165,7 +179,8 @@ async def _open(lane: Lane, reporter: Reporter) -> str | None:
     for _ in range(2):  # a router that dies under the first command is started for the second
         await outwait_shortage(lane, reporter)
         try:
-            await lane.router.command(closed=False, outage={}, recount=lane.journal.intent.promoted)
+            recount = lane.journal.intent.promoted
+            await lane.router.command(closed=False, outage={}, replicas=[], recount=recount)
             return None
         except RouterFailure as error:
             failure = f"The lane could not be opened. {error}"

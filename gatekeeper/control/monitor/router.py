@@ -36,7 +36,8 @@ async def _look(lane: Lane) -> None:
 
 def should_be_closed(lane: Lane) -> bool:
     state = lane.journal.state
-    return bool(state.intent or (state.degraded and not state.degraded.served))
+    is_taken = state.intent and not state.intent.rolls
+    return bool(is_taken or (state.degraded and not state.degraded.served))
 
 
 async def renew_router(lane: Lane) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kubernetes.client import ApiClient
 
 TIMEOUT_SECONDS = 20
+MANAGER = "lane-gatekeeper"  # our name in a Deployment's managedFields
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 _BUSY = (429, 500, 502, 503, 504)
@@ -63,7 +64,16 @@ class Api:
     async def replace(self, deployment: Json, **query: str) -> Json:
         """Writes the Deployment, which is refused with 409 if it has changed since it was read."""
         path = f"/{deployment['metadata']['name']}"
-        return dict(json.loads(await self.send("PUT", "deployments", path, deployment, **query)))
+        sent = self.send("PUT", "deployments", path, deployment, fieldManager=MANAGER, **query)
+        return dict(json.loads(await sent))
+
+    async def annotate_pod(self, name: str, annotations: dict[str, str], **query: str) -> None:
+        patch = {"metadata": {"annotations": annotations}}
+        try:
+            await self.send("PATCH", "pods", f"/{name}", patch, **query)
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
 
     async def delete_pod(self, name: str) -> None:
         try:
@@ -85,13 +95,14 @@ class Api:
         from kubernetes.client.exceptions import ApiException
         from kubernetes.config import ConfigException
 
+        body_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         away = f"Kubernetes does not answer at {client.configuration.host}"
         try:
             request = client.param_serialize(
                 method,
                 f"/{_GROUPS[kind]}/namespaces/{namespace}/{kind}{path}",
                 query_params=list(query.items()),
-                header_params={"Content-Type": "application/json"},
+                header_params={"Content-Type": body_type},
                 body=body,
                 auth_settings=["BearerToken"],
             )

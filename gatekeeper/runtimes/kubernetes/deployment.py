@@ -4,6 +4,7 @@ The present template has the lane's place. Earlier ones are retired, and last as
 keeps their ReplicaSets.
 """
 
+import json
 from copy import deepcopy
 from functools import cached_property
 
@@ -16,6 +17,8 @@ from gates.common.digests import digest
 # Annotations that name a template, so that they lapse when someone else edits it.
 MADE_BY = "lane-gatekeeper/made-by"
 RETIRED = "lane-gatekeeper/retired"
+# The fields of its spec that a job has changed for a while, each with its own value and ours.
+HELD = "lane-gatekeeper/held"
 
 
 def template_id(owner: Json) -> str:
@@ -35,9 +38,32 @@ class Deployment:
         self.container: str = engine_in(self.template["spec"], container)["name"]
         sets = _owned(replica_sets, [document])
         self.templates = {template_id(each): _template(each) for each in sets}
-        present = [each for each in sets if template_id(each) == self.id]
-        self._all_pods = self._living(_owned(pods, sets))
-        self.pods = [pod for pod in self._living(_owned(pods, present)) if not pod.leaving]
+        self.replica_sets = {template_id(each): each for each in sets}
+        self._template_ids = {
+            pod["metadata"]["name"]: template_id(each)
+            for each in sets
+            for pod in _owned(pods, [each])
+        }
+        self.all_pods = self._living(_owned(pods, sets))
+        self.staying = [pod for pod in self.all_pods if not pod.leaving]
+        self.pods = [pod for pod in self.staying if self._template_ids[pod.name] == self.id]
+
+    @property
+    def is_held(self) -> bool:
+        return HELD in self.annotations
+
+    @cached_property
+    def own_spec(self) -> Json:
+        """Returns its spec without what a job holds. A field that someone has edited stays so."""
+        spec = dict(self.document["spec"])
+        for name, (own, ours) in json.loads(self.annotations.get(HELD, "{}")).items():
+            spec[name] = own if spec.get(name) == ours else spec.get(name)
+        return spec
+
+    @property
+    def is_heard(self) -> bool:
+        """Tells whether the cluster has acted on its latest change."""
+        return is_heard(self.document)
 
     @property
     def vacant(self) -> bool:
@@ -46,9 +72,7 @@ class Deployment:
     @property
     def empty(self) -> bool:
         """Tells whether its pods are gone, and no other is on its way."""
-        status, generation = self.document["status"], self.document["metadata"]["generation"]
-        heard = status.get("observedGeneration", 0) >= generation
-        return heard and not (status.get("replicas") or self._all_pods)
+        return self.is_heard and not (self.document["status"].get("replicas") or self.all_pods)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -59,7 +83,7 @@ class Deployment:
         pods, port = self.pods if self.replicas else [], engine_port(self.recipe)
         state = engine_state(pods)
         if state["exit_code"] is None and not (state["obstacle"] and state["obstacle"].fault):
-            state["obstacle"] = self._unsettled() or state["obstacle"]
+            state["obstacle"] = self.unsettled or state["obstacle"]
         state["running"] &= not state["obstacle"]
         present = Instance(
             id=self.id,
@@ -88,19 +112,45 @@ class Deployment:
         ]
         return [present, *earlier]
 
+    def replica_instances(self) -> list[Instance]:
+        return [self._replica(pod, self._template_ids[pod.name]) for pod in self.staying]
+
     def changed(
-        self, replicas: int, template: Json | None = None, notes: dict[str, str] | None = None
+        self,
+        replicas: int,
+        template: Json | None = None,
+        notes: dict[str, str] | None = None,
+        held: Json | None = None,
     ) -> Json:
-        """Returns a changed copy, whose resourceVersion makes the write conditional."""
+        """Returns a changed copy, whose resourceVersion makes the write conditional.
+
+        The fields in `held` have those values until the next change.
+        """
         document = deepcopy(self.document)
-        document["spec"] |= {"replicas": replicas, "template": template or self.template}
-        kept = {key: value for key, value in self.annotations.items() if key != RETIRED}
+        own = self.own_spec | {"replicas": replicas, "template": template or self.template}
+        document["spec"] = own | (held or {})
+        kept = {key: value for key, value in self.annotations.items() if key not in (RETIRED, HELD)}
+        if held:
+            kept[HELD] = json.dumps({name: [own.get(name), ours] for name, ours in held.items()})
         document["metadata"]["annotations"] = kept | (notes or {})
         return document
 
-    def _unsettled(self) -> Obstacle | None:
-        staying = [pod for pod in self._all_pods if not pod.leaving]
-        if not self.replicas or len(staying) == len(self.pods) == self.replicas:
+    def _replica(self, pod: Pod, template_id: str) -> Instance:
+        recipe = self._recipe(self.templates[template_id], pod.node)
+        return Instance(
+            id=pod.name,
+            role="lane",
+            url=pod.url(engine_port(recipe)),
+            recipe=recipe,
+            replica_of=template_id,
+            ready=passes_probe(recipe, [pod]),
+            unprobed=not has_probe(recipe),
+            **engine_state([pod]),
+        )
+
+    @property
+    def unsettled(self) -> Obstacle | None:
+        if not self.replicas or len(self.staying) == len(self.pods) == self.replicas:
             return None
         conditions = self.document["status"].get("conditions", [])
         refusals = [each["message"] for each in conditions if each["type"] == "ReplicaFailure"]
@@ -112,8 +162,14 @@ class Deployment:
         return recipe_of(template["spec"], self.container, Placement(name=self.name, node=node))
 
     def _living(self, documents: list[Json]) -> list[Pod]:
+        """Returns them in the order in which a ReplicaSet gives them up: unready, then newest."""
         pods = (Pod(each, self.container) for each in documents)
-        return sorted((pod for pod in pods if not pod.finished), key=lambda pod: pod.name)
+        living = (pod for pod in pods if not pod.finished)
+        return sorted(living, key=lambda pod: (pod.ready, -pod.created, pod.name))
+
+
+def is_heard(owner: Json) -> bool:
+    return bool(owner["status"].get("observedGeneration", 0) >= owner["metadata"]["generation"])
 
 
 def has_probe(recipe: Recipe) -> bool:

@@ -15,6 +15,7 @@ class Pod:
         self.container = container
         self.name: str = document["metadata"]["name"]
         self.node: str | None = document["spec"].get("nodeName")
+        self.created = datetime.fromisoformat(document["metadata"]["creationTimestamp"]).timestamp()
         self.leaving = "deletionTimestamp" in document["metadata"]
         self._status: Json = document.get("status", {})
         statuses = self._status.get("containerStatuses", [])
@@ -51,10 +52,8 @@ class Pod:
     @property
     def boot(self) -> float:
         """Returns a time that stays the same from the pod's creation until its engine restarts."""
-        moment = (
-            self.previous_end.get("finishedAt") or self.document["metadata"]["creationTimestamp"]
-        )
-        return datetime.fromisoformat(moment).timestamp()
+        moment = self.previous_end.get("finishedAt")
+        return datetime.fromisoformat(moment).timestamp() if moment else self.created
 
     def url(self, port: int) -> str:
         address = self._status.get("podIP", "")

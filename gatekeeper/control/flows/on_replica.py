@@ -1,0 +1,35 @@
+"""Trials in the place of one replica, which they are compared with, while the others serve."""
+
+from gatekeeper.control.errors import Stop
+from gatekeeper.control.flows.in_place import TrialsInPlace
+from gatekeeper.control.lane.replica_traffic import drain_replica
+from gatekeeper.control.lane.roll import ReplicaSlot
+
+
+class TrialsOnReplica(TrialsInPlace):
+    async def _time_while_idle(self) -> None:
+        """The replica is timed once it is drained, which costs no outage."""
+
+    async def _drain(self, seconds: float) -> None:
+        self.job.plan("It takes one replica's place, and the others keep the lane open.")
+        await self.job.drain()
+        await self._keep_clients_away()
+
+    async def _keep_clients_away(self) -> None:
+        if not (replica := await ReplicaSlot(self.job.lane).find(self._replica_id)):
+            raise Stop("aborted", "The baseline had a pod replaced during the run.")
+        await drain_replica(self.job.lane, self.job, replica)
+
+    async def _stop_baseline(self, has_survived: bool) -> None:
+        lane = self.job.lane
+        await lane.replicas.take_out(self._replica_id)
+        await super()._stop_baseline(has_survived=True)
+        others = await lane.find(self._engine.id)
+        if not others or self._replica_id in others.replicas:
+            raise Stop("aborted", f"The replica {self._replica_id} did not give up its place.")
+        self._runs_as(others)
+
+    @property
+    def _replica_id(self) -> str:
+        """Returns the replica that the gates measure."""
+        return next(iter(self._engine.replicas))
