@@ -55,6 +55,7 @@ class Gate(Settings, Generic[M]):
     reusable: ClassVar[bool] = True  # its samples still hold in a later run
     uses_hook: ClassVar[bool] = False  # its samples depend on the hook that the candidate has
     tests_only_the_model: ClassVar[bool] = False  # its choices, so the same model is spared it
+    judges_adapters: ClassVar[bool] = False  # a changed adapter gets a copy of it
     may_abstain: ClassVar[bool] = False  # its judge's `skipped` leaves the verdict to the others
     # It judges the engine's start and survival, so a trial is measured first and again last.
     checks_liveness: ClassVar[bool] = False
@@ -66,6 +67,12 @@ class Gate(Settings, Generic[M]):
         None,
         description="Tells two gates of one kind apart.",
         exclude_if=lambda name: name is None,
+    )
+    adapter: str | None = Field(
+        None,
+        min_length=1,
+        description="A LoRA adapter to ask on both sides, instead of the model.",
+        exclude_if=lambda adapter: adapter is None,
     )
     advisory: Leniency[bool] = False
     waive: Leniency[list[Waiver]] = []

@@ -1,7 +1,8 @@
 """A policy: the gates that were declared beforehand, with every default filled in."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -21,6 +22,7 @@ from gates.settings import Ceiling, Floor, Leniency, Neutral, Role, Settings
 from gates.timing.gate import RatioLimit, TimedGate
 
 BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "policies").glob("*.yaml")}
+MAX_GATES = 50
 RESERVED_NAMES = ("fit", "must_beat", "time_to_finish", "live_traffic")  # a run has such results
 
 
@@ -30,7 +32,7 @@ def _leaves_fewer_ways(old: list[str], new: list[str]) -> bool:
 
 
 class Policy(Settings):
-    gates: list[AnyGate] = Field(min_length=1, max_length=50)
+    gates: list[AnyGate] = Field(min_length=1, max_length=MAX_GATES)
     waive: Leniency[list[Waiver]] = []
     must_beat: Annotated[list[str], Role("judging", _leaves_fewer_ways)] = Field(
         [], description="Gates or measures; one must be shown better."
@@ -69,6 +71,8 @@ class Policy(Settings):
         for gate in self.gates:
             if gate.name and isinstance(gate, Fit):
                 raise ValueError("a policy has one fit gate, which takes no `name`. Leave it out.")
+            if gate.adapter and isinstance(gate, Fit):
+                raise ValueError("fit judges the engine, and takes no `adapter`. Leave it out.")
             if gate.name in RESERVED_NAMES:
                 raise ValueError(f"'{gate.name}' cannot be a gate's name. Choose another.")
         label, times = Counter(gate.label for gate in self.gates).most_common(1)[0]
@@ -146,6 +150,27 @@ class Policy(Settings):
                 gates[position] = gate.model_copy(update={"cases": cases})
         return self.model_copy(update={"gates": gates})
 
+    def with_adapters(self, changed: Iterable[str]) -> Self:
+        """Returns it with its probes and packs for each of these adapters that it does not name."""
+        gates, own = (
+            list(self.gates),
+            [g for g in self.gates if g.judges_adapters and not g.adapter],
+        )
+        for adapter in sorted(set(changed) - self.adapters):
+            for gate in own:
+                name = _name_for(adapter, gate.label, [each.label for each in gates])
+                gates.append(gate.model_copy(update={"adapter": adapter, "name": name}))
+        if len(gates) > MAX_GATES:
+            fix = (
+                "Change fewer adapters at a time, or give each a gate with `adapter` in the policy"
+            )
+            raise InputError(f"The changed adapters need more than {MAX_GATES} gates. {fix}.")
+        return self.model_copy(update={"gates": gates})
+
+    @property
+    def adapters(self) -> set[str]:
+        return {gate.adapter for gate in self.gates if gate.adapter}
+
     def with_changes(self, changes: Mapping[str, Any]) -> "Policy":
         """Returns it with other settings, each named as `GATE.SETTING` or as one of its own."""
         document = self.model_dump(mode="json")
@@ -178,6 +203,11 @@ class Policy(Settings):
                 yield from (f"{old.label}.{change}" for change in new.loosened_since(old))
             else:
                 yield f"{old.label} was dropped"
+
+
+def _name_for(adapter: str, label: str, taken: list[str]) -> str:
+    name = re.sub(r"[^\w-]", "_", f"{adapter}-{label}", flags=re.ASCII)[-36:]
+    return f"{name}-{len(taken)}" if name in taken else name
 
 
 def load_policy(name: str, folder: Path | None) -> Policy:

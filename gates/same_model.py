@@ -17,7 +17,7 @@ INHERITED = Judgement(
 def inherit(policy: Policy, runs: Sequence[GateRun]) -> None:
     """Gives each such gate that has not begun the baseline's result, if the samples allow that."""
     waiting = [run for run in runs if run.gate.tests_only_the_model and run.baseline]
-    waiting = [run for run in waiting if not (run.candidate or run.obstacle)]
+    waiting = [run for run in waiting if not (run.candidate or run.obstacle or run.gate.adapter)]
     if not (waiting and any(map(_shows_same_model, runs))):
         return
     for run in waiting:
@@ -31,6 +31,7 @@ def inherited_gates(runs: Sequence[GateRun]) -> list[str]:
 
 
 def _shows_same_model(run: GateRun) -> bool:
-    if run.gate.advisory or run.obstacle or not (run.candidate and run.baseline):
+    gate = run.gate
+    if gate.advisory or gate.adapter or run.obstacle or not (run.candidate and run.baseline):
         return False
-    return run.gate.shows_same_model(run.candidate, run.baseline)
+    return gate.shows_same_model(run.candidate, run.baseline)

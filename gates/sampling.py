@@ -42,15 +42,19 @@ def start_tries(
 
 async def _take(gate: ItemGate[Any], target: Target, wanted: Try) -> Sample:
     target.progress.asking, usage = wanted.item, Usage()
-    sample: Sample = await gate.ask(replace(target, usage=usage), wanted.item)
+    sample: Sample = await gate.ask(_for_gate(gate, target, usage), wanted.item)
     sample.usage, sample.confirming = usage, wanted.confirming
     target.progress.note_answer()
     return sample
 
 
 async def _rounds(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, None]:
-    target, before = replace(target, usage=Usage()), Usage()
+    target, before = _for_gate(gate, target, Usage()), Usage()
     async with aclosing(gate.measure(target)) as rounds:
         async for sample in rounds:
             sample.usage, before = target.usage.since(before), target.usage.model_copy()
             yield sample
+
+
+def _for_gate(gate: Gate[Any], target: Target, usage: Usage) -> Target:
+    return replace(target, model=gate.adapter or target.model, usage=usage)

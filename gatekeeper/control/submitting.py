@@ -16,7 +16,9 @@ from gatekeeper.control.jobs import preconditions
 from gatekeeper.control.jobs.order import Order, RunOptions, new_run, require_expected
 from gatekeeper.control.jobs.queue import JobQueue
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.adapters import changed_adapters
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import EngineSummary, FrozenPolicy, Origin, Override, Run
 from gates.common.errors import InputError
 from gates.policy import Policy, load_policy
@@ -35,13 +37,12 @@ async def canary_policy(lane: Lane, given: NamedPolicy | None) -> NamedPolicy:
     return name, policy.with_pinned(FlaggedReplies(lane.folder).pinned_ids())
 
 
-async def admit(lane: Lane, candidate: Candidate) -> tuple[Candidate, EngineSummary]:
+async def admit(lane: Lane, candidate: Candidate) -> tuple[Candidate, Recipe]:
     """Shows mistakes now. Preflight does it again, with the baseline and image of its time."""
     find_hook(lane, candidate.hook)
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
     recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
-    shown = lane.describe(candidate.name, recipe)
-    return candidate, EngineSummary(name=shown.name, model=shown.model)
+    return candidate, recipe
 
 
 async def submit_canaries(
@@ -57,9 +58,13 @@ async def submit_canaries(
     if tuning and tuning.rank_by:
         policy.require_measure(tuning.rank_by, "rank_by")
     shortfall = await _shortfall(lane, policy) if given else []
+    policy = policy.with_adapters(await changed_adapters(lane, [each for _, each in admitted]))
     frozen, policy = await _freeze(queue, name, policy)
     spare = bool(lane.spare) and not options.swap
-    runs = [new_run(lane, "canary", origin, shown) for _, shown in admitted]
+    shown = [lane.describe(candidate.name, recipe) for candidate, recipe in admitted]
+    runs = [
+        new_run(lane, "canary", origin, EngineSummary(name=e.name, model=e.model)) for e in shown
+    ]
     tuning = tuning and tuning.model_copy(update={"runs": [run.id for run in runs]})
     for run in runs:
         run.policy, run.spare, run.tuning = frozen, spare, tuning

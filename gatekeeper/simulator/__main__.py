@@ -61,12 +61,15 @@ def build(options: argparse.Namespace) -> Engine:
     given = {field.name: getattr(options, field.name) for field in fields(Profile)}
     profile = replace(profile, **{key: value for key, value in given.items() if value is not None})
     names = options.served_model_name or [checkpoint]
-    engine = Engine(
-        checkpoint, names, profile, options.enable_prefix_caching, options.sim_fault_file
+    return Engine(
+        checkpoint,
+        names,
+        profile,
+        options.enable_prefix_caching,
+        options.sim_fault_file,
+        options.kv_cache_dtype,
+        adapters=dict(each.partition("=")[::2] for each in options.lora_modules),
     )
-    engine.kv_cache_dtype = options.kv_cache_dtype
-    engine.adapters = [each.partition("=")[0] for each in options.lora_modules]
-    return engine
 
 
 def _log(text: str) -> None:

@@ -36,7 +36,8 @@ class Engine:
     prefix_caching: bool = True
     fault_file: Path | None = None  # read at every request, so that an engine can turn bad
     kv_cache_dtype: str = "auto"  # which changes only the logprobs
-    adapters: list[str] = field(default_factory=list)  # which are only listed
+    # Their paths, by their names. The words of such a file are that adapter's faults.
+    adapters: dict[str, str] = field(default_factory=dict)
     counters: Counter[str] = field(default_factory=Counter)
     running: int = 0
     waiting: int = 0
@@ -49,6 +50,8 @@ class Engine:
     _prefills: dict[Completion, tuple[float, float]] = field(default_factory=dict)  # from, until
 
     def __post_init__(self) -> None:
+        files = {name: Path(path) for name, path in self.adapters.items() if Path(path).is_file()}
+        self._adapter_words = {name: file.read_text().split() for name, file in files.items()}
         self._sequences = asyncio.Semaphore(self.profile.max_num_seqs)
 
     @property
@@ -58,7 +61,8 @@ class Engine:
 
     def faults(self, request: Json) -> set[str]:
         self._requests += 1
-        return faults.active(self.fault_names, bool(request.get("stream")), self._requests)
+        names = [*self.fault_names, *self._adapter_words.get(request.get("model", ""), [])]
+        return faults.active(names, bool(request.get("stream")), self._requests)
 
     def complete(self, request: Json, active: set[str]) -> Completion:
         if request.get("tools"):  # so that it boots well, and dies under the gates
@@ -93,7 +97,11 @@ class Engine:
         self, request: Json, active: set[str], prompt: str, cached: int
     ) -> Completion:
         depth = len(prompt) // CHARACTERS_PER_TOKEN
-        weights = Weights(f"{self.checkpoint} {self.kv_cache_dtype}", active, depth, bool(cached))
+        adapter = (
+            None if "ignores_adapters" in active else self.adapters.get(request.get("model", ""))
+        )
+        name = f"{self.checkpoint} {self.kv_cache_dtype}"
+        weights = Weights(name, active, depth, bool(cached), adapter)
         said, choice, ids = with_logprobs(request, prompt, weights)
         completion = Completion(request, said, self.checkpoint, active)
         completion.prompt_tokens, completion.cached_tokens = depth, cached

@@ -45,9 +45,9 @@ OTHERS |= {"reasoning_renamed", "strict_loop", "end_turn", "no_second_turn", "me
 OTHERS |= {"chat_only", "ignores_stop", "ignores_sampling", "no_input_tokens", "other_call_id"}
 # Of work of an agent's size.
 OTHERS |= {"salad", "no_cache_hits", "slow_at_depth", "capped", "swaps", "decays", "poisoned"}
-OTHERS |= {"dies_at_hang_up", "ignores_hang_up", "salad_in_reasoning", "slow"}
+OTHERS |= {"dies_at_hang_up", "ignores_hang_up", "salad_in_reasoning", "slow", "unlisted_adapters"}
 # Of the logprobs alone.
-OTHERS |= {"miscomputes", "corrupt_cache", "no_logprobs", "fake_logprobs"}
+OTHERS |= {"miscomputes", "corrupt_cache", "no_logprobs", "fake_logprobs", "ignores_adapters"}
 _SPECIFICATION = re.compile(r"(\w+)(:stream)?(?::([1-9]\d*))?")
 
 

@@ -15,7 +15,7 @@ WORDS = [
 ]
 DEEP = 4096
 # The spread that each adds to the logits. The divergence is about a third of its square.
-NOISE, OTHER_WEIGHTS, WRONG = 0.02, 0.16, 3.0
+NOISE, OTHER_WEIGHTS, ADAPTER, WRONG = 0.02, 0.16, 0.6, 3.0
 # A model that behaves otherwise has other weights, whatever its name.
 OF_THE_WEIGHTS = {"reckless", "idle", "clumsy", "timid", "wrong_text", "wrong_value", "call_count"}
 
@@ -26,12 +26,15 @@ class Weights:
     faults: Collection[str]
     prompt_tokens: int
     is_cached: bool
+    adapter: str | None = None
 
     def top(self, text: int) -> dict[str, float]:
         """Returns the logprobs after the text with that checksum, the likeliest first."""
         own = [self.name, *sorted(OF_THE_WEIGHTS.intersection(self.faults))]
         sources: list[tuple[str | None, float]] = [(f"{text}", 1.5), (None, NOISE)]
         sources.append((f"{text} {own}", OTHER_WEIGHTS))
+        if self.adapter:
+            sources.append((f"{text} {self.adapter}", ADAPTER))
         if "miscomputes" in self.faults and self.prompt_tokens > DEEP:
             sources.append((f"{text} miscomputed", WRONG))
         if "corrupt_cache" in self.faults and self.is_cached:

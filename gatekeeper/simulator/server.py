@@ -44,11 +44,16 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
             {"id": name, "object": "model", "owned_by": "simulated", **facts}
             for name in engine.names
         ]
-        data += [{"id": name, "parent": engine.names[0]} for name in engine.adapters]
+        data += [
+            {"id": name, "root": path, "parent": engine.names[0]}
+            for name, path in engine.adapters.items()
+            if "unlisted_adapters" not in engine.fault_names
+        ]
         return JSONResponse({"object": "list", "data": data})
 
     async def load_adapter(request: Request) -> Response:
-        engine.adapters.append((await request.json())["lora_name"])
+        body = await request.json()
+        engine.adapters[body["lora_name"]] = body.get("lora_path", "")
         return PlainTextResponse("Success")
 
     async def infer(request: Request) -> Response:
@@ -84,7 +89,7 @@ def create_app(engine: Engine, api_keys: Sequence[str]) -> Starlette:
 
 async def _infer(engine: Engine, path: str, body: Json, arrived: float) -> Response:
     request = DIALECTS[path].as_chat(body)
-    if request.get("model", engine.names[0]) not in engine.names:
+    if request.get("model", engine.names[0]) not in (*engine.names, *engine.adapters):
         return _error(404, f"The model `{request['model']}` does not exist.")
     active = engine.faults(request)
     if refusal := _refusal(path, request, active):

@@ -9,6 +9,7 @@ from gates.probes.single import DUPLICATE_PROBES
 
 
 class DuplicateCalls(ProbeGate):
+    judges_adapters = True
     quick = True
     ignored = frozenset({"wrong_value"})
 

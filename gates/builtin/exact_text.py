@@ -9,6 +9,7 @@ from gates.probes.single import TEXT_PROBES
 
 
 class ExactText(ProbeGate):
+    judges_adapters = True
     quick = True
 
     gate: Literal["exact_text"] = "exact_text"

@@ -10,6 +10,7 @@ from gates.probes.single import SINGLE_PROBES
 
 
 class ToolCalls(ProbeGate):
+    judges_adapters = True
     version = 3
 
     gate: Literal["tool_calls"] = "tool_calls"

@@ -167,12 +167,12 @@ class Endpoint:
                 checkpoint = checkpoint or (await self._get(page)).json()["model_path"]
         return ServedModel(str(entry["id"]), checkpoint, profile.context(entry))
 
-    async def adapters(self) -> list[str]:
-        """Names the LoRA adapters that it serves."""
+    async def adapters(self) -> dict[str, str]:
+        """Returns the path of each LoRA adapter that it serves, by its name."""
         with suppress(EndpointError, ValueError, LookupError, TypeError, AttributeError):
             listed = (await self._get("/v1/models")).json()["data"]
-            return [str(entry["id"]) for entry in listed if entry.get("parent")]
-        return []
+            return {str(each["id"]): str(each.get("root")) for each in listed if each.get("parent")}
+        return {}
 
     async def metrics(self) -> EngineMetrics:
         """Scrapes the engine. The result is empty if it has no metrics, or says how it failed."""

@@ -31,6 +31,7 @@ class EngineProfile:
     has_several_names = False
     context_flags: tuple[str, ...] = ()
     capacity_flags: tuple[str, ...] = ()
+    adapter_flags: tuple[str, ...] = ()  # whose values give adapters their names
     offload_flags: tuple[str, ...] = ()
     tool_flags: tuple[str, ...] = ()  # without one of them it calls no tool
     tensor_flags: tuple[str, ...] = ()

@@ -35,7 +35,7 @@ class PackGate(ItemGate[Episode]):
     sample = Episode
     version = 5
     uses_hook = True
-    tests_only_the_model = True
+    tests_only_the_model = judges_adapters = True
 
     packs: list[NamedPack] = Field(min_length=1, max_length=20)
     skip: list[str] = Field([], description="Scenarios to leave out, as PACK/ID.")

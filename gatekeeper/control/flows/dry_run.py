@@ -11,6 +11,7 @@ from gatekeeper.control.jobs.order import RunOptions
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.replica_traffic import can_roll
 from gatekeeper.control.measuring import baseline
+from gatekeeper.control.measuring.adapters import changed_adapters
 from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.outage import estimate_outage
 from gatekeeper.control.measuring.patience import impatient_clients
@@ -36,6 +37,7 @@ async def dry_run(
     recipe, notes = intake.preview(lane, candidate)
     spare, keep = bool(lane.spare) and not options.swap, options.keep
     rolls = not (spare or options.swap) and await _has_replicas_to_roll(lane)
+    policy = policy.with_adapters(await changed_adapters(lane, [recipe]))
     serving = lane.journal.baseline.recipe
     gpus, context = await asyncio.to_thread(lane.read_gpus), None
     with suppress(EndpointError):  # it may be offline for a run

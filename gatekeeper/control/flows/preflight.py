@@ -28,7 +28,7 @@ class Baseline:
     log: str  # of its start
     names: list[str]  # that the lane's clients know its model by
     context: int | None
-    adapters: list[str]  # which are names that clients use, too
+    adapters: dict[str, str]  # their paths, by names that clients use too
 
 
 async def verify_baseline(job: Job) -> Baseline:
@@ -39,6 +39,9 @@ async def verify_baseline(job: Job) -> Baseline:
     engine = await (restorable_baseline if job.slot.closes_lane else running_baseline)(job)
     async with lane.direct(engine.recipe) as endpoint:
         models, adapters = await endpoint.models(), await endpoint.adapters()
+    if unknown := job.policy.adapters - adapters.keys():
+        cause = f"The policy asks the adapter {min(unknown)!r}, which the baseline does not serve"
+        raise Stop("error", f"{cause}. Correct `adapter`, or leave that gate out.")
     remember_names(lane, names := [model.name for model in models])
     log = await lane.runtime.logs(engine.id, start=True)
     return Baseline(engine, lane.journal.baseline.recipe, log, names, models[0].context, adapters)

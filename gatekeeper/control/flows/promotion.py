@@ -1,8 +1,10 @@
 """A promotion: a candidate that passed takes the lane, if it verifies there."""
 
 from gatekeeper.control.candidates.models import preload_weights
+from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.preflight import restorable_baseline
 from gatekeeper.control.jobs.job import Job
+from gatekeeper.control.lane.adapters import missing_adapter
 from gatekeeper.control.lane.journal_format import EngineRecord, Traffic
 from gatekeeper.control.lane.replace import take_over
 from gatekeeper.control.lane.restorable import require_restorable
@@ -37,6 +39,10 @@ async def promote(job: Job, incoming: EngineRecord, trial: Instance | None = Non
         await require_restorable(lane, baseline)  # the drain may have taken minutes
         await job.arm()
     verified = await take_over(lane, job, incoming)
+    if adapter := await missing_adapter(lane, verified):
+        raise Stop(
+            "rejected", f"{incoming.name} lacks the adapter {adapter!r} in the lane's place."
+        )
     watch, before = lane.config.watch, Traffic.counted_by(await lane.router.state())
     job.raise_if_interrupted()
     lane.journal.commit_promotion(verified, watch.period if watch else None, before)

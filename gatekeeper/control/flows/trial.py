@@ -105,10 +105,20 @@ class Trial:
         needed = list(baseline.names) if recipe.profile.has_several_names else []
         if not recipe.profile.reloads_adapters(recipe.env):
             needed += baseline.adapters
-        offered = [*served, *(await endpoint.adapters() if baseline.adapters else [])]
+        adapters = await endpoint.adapters() if baseline.adapters else {}
+        self._require_judged(baseline.adapters, adapters)
+        offered = [*served, *adapters]
         if missing := [name for name in needed if name not in offered]:
             return model, f"does not answer to '{missing[0]}', a name that the lane's clients use"
         return model, None
+
+    def _require_judged(self, old: dict[str, str], new: dict[str, str]) -> None:
+        """Ends the run if a script or a file has changed an adapter that no gate asks."""
+        policy = self.setup.policy
+        changed = [name for name in old.keys() & new.keys() if old[name] != new[name]]
+        if unjudged := policy.with_adapters(changed).adapters - policy.adapters:
+            fix = f"Give the policy gates with `adapter: {min(unjudged)}`"
+            raise Stop("error", f"The adapter {min(unjudged)!r} has changed unannounced. {fix}.")
 
     async def _missing_log_line(self) -> str | None:
         """Names the first line of `expect_log` that the engine has not logged."""

@@ -11,6 +11,7 @@ from gatekeeper.control.candidates.hooks import unshared_mitigation
 from gatekeeper.control.errors import EXPECTED, Conflict, Stop, ending_for
 from gatekeeper.control.jobs.order import Order
 from gatekeeper.control.jobs.preconditions import job_refusal
+from gatekeeper.control.lane.adapters import lasting_adapters
 from gatekeeper.control.lane.drain import drain
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.replace import arm
@@ -165,8 +166,10 @@ class Job(Reporter):
             await drain(self.lane, self, self.id, not self.order.force, seconds)
 
     async def arm(self) -> None:
+        # A rollback asks nothing of the engine that it replaces.
+        adapters = [] if self.is_urgent else await lasting_adapters(self.lane)
         await self.check()
-        await arm(self.lane, self)
+        await arm(self.lane, self, adapters)
 
     # Running, and ending.
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -117,11 +117,11 @@ class Journal:
         with self._transition("aim_at_previous", essential=True) as state:
             _intent_of(state).returning = state.history[-1].id
 
-    def arm(self, revision: str | None = None) -> None:
+    def arm(self, revision: str | None = None, adapters: Iterable[str] = ()) -> None:
         """Notes that engines may be stopped or started from here on."""
         with self._transition("arm", essential=True) as state:
             intent = _intent_of(state)
-            intent.armed, intent.revision = True, revision
+            intent.armed, intent.revision, intent.adapters = True, revision, list(adapters)
 
     def begin_stop(self) -> None:
         """Asks for the baseline to be stopped. Whoever settles the lane finishes that first."""

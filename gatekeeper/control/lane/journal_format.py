@@ -52,6 +52,7 @@ class Intent(BaseModel):
     promoted: bool = False
     # Of the baseline's weights, if it names only a branch.
     revision: str | None = Field(None, exclude_if=lambda revision: revision is None)
+    adapters: list[str] = Field([], exclude_if=lambda names: not names)  # that the baseline served
 
 
 class Degraded(BaseModel):

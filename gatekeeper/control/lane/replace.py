@@ -3,6 +3,7 @@
 A promotion, a rollback, a restore and a move to another port all go this way.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -27,10 +28,10 @@ from gatekeeper.records.runs import VerificationStep
 from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
 
-async def arm(lane: Lane, reporter: Reporter) -> None:
-    """From here on, the lane can only end verified or degraded."""
+async def arm(lane: Lane, reporter: Reporter, adapters: Sequence[str] = ()) -> None:
+    """From here on, the lane can only end verified, with those adapters, or degraded."""
     baseline = lane.journal.baseline
-    lane.journal.arm(cached_revision(lane))
+    lane.journal.arm(cached_revision(lane), adapters)
     try:
         await lane.runtime.guard(baseline.recipe)
     except RuntimeFailure as failure:

@@ -78,7 +78,7 @@ def _only_idles(argv: list[str]) -> bool:
 async def _adapters_loaded_later(lane: Lane, engine: Instance, declared: str) -> list[str]:
     if engine.recipe.profile.reloads_adapters(engine.recipe.env):
         return []
-    names = []
+    names: list[str] = []
     for url in engine.replicas.values() or [engine.url]:
         async with lane.direct(engine.recipe, url) as endpoint:
             names += await endpoint.adapters()

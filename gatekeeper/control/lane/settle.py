@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from gatekeeper.control.errors import RouterFailure, Stop
+from gatekeeper.control.lane.adapters import missing_adapter
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.drain import close_router
 from gatekeeper.control.lane.journal_format import Degraded, Intent
@@ -110,7 +111,7 @@ async def _restore(lane: Lane, reporter: Reporter) -> Degraded | None:
     if lane.journal.is_rolling:
         reporter.phase("restoring")
         if not (failure := first_failure(await _restore_once(lane, reporter))):
-            return None
+            return await _changed_by_restore(lane)
         if await any_replica_generates(lane):
             return _failed(lane, failure, served=True)
         lane.journal.give_up_roll()
@@ -122,8 +123,7 @@ async def _restore(lane: Lane, reporter: Reporter) -> Degraded | None:
         reporter.phase("restoring")
         steps = await _restore_once(lane, reporter)
         if not (failure := first_failure(steps)):
-            moved = other_weights(lane, lane.journal.intent.revision)
-            return Degraded(reason=moved, served=True) if moved else None
+            return await _changed_by_restore(lane)
         ready = steps[0].status == steps[-1].status == "passed" or await _partly_up(lane)
         if ready or not boots_left or time.monotonic() > deadline:
             break
@@ -131,6 +131,15 @@ async def _restore(lane: Lane, reporter: Reporter) -> Degraded | None:
         lane.journal.begin_restart()
         await asyncio.sleep(PAUSE_SECONDS)
     return _failed(lane, failure, served=ready)
+
+
+async def _changed_by_restore(lane: Lane) -> Degraded | None:
+    """Says so if a baseline that works is not the one that clients had."""
+    reason = other_weights(lane, lane.journal.intent.revision)
+    if not reason and (adapter := await missing_adapter(lane, lane.journal.baseline)):
+        fix = "Load it again, or run `gatekeeper recover` to go on without it"
+        reason = f"The baseline came back without the adapter {adapter!r}. {fix}."
+    return Degraded(reason=reason, served=True) if reason else None
 
 
 def _failed(lane: Lane, failure: str | None, served: bool) -> Degraded:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.measuring.adapters import changed_in
 from gatekeeper.control.measuring.loaded_files import LoadedFiles
 from gatekeeper.recipes.recipe import Recipe, differences
 from gates.results import ModelChanges
@@ -33,6 +34,9 @@ def model_changes(
             kind.append(f"the files of {flag}")
         elif "unseen" in states:
             changes.behavioural.append(f"the files of {flag}, which cannot be seen from here")
+    changes.numerical += [
+        f"the adapter {name!r}" for name in changed_in(lane, new.recipe, old_boot)
+    ]
     if logged is None:  # a script may turn any of its inputs into any flag
         changes.numerical += _inputs_of_scripts(lane, new.recipe, names)
         changes.numerical += ["its scripts"] * files.has_other_scripts()

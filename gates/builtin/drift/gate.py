@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from gates.builtin.drift.adapters import judge_adapter
 from gates.builtin.drift.comparison import UNIT, Distance, distances, worst_positions
 from gates.builtin.drift.continuations import TOKENS
 from gates.builtin.drift.measuring import (
@@ -96,6 +97,9 @@ class Drift(Gate[Logprobs]):
         halves = [_judge_cache(ours, self.shows_broken_lane(baseline or []))]
         if theirs and self.against_baseline:
             halves.insert(0, _judge_distance(ours, theirs))
+        if theirs:
+            known = [name for name, answers in theirs.adapters.items() if answers]
+            halves[-1:-1] = [judge_adapter(name, ours, theirs) for name in known]
         # A corrupt cache spoils the deep prompts too, so it is the cause to name.
         worst = min(reversed(halves), key=lambda each: _WORST_FIRST.index(each.status))
         named = halves if worst.status in ("passed", "skipped") else [worst]

@@ -20,6 +20,7 @@ T = TypeVar("T")
 CACHED_TOKENS = 3600  # two of a hybrid model's cache blocks
 CACHED_PAIRS, MOST_PAIRS = 2, 4
 LEAST_HIT = 0.25  # of the prompt
+MOST_ADAPTERS = 32
 WITHOUT_A_CACHE = 2  # deep prompts, each of which is then read whole
 
 
@@ -35,6 +36,7 @@ async def take_logprobs(target: Target, context: int | None) -> Logprobs:
         resumed = (resumed_gaps(ask, each, cache_salt=_nonce()) for each in short.values())
         sample.short_noise = list(filter(None, await _side_by_side(ask, resumed)))
         await _compare_cached(ask, sample)
+        await _ask_adapters(ask, sample)
     sample.findings = ask.findings("logprobs")
     return sample
 
@@ -45,6 +47,18 @@ async def with_deep_prompts(target: Target, short: Logprobs, depth: int) -> Logp
     await _go_deep(ask, sample, depth)
     sample.findings = ask.findings("logprobs")
     return sample
+
+
+async def _ask_adapters(ask: Asker, sample: Logprobs) -> None:
+    target = ask.target
+    served = list(await target.endpoint.adapters())
+    if target.model in served:
+        return
+    for adapter in sorted(served)[:MOST_ADAPTERS]:
+        own = {"model": adapter, "cache_salt": _nonce()}
+        prompts = {name: each | own for name, each in list(short_prompts().items())[::2]}
+        found = await _answers(ask, prompts)
+        sample.adapters[adapter] = {name: each.continuation for name, each in found.items()}
 
 
 async def _compare_cached(ask: Asker, sample: Logprobs) -> None:

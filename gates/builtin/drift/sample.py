@@ -2,6 +2,8 @@
 
 from statistics import median
 
+from pydantic import Field
+
 from gates.builtin.drift.continuations import Continuation
 from gates.results import ModelChanges, Sample
 from gates.stats.divergence import mean_of
@@ -15,10 +17,12 @@ FAR_FLOORS = 5
 
 
 class Logprobs(Sample):
-    identifiers = Sample.identifiers | {"short", "deep"}
+    identifiers = Sample.identifiers | {"short", "deep", "adapters"}
 
     short: dict[str, Continuation] = {}  # by the prompt's name
     deep: dict[str, Continuation] = {}
+    # By the adapter's name, and then by the prompt's.
+    adapters: dict[str, dict[str, Continuation]] = Field({}, exclude_if=lambda found: not found)
     depth: int = 0
     context: int | None = None  # to which the deep conversation was fitted
     short_noise: list[list[float]] = []  # for each prompt, the gaps of its resumed half

@@ -28,6 +28,7 @@ class Vllm(EngineProfile):
     has_several_names = True
     context_flags = ("--max-model-len",)
     capacity_flags: tuple[str, ...] = ("--max-num-seqs",)
+    adapter_flags = ("--lora-modules",)
     offload_flags = ("--cpu-offload-gb", "--offload-group-size")
     tool_flags: tuple[str, ...] = ("--enable-auto-tool-choice", "--tool-call-parser")
     tensor_flags: tuple[str, ...] = ("--tensor-parallel-size",)
