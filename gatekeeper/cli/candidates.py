@@ -132,8 +132,10 @@ def read_candidates(
     given = [each.model_copy(update={"variables": each.variables | variables}) for each in found]
     if variables and any(each.line for each in given):
         raise InputError("--var is for a Compose file. For the engine's environment, use --env.")
+    # A file that someone else wrote could otherwise hand the operator's token to its engine.
+    environ = {k: v for k, v in os.environ.items() if not k.startswith("GATEKEEPER_")}
     resolved = [
-        resolve_source(each, os.environ, folder, read_files=True, serving=serving) for each in given
+        resolve_source(each, environ, folder, read_files=True, serving=serving) for each in given
     ]
     for each in resolved:
         each.name = each.name or (understood(each).args.model or "candidate")[-120:]

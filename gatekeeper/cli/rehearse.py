@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gatekeeper.cli.api import Api
 from gatekeeper.cli.candidates import (
     Arguments,
     CandidateOptions,
@@ -29,7 +30,9 @@ from gatekeeper.cli.options import (
     print_json,
     read_config,
 )
-from gatekeeper.cli.submit import PolicyName
+from gatekeeper.cli.submit import PolicyName, policy_fields, serving_recipe
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.records.runs import RehearsalReport
 from gatekeeper.reports import terminal
 from gates.common.errors import InputError
 from gates.policy import load_policy
@@ -46,6 +49,9 @@ def rehearse(
     variables: Variables = None,
     policy: PolicyName = None,
     lane: LaneName = None,
+    remote: Annotated[
+        bool, typer.Option("--remote", help="Have the controller do it. This then needs no Docker.")
+    ] = False,
     log: Annotated[bool, typer.Option("--log", help="Print vLLM's log too.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
@@ -57,6 +63,12 @@ def rehearse(
     from gatekeeper.setup.rehearse import baseline_of, rehearse_alone, rehearse_on_lane
 
     on_lane = lane or config != DEFAULT_CONFIG or config.exists()
+
+    def serving() -> Recipe | None:
+        if remote:
+            return serving_recipe(config, lane)
+        return asyncio.run(baseline_of(read_config(config), lane)) if on_lane else None
+
     options = CandidateOptions(
         image=image,
         args=args,
@@ -65,17 +77,20 @@ def rehearse(
         service=service,
         env_file=env_file,
         variables=variables,
-        serving=lambda: asyncio.run(baseline_of(read_config(config), lane)) if on_lane else None,
+        serving=serving,
     )
     candidate, *others = options.candidates(sources)
     if others:
         raise InputError("That is several candidates. Rehearse one at a time.")
     rules = load_policy(policy, Path()) if policy else None
-    if on_lane:
-        work = rehearse_on_lane(read_config(config), lane, candidate, rules, _tell)
+    if remote:
+        api, body = Api.connect(config), {"candidate": candidate.model_dump(mode="json")}
+        path = ("lanes", api.choose_lane(lane), "rehearsals")
+        report = RehearsalReport(**api.post(*path, body=body | policy_fields(policy)))
+    elif on_lane:
+        report = asyncio.run(rehearse_on_lane(read_config(config), lane, candidate, rules, _tell))
     else:
-        work = rehearse_alone(candidate, rules, _tell)
-    report = asyncio.run(work)
+        report = asyncio.run(rehearse_alone(candidate, rules, _tell))
     if as_json:
         print_json(report)
     else:

@@ -106,6 +106,9 @@ def submit(
     now: Now = False,
     swap: Swap = False,
     partial: Partial = False,
+    skip_auto_promotion: Annotated[
+        bool, typer.Option("--skip-auto-promotion", help="A pass waits for `approve`.")
+    ] = False,
     expect_baseline: ExpectBaseline = None,
     as_json: AsJson = False,
     config: ConfigFile = DEFAULT_CONFIG,
@@ -125,7 +128,7 @@ def submit(
         service=service,
         env_file=env_file,
         variables=variables,
-        serving=lambda: _serving(config, lane),
+        serving=lambda: serving_recipe(config, lane),
     )
     candidates = varied(options, sources, vary) if vary else options.candidates(sources)
     batch: dict[str, Any] = {
@@ -134,7 +137,7 @@ def submit(
     }
     batch |= policy_fields(policy)
     batch |= given(swap=swap, all=everything, keep=keep, partial=partial)
-    batch |= given(expect_baseline=expect_baseline)
+    batch |= given(expect_baseline=expect_baseline, skip_auto_promotion=skip_auto_promotion)
     if vary or together or rank_by:
         batch["tuning"] = {"together": together, "rank_by": rank_by}
     api = Api.connect(config)
@@ -148,7 +151,7 @@ def submit(
     report_started(api, queued.items, wait, as_json, config)
 
 
-def _serving(config: Path, lane: str | None) -> Recipe | None:
+def serving_recipe(config: Path, lane: str | None) -> Recipe | None:
     api = Api.connect(config)
     baseline = LaneView(**api.get("lanes", api.choose_lane(lane))).baseline
     return baseline.recipe if baseline else None

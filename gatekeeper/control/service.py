@@ -11,6 +11,7 @@ from typing import Any
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control import recovery, review, submitting
 from gatekeeper.control.candidates.fetching import pin_candidate, recall_names
+from gatekeeper.control.candidates.rehearsal_report import rehearse_beside_baseline
 from gatekeeper.control.candidates.trust import require_trusted
 from gatekeeper.control.captured import evidence
 from gatekeeper.control.captured.flagged import FlaggedReplies
@@ -36,10 +37,12 @@ from gatekeeper.records.runs import (
     Origin,
     OtherAttempt,
     Plan,
+    RehearsalReport,
     Rejudged,
     Run,
     now,
 )
+from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.store.store import Store
 from gates.common.errors import suggest
 from gates.policy import Policy
@@ -63,6 +66,7 @@ class Service:
         self.store = store
         self.workers = {lane.name: Worker(lane, announce, announce_incident) for lane in lanes}
         self._voiding = asyncio.Lock()
+        self._rehearsing = asyncio.Lock()  # each takes gigabytes of memory
 
     # Looking at lanes.
 
@@ -142,6 +146,16 @@ class Service:
         lane, (policy_name, rules) = self._worker(name).lane, await self.canary_policy(name, policy)
         await asyncio.to_thread(require_trusted, lane, rules)
         return await dry_run(lane, candidate, policy_name, rules, options, trials)
+
+    async def rehearse(
+        self, name: str, candidate: Candidate, policy: NamedPolicy | None
+    ) -> RehearsalReport:
+        lane, (_, rules) = self._worker(name).lane, await self.canary_policy(name, policy)
+        try:
+            async with self._rehearsing:
+                return await rehearse_beside_baseline(lane, candidate, rules, Reporter(lane).note)
+        except RuntimeFailure as failure:
+            raise Conflict(lane.redactor.text(str(failure))) from None
 
     async def impatient_clients(self, name: str) -> str | None:
         """Warns of clients that would not outlast a swap under the lane's own policy."""

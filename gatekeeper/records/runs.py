@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, Field, computed_field
 
 from gatekeeper.recipes.recipe import Change, Recipe, differences
-from gates.results import GateResult, Measurement, Status, Verdict
+from gates.results import Evidence, GateResult, Measurement, Status, Verdict
 
 T = TypeVar("T")
 
@@ -229,6 +229,13 @@ class Plan(BaseModel):
     rolls: bool = Field(False, description="It would take one replica's place, with no outage.")
     trials: int = Field(1, description="The candidates that share this outage.")
     warnings: list[str] = []
+
+
+class RehearsalReport(BaseModel):
+    result: GateResult
+    changes: list[Change] = Field([], description="Between the flags that vLLM parsed.")
+    evidence: dict[str, Evidence] = {}
+    log: str = ""
 
 
 class Rejudged(BaseModel):

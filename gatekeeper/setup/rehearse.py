@@ -1,15 +1,15 @@
 """Rehearses a candidate with no controller. It stores nothing, and changes no lane."""
 
-import asyncio
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from gatekeeper.config.file import Config, choose_lane
-from gatekeeper.control.candidates import intake
-from gatekeeper.control.candidates.fetching import Pinned, pin_candidate
+from gatekeeper.control.candidates.fetching import Pinned
 from gatekeeper.control.candidates.models import pin_models
-from gatekeeper.control.candidates.rehearsal import Rehearsed, rehearse_candidate, rehearse_recipe
+from gatekeeper.control.candidates.rehearsal import Rehearsed, rehearse_recipe
+from gatekeeper.control.candidates.rehearsal_report import (
+    RehearsalReporter,
+    rehearse_beside_baseline,
+)
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
@@ -18,36 +18,14 @@ from gatekeeper.host.files import EngineFiles
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.overlay import Overlay
-from gatekeeper.recipes.recipe import Change, Recipe
-from gatekeeper.rehearsal.judging import NAME, judge
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.records.runs import RehearsalReport
+from gatekeeper.rehearsal.judging import judge
 from gatekeeper.setup.lanes import ConsoleReporter, Tell, find_baseline, scratch_lane
 from gates.common.errors import InputError
 from gates.policy import Policy, load_policy
-from gates.results import Evidence, GateResult
 
 _NAME = "rehearsal"
-
-
-class Report(BaseModel):
-    result: GateResult
-    changes: list[Change] = []
-    evidence: dict[str, Evidence] = {}
-    log: str = ""
-
-
-class _Teller(ConsoleReporter):
-    def __init__(self, lane: Lane, tell: Tell) -> None:
-        super().__init__(lane, tell)
-        self._evidence: dict[str, Evidence] = {}
-
-    def keep(self, evidence: Evidence) -> str:
-        self._evidence[link := str(len(self._evidence) + 1)] = evidence
-        return link
-
-    def report(self, found: Rehearsed) -> Report:
-        facts = {"changes": found.changes or [], "evidence": self._evidence, "log": found.log}
-        report = Report.model_validate({"result": found.result, **facts})
-        return Report.model_validate(self._lane.redactor.data(report.model_dump(mode="json")))
 
 
 async def baseline_of(config: Config, name: str | None) -> Recipe:
@@ -58,24 +36,19 @@ async def baseline_of(config: Config, name: str | None) -> Recipe:
 
 async def rehearse_on_lane(
     config: Config, name: str | None, candidate: Candidate, policy: Policy | None, tell: Tell
-) -> Report:
+) -> RehearsalReport:
     """Rehearses it as a canary would, beside the lane's baseline."""
     name = choose_lane(name, list(config.lanes))
     policy = policy or load_policy(config.lanes[name].policy, config.folder)
     with scratch_lane(config, name) as lane:
         await find_baseline(lane)
-        record, baseline = _Teller(lane, tell), lane.journal.baseline.recipe
-        candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
-        try:
-            pinned = await pin_candidate(lane, record, candidate, baseline.args.served_names)
-        except Stop as stop:
-            return record.report(_stopped(stop))
-        await pinned.fetch(record, with_weights=False)
-        recipe = pinned.engine.recipe
-        return record.report(await rehearse_candidate(lane, record, candidate, recipe, policy))
+        note = ConsoleReporter(lane, tell).note
+        return await rehearse_beside_baseline(lane, candidate, policy, note)
 
 
-async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell) -> Report:
+async def rehearse_alone(
+    candidate: Candidate, policy: Policy | None, tell: Tell
+) -> RehearsalReport:
     """Rehearses a whole recipe, with no baseline to compare it with."""
     if not (whole := candidate.recipe):
         raise InputError(
@@ -89,7 +62,8 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
         runtime = {"kind": "process", "command": "vllm"}
     lanes = {_NAME: {"runtime": runtime, "engine_url": "http://127.0.0.1:1"}}
     with scratch_lane(Config.model_validate({"lanes": lanes}), _NAME) as lane:
-        record, overlay = _Teller(lane, tell), Overlay(candidate, blank, privileges=True)
+        record = RehearsalReporter(lane, ConsoleReporter(lane, tell).note)
+        overlay = Overlay(candidate, blank, privileges=True)
         draft = _without_missing_mounts(overlay.draft(), record)
         written = _with_a_model_cache(await lane.runtime.pin(draft), lane)
         lane.journal.adopt(EngineRecord(name=candidate.name, recipe=blank))
@@ -100,7 +74,7 @@ async def rehearse_alone(candidate: Candidate, policy: Policy | None, tell: Tell
             if recipe.profile.pins_weights and recipe.args.model:
                 recipe, pinned.downloads, _ = await pin_models(lane, record, recipe, refresh=False)
         except Stop as stop:
-            return record.report(_stopped(stop))
+            return record.report_stop(stop)
         await pinned.fetch(record, with_weights=False)
         found = await rehearse_recipe(lane, record, recipe, "candidate")
         asked = Asked.of(candidate, *map(lane.redactor.recipe, (written, pinned.engine.recipe)))
@@ -130,7 +104,3 @@ def _with_a_model_cache(recipe: Recipe, lane: Lane) -> Recipe:
     mounts = [*recipe.mounts, f"{cache}:/gatekeeper-hub"]
     env = recipe.env | {"HF_HUB_CACHE": "/gatekeeper-hub"}
     return recipe.model_copy(update={"mounts": mounts, "env": env})
-
-
-def _stopped(stop: Stop) -> Rehearsed:
-    return Rehearsed(GateResult(gate=NAME, status="failed", summary=str(stop).rstrip(".")))

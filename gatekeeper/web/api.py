@@ -9,7 +9,16 @@ from fastapi.responses import StreamingResponse
 
 from gatekeeper.control.errors import NotFound
 from gatekeeper.records.lanes import LaneView
-from gatekeeper.records.runs import Kind, OtherAttempt, Page, Plan, Ranking, Rejudged, Run
+from gatekeeper.records.runs import (
+    Kind,
+    OtherAttempt,
+    Page,
+    Plan,
+    Ranking,
+    RehearsalReport,
+    Rejudged,
+    Run,
+)
 from gatekeeper.reports.comparison import MAX_COMPARED, Comparison, compare
 from gatekeeper.reports.ranking import rank
 from gatekeeper.web.access import Operator, viewer
@@ -19,6 +28,7 @@ from gatekeeper.web.bodies import (
     CheckRequest,
     Expectation,
     OverrideRequest,
+    RehearsalRequest,
     RejudgeRequest,
     RollbackRequest,
     Submission,
@@ -67,6 +77,13 @@ async def plan_batch(lane: str, body: Batch, service: Control, who: Operator) ->
     trials = len(body.candidates) if body.tuning and body.tuning.together else 1
     plan = partial(service.plan, lane, policy=await body.named_policy(), options=body.options())
     return Page(items=[await plan(each, trials=trials) for each in body.candidates])
+
+
+@router.post("/lanes/{lane}/rehearsals")
+async def rehearse_candidate(
+    lane: str, body: RehearsalRequest, service: Control, who: Operator
+) -> RehearsalReport:
+    return await service.rehearse(lane, body.candidate, await body.named_policy())
 
 
 @router.post("/lanes/{lane}/checks", status_code=202)

@@ -76,6 +76,7 @@ class RejudgeRequest(_Gated):
 
 
 class _Tried(_Gated, Approval):
+    skip_auto_promotion: bool = Field(False, description="A pass waits for an approval.")
     all: bool = Field(False, description="Run every gate, whatever fails.")
     keep: Seconds = Field(0, description="Leave the trial up for so long after its gates.")
 
@@ -83,6 +84,10 @@ class _Tried(_Gated, Approval):
 class Submission(Candidate, _Tried):
     def candidate(self) -> Candidate:
         return Candidate(**{name: getattr(self, name) for name in Candidate.model_fields})
+
+
+class RehearsalRequest(_Gated):
+    candidate: Candidate
 
 
 class TuningRequest(Strict):

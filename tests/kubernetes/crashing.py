@@ -17,7 +17,8 @@ class FusedApi(Api):
         reply = await super().send(method, kind, *arguments, **query)
         # A write that only gives fields back to their managers changes no pod.
         is_handed_back = method == "PUT" and MANAGER.encode() + b'","operation' not in reply
-        if method != "GET" and "dryRun" not in query and not is_handed_back:
+        is_a_fingerprint = "vllm-job-" in str([arguments, query])
+        if method != "GET" and "dryRun" not in query and not (is_handed_back or is_a_fingerprint):
             self.fuse.point(f"{method} {kind}")
         return reply
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from gatekeeper.simulator.traffic import live_traffic
-from tests.support import ROOT
+from tests.support import ROOT, until
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, PACED, ending, unhindered, verified
 
 pytestmark = pytest.mark.kubernetes
@@ -25,19 +25,21 @@ def site(site):
 
 
 def crash(namespace, path, body, writes, in_recovery=()):
-    """Dies after `writes`, and then after each single write of the recovery."""
+    """Dies after `writes`, and then after each list of writes in the recovery."""
     site, before = namespace.site, namespace.deployment()["spec"]
     points, fuse = site.folder / "points", site.folder / "fuse"
     points.write_text("")
     fuse.write_text(str(len(writes)))
     with suppress(httpx.TransportError):
         site.post(path, body)
-    site.process.wait(200)
-    for done in range(len(writes), len(writes) + len(in_recovery)):
-        fuse.write_text(str(done + 1))
+    site.process.wait(100)
+    for more in in_recovery:
+        writes = [*writes, *more]
+        until(lambda: "deletionTimestamp" not in str(namespace.pods()), "pods to go", pause=0.1)
+        fuse.write_text(str(len(writes)))
         site.spawn()
-        site.process.wait(200)
-    assert points.read_text().splitlines() == [*writes, *in_recovery]
+        site.process.wait(100)
+    assert points.read_text().splitlines() == writes
 
     run = site.launch().finish(site.get("/runs", limit=1)["items"][0])
 
@@ -51,7 +53,7 @@ def test_a_crash_in_a_swap_loses_neither_the_lane_nor_its_replica_count(namespac
     canary = "/lanes/agents/candidates", GOOD | {"swap": True}
 
     crash(namespace, *canary, [SCALE])
-    crash(namespace, *canary, [SCALE, CREATE], in_recovery=[DELETE, SCALE])
+    crash(namespace, *canary, [SCALE, CREATE], in_recovery=[[DELETE], [SCALE]])
 
 
 def test_a_crash_in_a_promotion_restores_though_the_cluster_keeps_no_history(namespace):
@@ -60,7 +62,7 @@ def test_a_crash_in_a_promotion_restores_though_the_cluster_keeps_no_history(nam
     approval = f"/runs/{site.canary(GOOD)['id']}/approve", None
 
     crash(namespace, *approval, [SCALE, RETIRE])
-    crash(namespace, *approval, [SCALE, RETIRE, OCCUPY], in_recovery=[RETIRE, OCCUPY])
+    crash(namespace, *approval, [SCALE, RETIRE, OCCUPY], in_recovery=[[RETIRE], [OCCUPY]])
 
 
 def test_a_crash_beside_two_replicas_or_in_their_roll_hinders_no_client(namespace):
@@ -70,10 +72,10 @@ def test_a_crash_beside_two_replicas_or_in_their_roll_hinders_no_client(namespac
 
     with live_traffic(site.lane_url, "agent", every=0.3, tokens=400) as tally:
         canary = "/lanes/agents/candidates", GOOD
-        crash(namespace, *canary, [MARK, SCALE, CREATE], in_recovery=[DELETE, RELEASE])
+        crash(namespace, *canary, [MARK, SCALE, CREATE], in_recovery=[[DELETE], [RELEASE]])
         assert set(tally) == {BASELINE}
         crash(namespace, *approval, first)
-        crash(namespace, *approval, [*first, *later], in_recovery=[*first, ADVANCE, *later])
+        crash(namespace, *approval, [*first, *later], in_recovery=[[MARK], first])
         crash(namespace, *approval, [*first, *later, *later, RELEASE])
 
     assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)
