@@ -2,7 +2,7 @@ PYTHON ?= python3
 export VLLM_RIG ?= $(HOME)/.cache/lane-gatekeeper/vllm
 export AGENTS_RIG ?= $(HOME)/.cache/lane-gatekeeper/agents
 export WHEELS_RIG ?= $(HOME)/.cache/lane-gatekeeper/wheels
-export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0
+export VLLM_WHEELS ?= 0.10.2 0.27.1 0.35.0 0.36.0
 VLLM_ROUTER ?= $(HOME)/.cache/lane-gatekeeper/vllm-router
 KUBERNETES_RIG ?= $(HOME)/.cache/lane-gatekeeper/kubernetes
 export GPU_PYTHON ?= $(dir $(shell command -v vllm))python
@@ -57,7 +57,7 @@ test-rehearsal: .venv/ready-for-tests
 	pytest tests/vllm -m wheels -rA
 
 test-llama: .venv/ready-for-tests
-	scripts/install-vllm.sh $(VLLM_RIG) HuggingFaceTB/SmolLM2-1.7B-Instruct
+	scripts/install-vllm.sh $(VLLM_RIG) ibm-granite/granite-4.0-350m
 	scripts/install-llama.sh $(VLLM_RIG)
 	pytest tests/vllm -m llama -s
 

@@ -46,7 +46,7 @@ pytest -q -m demo tests/cli || status=1
 skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"
 skip agents "make test-agents (as for docker, and needs npm)"
 skip wheels "make test-rehearsal (needs micromamba, and downloads about 12 GB)"
-skip llama "make test-llama (needs micromamba, and downloads 7 GB)"
+skip llama "make test-llama (needs micromamba, and downloads 4 GB)"
 skip crashes "make test-crashes (as for docker)"
 skip kubernetes "make test-kubernetes (needs root and micromamba)"
 skip vllm "make test-vllm (as for docker, and downloads 4 GB)"

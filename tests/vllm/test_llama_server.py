@@ -1,38 +1,37 @@
-"""llama-server with real weights, as a process lane. scripts/install-llama.sh installs it."""
+"""llama-server with a real model that calls tools. scripts/install-llama.sh installs both."""
 
 import pytest
 
-from tests.support import DATA
 from tests.support.site import ending, verified
 from tests.support.vllm import rig
 
-pytestmark = [pytest.mark.llama, pytest.mark.timeout(7200)]
+pytestmark = [pytest.mark.llama, pytest.mark.timeout(3600)]
+
+# It reads under 100 tokens a second on two cores.
+POLICY = "gates: [{gate: fit, full_context: false}, exact_text, duplicate_calls]"
 
 
-def weights(quantization):
-    return f"{rig()}/models/SmolLM2-1.7B-Instruct.{quantization}.gguf"
-
-
-def test_a_coarse_quantization_is_rejected(site):
-    command = [f"{rig()}/llama/bin/llama-server", "--model", weights("Q8_0"), "--alias", "lane"]
-    command += ["--host", "127.0.0.1", "--port", str(site.engine_port), "--offline", "--metrics"]
-    command += ["--ctx-size", "4096", "--parallel", "1", "--jinja"]
+def test_a_smaller_context_is_rejected_and_a_harmless_change_promoted(site):
+    command = [f"{rig()}/llama/bin/llama-server", "--alias", "lane", "--offline", "--metrics"]
+    command += ["--model", f"{rig()}/models/granite-4.0-350m.Q8_0.gguf", "--jinja"]
+    command += ["--host", "127.0.0.1", "--port", str(site.engine_port)]
+    command += ["--ctx-size", "8192", "--parallel", "1"]
     command += ["--threads", "1"]  # several would spin for each other on a small machine
-    command += ["--chat-template-file", str(DATA / "recorded" / "smollm2-tools.jinja")]
-    # This build makes about one token a second, so the policy is as short as can be.
-    policy = "gates: [{gate: fit, full_context: false}, exact_text]"
-    (site.folder / "policy.yaml").write_text(policy)
-    site.start(
-        serving=False,
-        runtime={"kind": "process", "command": command},
-        startup_timeout="10m",
-        policy="policy.yaml",
-        client_settings={"temperature": 0},
-    )
-    site.await_state("serving", timeout=600)
+    (site.folder / "policy.yaml").write_text(POLICY)
+    site.start(runtime={"kind": "process", "command": command}, policy="policy.yaml")
 
-    done = site.cli("submit", weights("Q2_K"), "--wait", timeout=7200)
+    def run(*words):
+        done = site.cli(*words, "--wait", timeout=3000)
+        print(f"$ gatekeeper {' '.join(words)}", done.stdout, done.stderr, sep="\n")
+        return site.get("/runs")["items"][0]
 
-    print(done.stdout, done.stderr, sep="\n")
-    run = site.get("/runs")["items"][0]
-    assert ending(run) == ("rejected", "restored") and verified(run)
+    declared = run("submit", "--args=--ctx-size 2048")
+    assert ending(declared) == ("rejected", "untouched") and "2,048" in declared["reason"]
+    divided = run("submit", "--args=--parallel 4")
+    assert ending(divided) == ("rejected", "restored") and "2,048" in divided["reason"]
+
+    passed = run("submit", "--args=--ubatch-size 256")
+    assert ending(passed) == ("passed", "restored") and verified(passed), passed["reason"]
+    promoted = run("approve", passed["id"])
+    assert ending(promoted) == ("passed", "promoted") and verified(promoted), promoted["reason"]
+    assert "--ubatch-size" in site.lane()["baseline"]["recipe"]["command"]
