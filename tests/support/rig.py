@@ -18,7 +18,6 @@ from tests.support.world import (
     WorldDatabase,
     WorldJournal,
     WorldRouter,
-    WorldRuntime,
     WorldSpare,
     recipe,
 )
@@ -32,8 +31,8 @@ class HurriedLoop(asyncio.SelectorEventLoop):
 
 
 class Rig:
-    def __init__(self, folder, **settings):
-        self.folder, self.settings, self.world = folder, settings, World()
+    def __init__(self, folder, world=None, **settings):
+        self.folder, self.settings, self.world = folder, settings, world or World()
         self.ended = {}  # the runs whose end was announced
         self.incidents = []  # as often as they were announced
         self._parts = AsyncExitStack()
@@ -97,7 +96,7 @@ class Rig:
         # Each controller has its own way to the state folder, which its death takes away.
         (state := self.folder / f"state{world.generation}").symlink_to("state")
         journal = WorldJournal(state / "journal.json", world)
-        seams = WorldRuntime(world), WorldRouter(world), journal
+        seams = world.new_runtime(), WorldRouter(world), journal
         store = Store(WorldDatabase(world, self.store.database))
         named = config.spare and config.spare.host
         former = [each.config for each in journal.state.spares if each.config.host != named]

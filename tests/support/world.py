@@ -36,6 +36,7 @@ class World:
         self.away = set()  # spares' hosts
         self.closed = self.paused = self.sick = self.disk_full = False
         self.offered = None  # the URL of the spare that the router knows
+        self.listed = []  # the URLs of the replicas that it knows
         self.slow_trials = self.long_replies = self.dies_at_writes = False
         self.replying = None  # the URL of the engine on a spare that has a long reply under way
         self.canaries = set()  # the runs whose trials can be slow
@@ -46,6 +47,9 @@ class World:
         self.violations = []
         self.generation, self.fuse, self.trouble = 0, None, None
         self._ids, self._apps = itertools.count(), {}
+
+    def new_runtime(self):
+        return WorldRuntime(self)
 
     def tick(self):
         if self.fuse is not None:
@@ -263,6 +267,7 @@ class WorldRouter(_Part):
             on_spare=bool(world.closed and world.offered),
             spare_answers=world.offered and True,
             at_spare=bool(world.replying),
+            replicas=world.listed,
         )
 
     async def traffic(self, after):
@@ -271,7 +276,7 @@ class WorldRouter(_Part):
     async def ensure(self):
         return await self.state()
 
-    async def command(self, closed=None, paused=None, spare=None, **others):
+    async def command(self, closed=None, paused=None, spare=None, replicas=None, **others):
         world = self.world
         world.point(self.generation)
         self.reach("router", RouterFailure)
@@ -279,6 +284,7 @@ class WorldRouter(_Part):
             world.violations.append("the router opened during a trial")
         world.closed = world.closed if closed is None else closed
         world.paused = world.paused if paused is None else paused
+        world.listed = world.listed if replicas is None else replicas
         world.offered = world.offered if spare is None else spare.get("url")
         if world.closed and world.offered and world.long_replies:
             world.replying = world.offered

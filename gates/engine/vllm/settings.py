@@ -14,7 +14,9 @@ _ARGUMENTS = re.compile(r"non-default args: \{(?P<settings>.+)\}")
 KV_TOKENS = re.compile(r"KV cache size: ([\d,]+) tokens")
 _FACTS = {
     "KV cache tokens": KV_TOKENS,
-    "attention backend": re.compile(r"Using (\S+(?: \w+)?) (?:attention )?backend"),
+    "attention backend": re.compile(
+        r"Using (\S+(?: Attention| MLA)?) (?:attention backend|backend(?:\.| on V1| \(selected))"
+    ),
     "quantized kernel": re.compile(r"Using (\w+Kernel)"),
 }
 _SAMPLING = re.compile(
@@ -28,6 +30,7 @@ def engine_settings(log: str) -> dict[str, str]:
     settings = {}
     if config := _CONFIG.search(log):
         settings = {"version": config["version"], **dict(_pairs(config["settings"], "="))}
+        settings["attention backend"] = "not logged"  # from 0.36 on, that takes the level DEBUG
     elif arguments := _ARGUMENTS.search(log):
         settings = dict(_pairs(arguments["settings"], ":"))
     settings |= {name: found[1] for name, fact in _FACTS.items() if (found := fact.search(log))}

@@ -1,9 +1,12 @@
 """A model that the hub changes under a lane."""
 
+import sys
+
 import pytest
 from huggingface_hub import snapshot_download
 
 from gatekeeper.recipes.recipe import Recipe
+from tests.support import ROOT
 from tests.support.hub import FILES, LATER, REVISION, hub
 from tests.support.site import BASELINE, GOOD, ONLY_FIT, SLOW, ending
 
@@ -61,3 +64,19 @@ def test_a_draft_model_is_fetched_and_pinned(site, revisions):
     assert args.get("--speculative-config.revision") == [REVISION]
     snapshot = site.folder / "hf" / "hub" / "models--org--draft" / "snapshots" / REVISION
     assert (snapshot / "model.safetensors").read_bytes() == FILES["model.safetensors"]
+
+
+@pytest.mark.long
+def test_a_gguf_that_llama_server_splits_with_the_cpu_is_not_sized(site):
+    with (weights := site.folder / "large.gguf").open("wb") as file:
+        file.truncate(100 << 30)  # the three made-up GPUs hold 72 GiB
+    flags = '$(echo "$@" | sed s/--alias/--served-model-name/)'
+    script = f"#!/bin/sh\nexec {sys.executable} -m gatekeeper.simulator serve {flags}"
+    (program := site.folder / "llama-server").write_text(script)
+    program.chmod(0o755)
+    site.settings["runtime"]["command"][:4] = [str(program), "--model"]
+    site.program = [sys.executable, ROOT / "tests/support/gpus.py"]
+
+    run = site.start().canary({"name": "large", "model": str(weights)}, policy=ONLY_FIT)
+
+    assert ending(run) == ("passed", "restored"), run["reason"]
