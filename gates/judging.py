@@ -33,6 +33,7 @@ class GateRun:
     is_measured: bool = False  # an earlier start has settled it, so it is not asked again
     is_confirmed: bool = False  # an earlier run has settled the baseline's side too
     can_appeal: bool = True  # the baseline can be asked again, as it cannot in a lane's check
+    max_findings: int | None = MAX_FINDINGS  # in its result
 
 
 def final_result(policy: Policy, run: GateRun) -> GateResult:
@@ -64,7 +65,7 @@ def judge(policy: Policy, run: GateRun, final: bool = True) -> GateResult | None
         distinct.setdefault((each.code, each.message, each.streamed, each.excuse), each)
     summary = judgement.summary
     ordered = sorted(distinct.values(), key=lambda e: (not e.counts, e.message not in summary))
-    judgement.findings = ordered[:MAX_FINDINGS]
+    judgement.findings = ordered[: run.max_findings]
     result = result_of(run.gate, judgement)
     result.advisory |= run.gate.may_abstain and result.status == "skipped"
     result.more_findings = len(distinct) - len(judgement.findings)

@@ -195,6 +195,11 @@ class Policy(Settings):
         parts = (("never ran", missing), ("may be looser", looser))
         return [f"{', '.join(names)} {verb}" for verb, names in parts if names]
 
+    def switched_off(self) -> Iterator[str]:
+        yield from super().switched_off()
+        for gate in self.gates:
+            yield from (f"{gate.label}: {each}" for each in gate.switched_off())
+
     def loosened_since(self, before: Self) -> Iterator[str]:
         yield from super().loosened_since(before)
         gates: dict[tuple[str, str], Gate[Any]] = {(g.gate, g.label): g for g in self.gates}

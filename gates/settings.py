@@ -71,9 +71,21 @@ class Settings(Strict):
                 fewer, more = (new, old) if name == "skip" else (old, new)
                 is_enough = bool(fewer or name == "skip") and all(each in more for each in fewer)
             else:
-                is_enough = role.is_stricter(old, new)
+                is_enough = self._is_stricter(other, name)
             if old != new and not is_enough:
                 yield name
+
+    def switched_off(self) -> Iterator[str]:
+        """Names each limit that it lacks though there is one by default, and each leniency."""
+        for name, field in type(self).model_fields.items():
+            value, is_stricter = getattr(self, name), self.role_of(name).is_stricter
+            if is_stricter in (is_higher, is_lower) and value is None and field.default is not None:
+                yield f"no {name}"
+            elif (is_stricter is _allows_less or name == "skip") and value:
+                yield f"{name}: {', '.join(value)}" if isinstance(value, list) else name
+
+    def _is_stricter(self, other: Self, name: str) -> bool:
+        return self.role_of(name).is_stricter(getattr(other, name, None), getattr(self, name, None))
 
     def loosened_since(self, before: Self) -> Iterator[str]:
         """Describes each change that could make a pass easier."""
@@ -87,5 +99,5 @@ class Settings(Strict):
                 change = "changed"
             if role.affects == "samples":  # so every earlier fault is forgotten
                 yield f"{name} {change}, so earlier samples no longer count"
-            elif not role.is_stricter(old, new):
+            elif not self._is_stricter(before, name):
                 yield f"{name} {change}"

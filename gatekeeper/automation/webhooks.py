@@ -133,7 +133,7 @@ def _verdict_text(lane: str, run: Run) -> str:
         news = f"was ROLLED BACK to {run.title}" if is_done else "could NOT be rolled back"
         return f"{lane} {news}. {run.reason}"
     text = f"{lane}: {run.kind} of {run.title} ended as {run.verdict}. {run.reason}"
-    return f"{text} {run.override.sentence}" if run.override else text
+    return f"{text} {run.override_sentence}" if run.override else text
 
 
 def _identity(hook: Webhook) -> str:

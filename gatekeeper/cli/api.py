@@ -83,9 +83,9 @@ class Api:
     def run(self, run_id: str) -> Run:
         return Run.model_validate(self.get("runs", run_id))
 
-    def follow(self, run_id: str) -> Iterator[Event]:
+    def follow(self, run_id: str, after: int = 0) -> Iterator[Event]:
         """Yields a run's events to its end, across a restart of the controller."""
-        last, heard = 0, time.monotonic()
+        last, heard = after, time.monotonic()
         while time.monotonic() - heard < RECONNECT_SECONDS:
             path, headers = _join(("runs", run_id, "events")), {"Last-Event-ID": str(last)}
             with suppress(httpx.HTTPError, Failure):

@@ -13,6 +13,7 @@ from gatekeeper.cli.candidate_files import candidates_in
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import Serving, resolve_source
+from gatekeeper.recipes.titles import setting_title
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES
@@ -70,12 +71,13 @@ class CandidateOptions:
         return [self._applied(each) for each in found]
 
     def _title(self) -> str:
+        flags = flag_changes(split_arguments(self.args)).items()
+        variables = (pairs(self.env) | pairs(self.variables)).items()
         toggles = [
             self.image,
-            *flag_changes(split_arguments(self.args)),
+            *(setting_title(flag, "" if its is True else " ".join(its)) for flag, its in flags),
             *(f"no {flag}" for flag in self.remove or []),
-            *pairs(self.env),
-            *pairs(self.variables),
+            *(setting_title(name, value) for name, value in variables),
             self.system_prompt and "a system prompt",
             self.hook and f"the hook {self.hook}",
         ]

@@ -1,5 +1,6 @@
 """`gatekeeper check URL`: the gates alone, against any server."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -19,13 +20,14 @@ from gates.appeal import hear_all
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError
 from gates.common.progress import Progress
+from gates.common.units import count
 from gates.judging import GateRun, final_result
 from gates.policy import Policy
-from gates.results import PROTOCOL_FAULTS, Evidence, GateResult
+from gates.results import PROTOCOL_FAULTS, Evidence, GateResult, Judgement
 from gates.runner import expect_gate, run_gates
 from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
-from gates.verdict import decide
+from gates.verdict import Decision, decide
 
 MAX_SHOWN = 3000
 ON_BASELINE = ", on the baseline"
@@ -71,20 +73,22 @@ async def check_endpoint(
         shown = introduce(target)
         target = replace(target, **shared)
         _expect_gates(policy, target, bool(baseline))
-        async with showing(progress, console), AsyncExitStack() as stack:
-            if baseline:
-                theirs = replace(
-                    await stack.enter_async_context(baseline.connect(redactor)), **shared
-                )
-                facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
-                for run in runs:
-                    progress.begin(run.gate.label + ON_BASELINE)
-                    await _measure_baseline(policy, run, theirs, redactor)
-            console.print()
-            await run_gates(policy, runs, target, report, exhaustive=everything)
-            if baseline:
-                await _ask_baseline_again(policy, runs, theirs, report)
-    decision = decide(policy, runs)
+        try:
+            async with showing(progress, console), AsyncExitStack() as stack:
+                if baseline:
+                    connected = await stack.enter_async_context(baseline.connect(redactor))
+                    theirs = replace(connected, **shared)
+                    facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
+                    for run in runs:
+                        progress.begin(run.gate.label + ON_BASELINE)
+                        await _measure_baseline(policy, run, theirs, redactor)
+                console.print()
+                await run_gates(policy, runs, target, report, exhaustive=everything)
+                if baseline:
+                    await _ask_baseline_again(policy, runs, theirs, report)
+            decision = decide(policy, runs)
+        except asyncio.CancelledError:  # by Ctrl-C
+            decision = _so_far(policy, runs, report)
     verdict, reason = decision.verdict, redactor.text(decision.reason)
     results = [masked(each) for each in decision.results]
     for result in results[len(runs) :]:
@@ -96,10 +100,24 @@ async def check_endpoint(
         )
     else:
         _explain(results, evidence, shown)
-        if not baseline:
-            _advise(results, everything)
+        _advise([] if baseline else results, everything)
         out.print("", terminal.verdict_line(verdict, reason), sep="\n", soft_wrap=True)
     return verdict_code(verdict)
+
+
+def _so_far(policy: Policy, runs: list[GateRun], report: Callable[[GateRun], None]) -> Decision:
+    """Gives each gate that an interruption has left open the findings that it has."""
+    ended = sum(bool(run.result) for run in runs)
+    for run in runs:
+        if not run.result:
+            found = [finding for sample in run.candidate for finding in sample.findings]
+            summary = f"interrupted after {count(len(run.candidate), 'sample')}"
+            run.obstacle = Judgement(status="skipped", summary=summary, findings=found)
+            run.result = final_result(policy, run)
+            if run.candidate:
+                report(run)
+    reason = f"It was interrupted after {ended} of {count(len(runs), 'gate')}."
+    return Decision("aborted", reason, [run.result for run in runs if run.result])
 
 
 def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:

@@ -87,8 +87,8 @@ def override(
     if others := Page[OtherAttempt](**api.get("runs", run_id, "attempts")).items:
         (err if as_json else out).print(*terminal.attempts_report(others))
     run = Run(**api.post("runs", run_id, "override", body=body | {"reason": reason}))
-    if run.override:
-        (err if as_json else out).print(terminal.text(run.override.sentence, "yellow"))
+    if run.override_sentence:
+        (err if as_json else out).print(terminal.text(run.override_sentence, "yellow"))
     report_started(api, [run], wait, as_json, config)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from gatekeeper.cli.api import Api
-from gatekeeper.cli.following import follow, report_started
+from gatekeeper.cli.following import follow_all, report_started
 from gatekeeper.cli.options import (
     DEFAULT_CONFIG,
     AsJson,
@@ -73,7 +73,7 @@ def show(
         raise InputError("--format junit is for one run.")
     found = [api.run(run_id) for run_id in run_ids]
     if wait:
-        found = [follow(api, run, out if form == "text" else err) for run in found]
+        found = list(follow_all(api, found, out if form == "text" else err))
     if len(found) == 1:
         _show_one(api, found[0], form)
     else:
@@ -91,8 +91,10 @@ def _show_one(api: Api, run: Run, form: Format) -> None:
             out.print("", side_by_side.ranking_report(ranking))
     elif form == "json":
         print_json(run)
+    elif form == "markdown":
+        print(markdown(run, Comparison(**api.get("comparison", run=[run.id]))), end="")
     else:
-        print(markdown(run) if form == "markdown" else junit(run), end="")
+        print(junit(run), end="")
 
 
 def _show_comparison(comparison: Comparison, form: Format) -> None:

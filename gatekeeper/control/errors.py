@@ -26,9 +26,10 @@ class RouterFailure(Exception):
 class Stop(Exception):
     """Ends a run early, with its verdict and the reason."""
 
-    def __init__(self, verdict: Verdict, reason: str) -> None:
+    def __init__(self, verdict: Verdict, reason: str, evidence: str | None = None) -> None:
         super().__init__(reason)
         self.verdict = verdict
+        self.evidence = evidence  # a link to the reply that caused it
 
 
 class SpareUnusable(Stop):

@@ -1,16 +1,20 @@
 """Second thoughts about a finished run: judging it again, retrying it, and voiding it."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 
 from gatekeeper.control.errors import Conflict
 from gatekeeper.control.jobs.preconditions import outdated_verdict
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.measuring.cache import void_samples
-from gatekeeper.control.run.recipes import undecided
+from gatekeeper.control.run.recipes import submitted
 from gatekeeper.records.runs import Act, FrozenPolicy, Rejudged, Run
 from gatekeeper.store.store import Store
+from gates.judging import final_result
 from gates.policy import Policy
-from gates.rejudging import Measured, rejudge
+from gates.rejudging import Measured, rejudge, stored_run
+from gates.results import Finding
 
 
 async def frozen_policy(store: Store, run: Run) -> Policy:
@@ -37,6 +41,24 @@ async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Reju
     )
 
 
+async def all_findings(store: Store, run: Run, label: str) -> list[Finding]:
+    """Returns a result's own findings, and then those that it left out as repeats or for room."""
+    result = next(each for each in run.gates if each.gate == label)
+    sides, found = await store.samples(run.id, label) or {}, list(result.findings)
+    if result.more_findings:  # a judge may make findings that no sample holds
+        with suppress(Conflict, ValueError, LookupError):  # an earlier release may have stored them
+            policy = await frozen_policy(store, run)
+            gate = {each.label: each for each in policy.gates}[label]
+            whole = replace(stored_run(gate, sides), max_findings=None)
+            judged = await asyncio.to_thread(final_result, policy, whole)
+            found += [each for each in judged.findings if each not in found]
+    listed = {(each.evidence, each.code) for each in found}
+    held = (
+        Finding(**each) for sample in sides.get("candidate") or [] for each in sample["findings"]
+    )
+    return [*found, *(each for each in held if (each.evidence, each.code) not in listed)]
+
+
 def retry_refusal(lane: Lane, run: Run) -> str | None:
     if run.kind != "canary":
         return f"Run {run.id} is a {run.kind}. Only a canary can be retried."
@@ -45,7 +67,7 @@ def retry_refusal(lane: Lane, run: Run) -> str | None:
         return f"Run {run.id} {state}. Only an inconclusive canary can be retried."
     if refusal := outdated_verdict(lane, run):
         return refusal
-    if not undecided(lane, run.id):
+    if not submitted(lane, run.id):
         return "This run's candidate is no longer kept in the state folder. Submit it again."
     return None
 

@@ -23,12 +23,14 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.monitor.history import stored_history
-from gatekeeper.control.run.recipes import undecided
+from gatekeeper.control.run.recipes import submitted
 from gatekeeper.control.run.recorder import Recorder
 from gatekeeper.control.submitting import NamedPolicy
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
+from gatekeeper.recipes.recipe import differences
+from gatekeeper.recipes.titles import title_of_changes
 from gatekeeper.records.health import HealthHistory, Incident
 from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import (
@@ -46,6 +48,7 @@ from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.store.store import Store
 from gates.common.errors import suggest
 from gates.policy import Policy
+from gates.results import Finding
 
 __all__ = ["NamedPolicy", "RunOptions", "Service"]
 
@@ -125,6 +128,18 @@ class Service:
     async def admit(self, name: str, candidate: Candidate) -> Candidate:
         return (await submitting.admit(self._worker(name).lane, candidate))[0]
 
+    async def title_for(self, name: str, candidate: Candidate) -> str:
+        """Names a candidate after what it changes of the baseline."""
+        lane = self._worker(name).lane
+        recipes = lane.journal.baseline.recipe, (await submitting.admit(lane, candidate))[1]
+        return title_of_changes(differences(*map(lane.redactor.recipe, recipes))) or "the baseline"
+
+    def candidate_of(self, run: Run) -> Candidate | None:
+        """Returns what a finished canary was given, while that is kept."""
+        if run.phase != "done" or run.lane not in self.lane_names:
+            return None
+        return submitted(self._worker(run.lane).lane, run.id)
+
     async def fetch_latest(self, name: str, candidate: Candidate) -> str | None:
         """Fetches what its tags and branches mean now. Returns its hash, unless it cannot work."""
         lane, candidate = self._worker(name).lane, await self.admit(name, candidate)
@@ -183,7 +198,7 @@ class Service:
         options = replace(options, skip_auto_promotion=bool(first.kept or first.tuning))
         if refusal := self.retry_refusal(run):
             raise Conflict(refusal)
-        candidate = undecided(self._worker(run.lane).lane, run.id)
+        candidate = self.candidate_of(run)
         assert candidate and policy and run.policy
         swap = options.swap or not (run.spare or run.rolls)
         options = replace(options, retry_of=run.id, all=run.all, swap=swap)
@@ -289,6 +304,21 @@ class Service:
         record = self._live(run.id)
         return record is not None and self._queue(run.lane).can_cancel(record)
 
+    def cancelled_with(self, run: Run) -> int:
+        """Counts the other runs of its batch that cancelling it would end."""
+        record = self._live(run.id)
+        job = self._queue(run.lane).running if record else None
+        if not job or job.under_trial is not record or run.kept:
+            return 0
+        return sum(each is not record for each in job.undecided)
+
+    def progress_of(self, run: Run) -> str:
+        """Returns its verdict or its phase, or that it waits for its turn in a batch."""
+        record = self._live(run.id)
+        job = self._queue(run.lane).running if record else None
+        is_anothers_turn = job and record in job.members and job.under_trial not in (None, record)
+        return run.verdict or ("waiting" if is_anothers_turn else run.phase)
+
     async def recover(self, name: str, options: RunOptions = USUAL) -> LaneView:
         worker = self._worker(name)
         require_expected(worker.lane, options)
@@ -304,6 +334,17 @@ class Service:
 
     async def attempts(self, run: Run) -> list[OtherAttempt]:
         return await other_attempts(self.store, run)
+
+    async def policies_of(self, runs: Sequence[Run]) -> dict[str, Policy]:
+        """Returns their frozen policies by hash, less any that this release cannot read."""
+        policies = {}
+        for sha256, run in {run.policy.sha256: run for run in runs if run.policy}.items():
+            with suppress(Conflict, ValueError):
+                policies[sha256] = await self.frozen_policy(run)
+        return policies
+
+    async def findings(self, run: Run, gate: str) -> list[Finding]:
+        return await review.all_findings(self.store, run, gate)
 
     async def evidence(self, evidence_id: str, may_read_captured: bool) -> Any:
         folders = [each.lane.folder for each in self.workers.values()] if may_read_captured else []

@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -46,6 +46,7 @@ class EngineSummary(BaseModel):
     model: str | None = None
     sha256: str | None = None
     recipe: Recipe | None = None
+    version: str | None = Field(None, description="The engine's.", exclude_if=_is_unset)
 
 
 class FrozenPolicy(BaseModel):
@@ -79,11 +80,25 @@ class Override(Act):
     verdict: Verdict
     gates: list[str]  # the deciding ones that it had not passed
     promotion: str
+    state: Literal["waiting", "failed"] | None = Field(
+        None, description="On the canary, unless its promotion has succeeded.", exclude_if=_is_unset
+    )
 
     @property
     def sentence(self) -> str:
         gates = f" ({', '.join(self.gates)})" if self.gates else ""
-        return f"{self.actor} overrode the verdict {self.verdict}{gates}: {self.reason}"
+        what = f"the verdict {self.verdict}{gates}"
+        said = {
+            None: f"overrode {what}",
+            "waiting": f"has asked to override {what}",
+            "failed": f"asked to override {what}, but it was not promoted",
+        }
+        return f"{self.actor} {said[self.state]}: {self.reason}"
+
+    def after(self, promotion: "Run") -> Self:
+        """Returns it in the state that its promotion has reached."""
+        state = "failed" if promotion.phase == "done" else "waiting"
+        return self.model_copy(update={"state": None if promotion.outcome == "promoted" else state})
 
 
 class Kept(BaseModel):
@@ -177,6 +192,22 @@ class Run(BaseModel):
     gates: list[GateResult] = []
     verification: list[VerificationStep] = []
     engine_log: str | None = None  # a link
+    evidence: str | None = Field(
+        None, description="A link to the reply that ended it early.", exclude_if=_is_unset
+    )
+    hardware: str | None = Field(None, description="That it was tried on.", exclude_if=_is_unset)
+
+    @property
+    def cause(self) -> str | None:
+        """Returns a link to the reply that ended it outside any gate, if one did."""
+        failed = (step.evidence for step in self.verification if step.status == "failed")
+        return self.evidence or next(failed, None)
+
+    @property
+    def override_sentence(self) -> str | None:
+        if self.override and self.kind == "promotion":
+            return self.override.after(self).sentence
+        return self.override.sentence if self.override else None
 
     @property
     def changes(self) -> list[Change]:

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
+from gatekeeper.records.lanes import ScheduleView
 from gatekeeper.records.runs import OtherAttempt, Ranking, Run, Standing, now
 from gates.common.units import duration, figure
 from gates.results import Finding, GateResult, Measurement
@@ -13,7 +14,7 @@ _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 HEADINGS = ("measure", "baseline", "candidate", "ratio (interval)", "limit", "boot noise")
 RANKING_HEADINGS = ("place", "candidate", "value", "of the baseline (interval)", "verdict")
-TIES = "A range of places is a tie: the difference is within the noise."
+TIES = "Only a pass has a place. A range of places is a tie, within the noise."
 OUTCOMES = {
     "untouched": "The engine was not touched",
     "restored": "The baseline is back and verified",
@@ -68,7 +69,7 @@ def attempt_verdict(attempt: OtherAttempt) -> str:
 
 def acts(run: Run) -> list[str]:
     """Says what operators have done about a run since its verdict."""
-    said = [run.override.sentence] if run.override else []
+    said = [run.override_sentence] if run.override_sentence else []
     if run.voided:
         said.append(f"{run.voided.actor} voided its samples: {run.voided.reason}")
     return said
@@ -91,9 +92,9 @@ def ranked_by(ranking: Ranking) -> str:
 
 def standing(each: Standing) -> tuple[str, str, str]:
     """Returns its place, its value and its ratio."""
-    if not (each.places and (measurement := each.measurement)):
+    if not (measurement := each.measurement):
         return "-", "not measured", ""
-    places = " to ".join(map(str, dict.fromkeys(each.places)))
+    places = " to ".join(map(str, dict.fromkeys(each.places or "-")))
     return places, amount(measurement.candidate, measurement.unit), ratio(measurement)
 
 
@@ -119,7 +120,8 @@ def outcome(run: Run) -> str:
 
 def ago(moment: datetime) -> str:
     seconds = (now() - moment).total_seconds()
-    span = " ".join(duration(max(1, round(abs(seconds)))).split()[:2])
+    whole = max(1, round(abs(seconds)))
+    span = duration(whole if whole < 60 else 60 * round(whole / 60))
     return f"{span} ago" if seconds >= 0 else f"in {span}"
 
 
@@ -133,3 +135,13 @@ def said(message: dict[str, Any]) -> str:
     functions = [call["function"] for call in message.get("tool_calls") or []]
     calls = [f"{each['name']}({each.get('arguments')})" for each in functions]
     return "\n".join(filter(None, [str(message.get("content") or ""), *calls]))
+
+
+def evidence_page(link: str) -> str:
+    return f"/evidence/{link.rpartition('/')[2]}"
+
+
+def scheduled(schedule: ScheduleView) -> str:
+    if schedule.candidate:
+        return f"canary of {schedule.candidate}"
+    return "check, drained" if schedule.drain else "check"

@@ -8,20 +8,22 @@ from gates.results import Measurement
 
 
 def rank(runs: Sequence[Run]) -> Ranking:
-    """Puts the best first, and last those that were not measured."""
+    """Puts the best first. One that has not passed comes after them, and has no place."""
     measure = _measure_of(runs)
     items = [
         Standing(run=run.id, name=run.title, verdict=run.verdict, reason=run.reason) for run in runs
     ]
     for run, item in zip(runs, items, strict=True):
         item.measurement = _compared(run).get(measure) if measure else None
-    taken = [item.measurement for item in items if item.measurement]
-    for item in items:
+    placed = [item for item in items if item.verdict in ("passed", None)]
+    taken = [item.measurement for item in placed if item.measurement]
+    for item in placed:
         if own := item.measurement:
             above = sum(_beats(other, own) for other in taken)
             below = sum(_beats(own, other) for other in taken)
             item.places = (1 + above, len(taken) - below)
     items.sort(key=lambda item: -_gain(item.measurement) if item.measurement else math.inf)
+    items.sort(key=lambda item: item.verdict not in ("passed", None))
     return Ranking(measure=measure and measure[1], items=items)
 
 

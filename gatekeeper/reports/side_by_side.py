@@ -23,14 +23,17 @@ from gates.common.units import duration
 
 
 def comparison_report(comparison: Comparison) -> Group:
-    columns = comparison.columns
+    columns, is_shared = comparison.columns, bool(comparison.baseline)
     headings = ["", *(f"{number}" for number in range(1, len(columns) + 1))]
     legend: list[list[str | Text]] = [
         [f"{number} {each.run}", coloured(each.verdict or "unfinished"), each.name, each.why]
         for number, each in enumerate(columns, 1)
     ]
     rows: list[list[str | Text]] = [
-        [f"  {row.label}" if row.is_measure else row.label, *map(_cell, row.cells)]
+        [
+            f"  {row.label}" if row.is_measure else row.label,
+            *(_cell(cell, is_shared) for cell in row.cells),
+        ]
         for row in comparison.rows
         if row.gate or row.differs
     ]
@@ -43,11 +46,12 @@ def comparison_report(comparison: Comparison) -> Group:
         table("run", "verdict", "candidate", "why", rows=legend, whole=2),
         *section(*headings, rows=rows),
         *section("trade-offs", "better than its baseline", "worse", rows=trade_offs, whole=0),
+        *(text(f"\n{each}", "bold") for each in filter(None, [comparison.recommendation])),
     )
 
 
-def _cell(cell: Cell) -> str | Text:
-    if cell.measurement:
+def _cell(cell: Cell, is_shared: bool) -> str | Text:
+    if cell.measurement and is_shared:
         value = figures.amount(cell.measurement.candidate, cell.measurement.unit)
         return f"{value} ({cell.measurement.ratio:.3f})" if cell.measurement.ratio else value
     return mark(cell.status) if cell.status else cell.text

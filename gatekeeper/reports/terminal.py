@@ -201,7 +201,7 @@ def run_report(run: Run) -> Group:
         facts.append(f"policy {run.policy.name} ({run.policy.sha256[:12]})")
     parts = [Text.assemble(text(run.title, "bold"), "  ", text(", ".join(facts), "dim"))]
     steps = [[mark(step.status) + f" {step.step}", text(step.detail)] for step in run.verification]
-    verdict = figures.verdict_so_far(run)
+    verdict, causes = figures.verdict_so_far(run), filter(None, [run.cause])
     return Group(
         *parts,
         *changes_report(run),
@@ -213,6 +213,7 @@ def run_report(run: Run) -> Group:
         "",
         verdict_line(verdict, run.reason or ""),
         text(figures.outcome(run)),
+        *(text(f"To see the reply: gatekeeper evidence {e.rpartition('/')[2]}") for e in causes),
         *(text(act, "yellow") for act in figures.acts(run)),
     )
 
@@ -232,19 +233,13 @@ def runs_table(runs: Sequence[Run]) -> Table:
     return table("run", "when", "kind", "verdict", "subject", "reason", rows=rows, whole=4)
 
 
-def _what_it_runs(schedule: ScheduleView) -> str:
-    if schedule.candidate:
-        return f"canary of {schedule.candidate}"
-    return "check, drained" if schedule.drain else "check"
-
-
 def schedules_table(schedules: Sequence[ScheduleView]) -> Table:
     rows = [
         [
             f"{each.lane}/{each.name}",
             f"{each.cron}\n{each.timezone}",
             "\n".join(f"{moment:%a %Y-%m-%d %H:%M %z}" for moment in each.next),
-            _what_it_runs(each),
+            figures.scheduled(each),
             f"{each.last.result} {figures.ago(each.last.at)}. {each.last.detail}"
             if each.last
             else "",

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    and_,
     cast,
     delete,
     exists,
@@ -68,12 +69,25 @@ class Store:
             if self.database.engine.name == "postgresql":  # it cannot look into JSON with a NUL
                 document = cast(func.replace(cast(document, Text), r"\u0000", r"\ufffd"), JSON)
             places = [document[path].as_string() for path in _SEARCHED]
-            conditions.append(or_(*(each.icontains(text, autoescape=True) for each in places)))
-        return await self._page(runs, Run, limit, after, where, conditions)
+            matches = [each.icontains(text, autoescape=True) for each in places]
+            checked = document["baseline", "name"].as_string().icontains(text, autoescape=True)
+            conditions.append(or_(*matches, and_(runs.c.kind == "check", checked)))
+        page = await self._page(runs, Run, limit, after, where, conditions)
+        await self._follow_overrides(page.items)
+        return page
 
     async def find_runs(self, prefix: str) -> list[Run]:
         query = select(runs.c.document).where(runs.c.id.between(prefix, prefix + "z")).limit(2)
-        return [Run.model_validate(document) for document in await self._all(query)]
+        found = [Run.model_validate(document) for document in await self._all(query)]
+        await self._follow_overrides(found)
+        return found
+
+    async def _follow_overrides(self, found: Sequence[Run]) -> None:
+        """Gives each canary's override the state of its promotion."""
+        for run in found:
+            override = run.override if run.kind == "canary" else None
+            if override and (promotion := await self._get(runs, id=override.promotion)):
+                run.override = override.after(Run.model_validate(promotion))
 
     async def unfinished(self, lane: str) -> list[Run]:
         query = select(runs.c.document).where(runs.c.lane == lane, runs.c.phase != "done")

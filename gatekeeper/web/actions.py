@@ -2,12 +2,15 @@
 
 import asyncio
 import secrets
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import RedirectResponse, Response
+from pydantic import BaseModel
 
 from gatekeeper.config.cron import next_opening
+from gatekeeper.control.errors import Conflict
 from gatekeeper.control.service import Service
 from gatekeeper.records.runs import Origin, Run, now
 from gatekeeper.web.access import FormOperator, operating_visitor
@@ -17,7 +20,11 @@ from gatekeeper.web.idempotency import FormOnce
 from gatekeeper.web.render import render
 from gates.common.documents import validate
 from gates.common.errors import InputError
-from gates.policy import BUILT_IN, load_policy
+from gates.policy import BUILT_IN
+
+F = TypeVar("F", bound=BaseModel)
+
+REFUSALS = (InputError, Conflict)  # after which a form is shown again
 
 router = APIRouter(dependencies=[Depends(operating_visitor)])
 
@@ -32,17 +39,18 @@ async def ask(
     problem: str | None = None,
     **values: object,
 ) -> Response:
-    """Shows a form. A `problem` is shown above it, so that nothing typed is lost."""
+    """Shows a form. After a `problem` it has all that was typed and ticked."""
     config, view = service.lane_config(lane), await service.lane(lane)
     values |= {"opening": next_opening(config.windows, now()), "once": secrets.token_hex(8)}
+    values |= {"sent": dict(await request.form()), "policies": sorted(BUILT_IN)}
     if problem:
         request.state.refused = True
     status = 422 if problem else 200
     return render(request, template, status, lane=view, config=config, problem=problem, **values)
 
 
-async def read_form(request: Request) -> ActionForm:
-    return validate(dict(await request.form()), ActionForm, "form")
+async def read_form(request: Request, kind: type[F]) -> F:
+    return validate(dict(await request.form()), kind, "form")
 
 
 def see(run: Run) -> Response:
@@ -51,29 +59,34 @@ def see(run: Run) -> Response:
 
 @router.get("/lanes/{lane}/submit")
 async def submit_form(request: Request, lane: str, service: Control) -> Response:
-    return await _ask_for_candidate(request, service, lane, CandidateForm(), None)
+    return await ask_for_candidate(request, service, lane)
 
 
 @router.post("/lanes/{lane}/submit")
 async def submit(request: Request, lane: str, service: Control, once: FormOnce) -> Response:
     if once.first:
         return see(once.first)
-    form = validate(dict(await request.form()), CandidateForm, "form")
     try:
-        options, candidate = form.options(), form.candidate()
-        policy = (form.policy, load_policy(form.policy, None)) if form.policy else None
-        (run,) = await service.submit(lane, once.origin, [candidate], policy, options)
-    except InputError as error:
-        return await _ask_for_candidate(request, service, lane, form, str(error))
-    return see(run)
+        form = await read_form(request, CandidateForm)
+        options, shared = form.options(), form.candidate()
+        if shared.changes_anything and not form.name.strip():
+            shared.name = await service.title_for(lane, shared)
+        candidates, policy = form.variations(shared), form.named_policy()
+        return see((await service.submit(lane, once.origin, candidates, policy, options))[0])
+    except REFUSALS as error:
+        return await ask_for_candidate(request, service, lane, str(error))
 
 
-async def _ask_for_candidate(
-    request: Request, service: Service, lane: str, form: CandidateForm, problem: str | None
+async def ask_for_candidate(
+    request: Request,
+    service: Service,
+    lane: str,
+    problem: str | None = None,
+    run: Run | None = None,
 ) -> Response:
-    values = {"form": form, "policies": sorted(BUILT_IN)}
+    """With `run`, the candidate is that run's."""
     warning = await service.impatient_clients(lane)
-    return await ask(request, service, lane, "submit", problem, warning=warning, **values)
+    return await ask(request, service, lane, "submit", problem, warning=warning, run=run)
 
 
 @router.get("/lanes/{lane}/rollback")
@@ -83,8 +96,11 @@ async def rollback_form(request: Request, lane: str, service: Control) -> Respon
 
 @router.post("/lanes/{lane}/rollback")
 async def rollback(request: Request, lane: str, service: Control, once: FormOnce) -> Response:
-    options = (await read_form(request)).options()
-    return see(once.first or await service.rollback(lane, once.origin, options))
+    try:
+        options = (await read_form(request, ActionForm)).options()
+        return see(once.first or await service.rollback(lane, once.origin, options))
+    except REFUSALS as error:
+        return await ask(request, service, lane, "rollback", str(error))
 
 
 @router.post("/lanes/{lane}/check")
@@ -100,20 +116,32 @@ async def recover_form(request: Request, lane: str, service: Control) -> Respons
 
 @router.post("/lanes/{lane}/recover")
 async def recover(request: Request, lane: str, service: Control, who: FormOperator) -> Response:
-    options, lock = (
-        (await read_form(request)).options(),
-        _recoveries.setdefault(lane, asyncio.Lock()),
-    )
+    lock = _recoveries.setdefault(lane, asyncio.Lock())
     is_repeated = lock.locked()
-    async with lock:
-        view = await service.lane(lane)
-        if view.state != "serving" and not is_repeated:
-            view = await service.recover(lane, options)
+    try:
+        options = (await read_form(request, ActionForm)).options()
+        async with lock:
+            view = await service.lane(lane)
+            if view.state != "serving" and not is_repeated:
+                view = await service.recover(lane, options)
+    except REFUSALS as error:
+        return await ask(request, service, lane, "recover", str(error))
     if view.state in ("degraded", "down"):
         problem = f"The lane is still {view.state}. {view.problem}"
         page = await ask(request, service, lane, "recover", problem)
         del request.state.refused  # it was tried, and belongs in the record of actions
         return page
+    return RedirectResponse("/", 303)
+
+
+@router.get("/lanes/{lane}/pause")
+async def pause_form(request: Request, lane: str, service: Control) -> Response:
+    return await ask(request, service, lane, "pause")
+
+
+@router.post("/lanes/{lane}/pause")
+async def pause(lane: str, service: Control, who: FormOperator) -> Response:
+    await service.pause(lane, True)
     return RedirectResponse("/", 303)
 
 

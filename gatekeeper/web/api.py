@@ -34,7 +34,7 @@ from gatekeeper.web.bodies import (
     Submission,
     VoidRequest,
 )
-from gatekeeper.web.context import Control
+from gatekeeper.web.context import Control, Wired
 from gatekeeper.web.idempotency import Once
 from gatekeeper.web.tokens import Caller
 from gates.results import Verdict
@@ -208,8 +208,9 @@ async def rejudge_run(
 
 
 @router.get("/comparison")
-async def compare_runs(service: Control, run: Compared) -> Comparison:
-    return compare([await service.run(each) for each in dict.fromkeys(run)])
+async def compare_runs(parts: Wired, run: Compared) -> Comparison:
+    runs = [await parts.service.run(each) for each in dict.fromkeys(run)]
+    return compare(runs, await parts.service.policies_of(runs), parts.config.dashboard_url)
 
 
 @router.get("/policies/{sha256}")

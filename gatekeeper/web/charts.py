@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from gatekeeper.records.runs import Run, now
+from gatekeeper.reports.figures import amount
 from gates.results import Measurement
 from gates.stats.status import status_of
 
@@ -45,8 +46,16 @@ def ratio_scale(measurements: Sequence[Measurement]) -> Callable[[float], str]:
     shown: list[float | None] = [1.0]
     for each in measurements:
         if each.ratio is not None:
-            shown += [each.ratio, each.limit, *(each.interval or ())]
+            shown += [each.ratio, drawn_limit(each)[0], *(each.interval or ())]
     return _scale([value for value in shown if value is not None], 6, 94)
+
+
+def drawn_limit(measurement: Measurement) -> tuple[float | None, str]:
+    """Returns the stricter of a ratio's limit and its absolute one, as a ratio and as a label."""
+    limits = [] if measurement.limit is None else [(measurement.limit, amount(measurement.limit))]
+    if (absolute := measurement.absolute_limit) is not None and measurement.baseline:
+        limits.append((absolute / measurement.baseline, amount(absolute, measurement.unit)))
+    return (max if measurement.better == "higher" else min)(limits) if limits else (None, "")
 
 
 def meets(measurement: Measurement) -> str:

@@ -1,5 +1,6 @@
 """Every refusal as one message that names its cause."""
 
+import re
 from http import HTTPStatus
 from urllib.parse import urlencode
 
@@ -43,7 +44,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return RedirectResponse(f"/sign-in?{urlencode({'then': then})}", 303)
     status, code, message = _describe(error)
     if not request.url.path.startswith("/api/"):
-        return render(request, "refusal", status, message=message)
+        about = re.match(r"/runs/[0-9a-f]+(?=/)", request.url.path) if status != 404 else None
+        return render(request, "refusal", status, message=message, run_page=about and about[0])
     response = refusal(status, code, message)
     response.headers.update(getattr(error, "headers", None) or {})
     return response

@@ -1,20 +1,29 @@
 """The fields of the dashboard's forms."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
 
-from gatekeeper.control.service import RunOptions
+from gatekeeper.config.cron import Schedule
+from gatekeeper.config.values import Name
+from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
+from gatekeeper.recipes.variations import combinations, variables_among, with_flags
+from gatekeeper.records.runs import Tuning
 from gatekeeper.web.bodies import MAX_REASON
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.units import Seconds
-from gates.policy import Policy
+from gates.policy import Policy, load_policy
+
+VARY = "Values to try"
+_NUMBERS = re.compile(r"[\d.]+[kKmM]?(,[\d.]+[kKmM]?)+")
 
 
 class ActionForm(BaseModel):
@@ -43,13 +52,7 @@ class _Keep(BaseModel):
     keep: Seconds
 
 
-class CandidateForm(ActionForm):
-    name: str = ""
-    line: str = ""
-    model: str = ""
-    image: str = ""
-    arguments: str = ""
-    variables: str = ""
+class TrialForm(ActionForm):
     policy: str = ""
     all: bool = False
     keep: str = ""
@@ -58,24 +61,91 @@ class CandidateForm(ActionForm):
         seconds = validate({"keep": self.keep.strip() or 0}, _Keep, "form").keep
         return replace(super().options(), keep=seconds)
 
+    def named_policy(self) -> NamedPolicy | None:
+        return (self.policy, load_policy(self.policy, None)) if self.policy else None
+
+
+class CandidateForm(TrialForm):
+    name: str = ""
+    line: str = ""
+    model: str = ""
+    image: str = ""
+    arguments: str = ""
+    variables: str = ""
+    vary: str = ""
+
+    def options(self) -> RunOptions:
+        tuning = Tuning(together=True) if self.vary.strip() else None
+        return replace(super().options(), tuning=tuning)
+
     def candidate(self) -> Candidate:
-        lines = [
-            line.strip().partition("=") for line in self.variables.splitlines() if line.strip()
-        ]
+        """Returns what all its candidates share, by the name that was typed or else a stand-in."""
+        words = split_arguments(self.arguments)
+        for flag, value in pairwise(words):
+            if flag.startswith("-") and _NUMBERS.fullmatch(value):
+                several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'"
+                raise InputError(f"{several}. If it is one value, write {flag}={value}.")
+        lines = [line.strip().partition("=") for line in _lines(self.variables)]
         document = {
-            "name": self.name.strip() or self.model.strip() or self.image.strip() or "candidate",
+            "name": self.name.strip() or "candidate",
             "line": self.line.strip() or None,
             "model": self.model.strip() or None,
             "image": self.image.strip() or None,
-            "args": {"set": flag_changes(split_arguments(self.arguments))},
+            "args": {"set": flag_changes(words)},
             "env": {name: value if equals else None for name, equals, value in lines},
         }
         candidate = validate(document, Candidate, "candidate")
-        if not candidate.changes_anything:
+        if not (candidate.changes_anything or self.vary.strip()):
             raise InputError(
                 "Nothing differs from the baseline. Give a model, a command or a flag."
             )
         return candidate
+
+    def variations(self, shared: Candidate) -> list[Candidate]:
+        if not self.vary.strip():
+            return [shared]
+        is_named = bool(self.name.strip()) or shared.changes_anything
+        return [
+            with_flags(
+                shared.model_copy(update={"variables": variables_among(values)}),
+                values,
+                is_named,
+                VARY,
+            )
+            for values in combinations(_lines(self.vary), VARY)
+        ]
+
+
+class ScheduleForm(BaseModel):
+    name: Name
+    cron: str = ""
+    timezone: str = "UTC"
+    model: str = ""
+    image: str = ""
+    policy: str = ""
+    drain: bool = False
+    confirmed: bool = False
+
+    def schedule(self) -> Schedule:
+        tried = {name: text for name in ("model", "image") if (text := getattr(self, name).strip())}
+        if (tried or self.drain) and not self.confirmed:
+            raise InputError(
+                "Its runs can take the lane offline. Tick the box to say that they may."
+            )
+        if self.policy:
+            load_policy(self.policy, None)  # a form must not read the server's files
+        document = {
+            "cron": self.cron,
+            "timezone": self.timezone.strip(),
+            "candidate": {"name": ", ".join(tried.values())[-120:], **tried} if tried else None,
+            "policy": self.policy or None,
+            "drain": self.drain,
+        }
+        return validate(document, Schedule, "schedule")
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]
 
 
 @dataclass
@@ -96,7 +166,8 @@ def limits_of(policy: Policy) -> Iterator[Limit]:
         for name, value in gate.model_dump(mode="json").items():
             role = gate.role_of(name)
             if role.affects == "judging" and not role.while_measuring:
-                yield Limit(gate.label, name, "" if value is None else json.dumps(value))
+                text = value if isinstance(value, str) else json.dumps(value)
+                yield Limit(gate.label, name, "" if value is None else text)
 
 
 def changed_limits(policy: Policy, form: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,18 +7,20 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import PlainTextResponse, Response
 
+from gatekeeper.control.errors import NotFound
 from gatekeeper.control.service import Service
 from gatekeeper.records.runs import Kind, Run, now
-from gatekeeper.reports.comparison import MAX_COMPARED, compare, gate_names
+from gatekeeper.reports.comparison import MAX_COMPARED, gate_names
 from gatekeeper.reports.markdown import comparison_markdown
 from gatekeeper.web.access import visitor
-from gatekeeper.web.api import Position, Search
+from gatekeeper.web.api import Position, Search, compare_runs
 from gatekeeper.web.context import Control, Wired
+from gatekeeper.web.exhibits import exhibit
 from gatekeeper.web.guards import with_charts
 from gatekeeper.web.render import render
 from gatekeeper.web.trends import trends_of
 from gates.common.errors import InputError
-from gates.results import Verdict
+from gates.results import Evidence, Verdict
 
 router = APIRouter(dependencies=[Depends(visitor)])
 
@@ -42,7 +44,7 @@ async def lanes(request: Request, parts: Wired) -> Response:
         for lane in await service.lanes()
     ]
     recent = (await service.store.runs(8, kind="canary", phase="done")).items
-    values = {"runs": recent, "gates": gate_names(recent), "can_cancel": service.can_cancel}
+    values = {"runs": recent, "gates": gate_names(recent), "service": service}
     return render(request, "lanes", cards=cards, **values)
 
 
@@ -73,14 +75,22 @@ async def verdicts(
 
 @router.get("/compare")
 async def side_by_side(
-    request: Request, service: Control, run: Ticked = None, format: Literal["", "markdown"] = ""
+    request: Request, parts: Wired, run: Ticked = None, format: Literal["", "markdown"] = ""
 ) -> Response:
     if not run or len(set(run)) > MAX_COMPARED:
         raise InputError(f"Tick from 1 to {MAX_COMPARED} runs to compare.")
-    comparison = compare([await service.run(run_id) for run_id in dict.fromkeys(run)])
+    comparison = await compare_runs(parts, run)
     if format:
         return PlainTextResponse(comparison_markdown(comparison))
     return render(request, "compare", comparison=comparison)
+
+
+@router.get("/evidence/{evidence_id}")
+async def evidence(request: Request, evidence_id: str, service: Control) -> Response:
+    stored = await service.evidence(evidence_id, request.state.caller.role == "operator")
+    if not stored or "request" not in stored:
+        raise NotFound("No such reply can be found. It may be pruned, or for operators alone.")
+    return render(request, "evidence", id=evidence_id, shown=exhibit(Evidence(**stored), None))
 
 
 @router.get("/lanes/{lane}/trends")

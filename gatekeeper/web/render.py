@@ -6,6 +6,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gatekeeper.recipes.recipe import differences
 from gatekeeper.reports import figures, health, terminal
 from gatekeeper.web import charts
 from gates.common.units import count, duration
@@ -17,7 +18,9 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(figures=figures, charts=charts, health=health, marks=terminal.MARKS)
+_templates.globals.update(
+    figures=figures, charts=charts, health=health, marks=terminal.MARKS, differences=differences
+)
 _templates.filters.update(
     count=count, duration=duration, ago=figures.ago, printable=figures.printable
 )

@@ -10,6 +10,7 @@ from fastapi.responses import Response
 from gatekeeper.control.errors import NotFound
 from gatekeeper.control.service import Service
 from gatekeeper.records.runs import Run
+from gatekeeper.reports.comparison import MAX_COMPARED
 from gatekeeper.reports.ranking import rank
 from gatekeeper.web.access import visitor
 from gatekeeper.web.context import Control
@@ -39,16 +40,17 @@ class Readings:
 
 @router.get("")
 async def one_run(request: Request, run_id: str, service: Control) -> Response:
-    run, store = await service.run(run_id), service.store
+    live, store = await service.run(run_id), service.store
+    run = live.model_copy(deep=True)  # it goes on changing while this page is put together
     policy = run.policy and await store.policy(run.policy.sha256)
     log = run.engine_log and await store.evidence(run.engine_log.rpartition("/")[2])
     wanting = [each for each in run.gates if each.status in ("failed", "inconclusive", "error")]
     can = {
-        "cancel": service.can_cancel(run),
         "approve": not await service.promotion_refusal(run),
         "override": not await service.promotion_refusal(run, override=True),
         "rejudge": bool(run.policy) and run.phase == "done",
         "retry": not service.retry_refusal(run),
+        "again": bool(service.candidate_of(run)),
         "void": not service.void_refusal(run),
     }
     return render(
@@ -56,6 +58,8 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         "run",
         run=run,
         can=can,
+        service=service,
+        max_compared=MAX_COMPARED,
         leading=sorted((e for e in wanting if not e.advisory), key=lambda e: e.status != "failed"),
         ranking=rank(await service.compared_with(run)) if run.tuning else None,
         events=await store.events(run.id),
@@ -76,7 +80,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
 async def one_gate(request: Request, run_id: str, gate: str, service: Control) -> Response:
     run = await service.run(run_id)
     result, sides = _result(run, gate), await service.store.samples(run.id, gate) or {}
-    values = {"readings": _readings(sides), "findings": _all_findings(result, sides)}
+    values = {"readings": _readings(sides), "findings": await service.findings(run, gate)}
     return render(request, "samples", run=run, result=result, **values)
 
 
@@ -85,7 +89,7 @@ async def one_finding(
     request: Request, run_id: str, gate: str, number: int, service: Control
 ) -> Response:
     run = await service.run(run_id)
-    findings = _all_findings(_result(run, gate), await service.store.samples(run.id, gate) or {})
+    findings = await service.findings(run, _result(run, gate).gate)
     if not 0 < number <= len(findings):
         raise NotFound(f"The {gate} gate has no finding {number}.")
     shown = await _show(request, service, findings[number - 1])
@@ -96,15 +100,6 @@ def _result(run: Run, gate: str) -> GateResult:
     if result := next((each for each in run.gates if each.gate == gate), None):
         return result
     raise NotFound(f"Run {run.id} has no gate '{gate}'.")
-
-
-def _all_findings(result: GateResult, sides: dict[str, Any]) -> list[Finding]:
-    """Returns the result's own, and then the samples' that it left out as repeats or for room."""
-    listed = {(each.evidence, each.code) for each in result.findings}
-    found = [
-        Finding(**each) for sample in sides.get("candidate") or [] for each in sample["findings"]
-    ]
-    return [*result.findings, *(e for e in found if (e.evidence, e.code) not in listed)]
 
 
 def _readings(sides: dict[str, Any]) -> Readings | None:

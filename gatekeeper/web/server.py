@@ -18,6 +18,7 @@ from gatekeeper.web import (
     pages,
     run_actions,
     run_pages,
+    schedule_pages,
     sign_in,
 )
 from gatekeeper.web.context import Parts
@@ -32,7 +33,8 @@ def create_app(parts: Parts) -> FastAPI:
     app.state.parts = parts
     for module in (api, live_api, admin_api):
         app.include_router(module.router)
-    for module in (metrics, sign_in, pages, live_pages, run_pages, actions, run_actions):
+    shown = (pages, live_pages, run_pages, schedule_pages)
+    for module in (metrics, sign_in, *shown, actions, run_actions):
         app.include_router(module.router, include_in_schema=False)
     app.mount(VENDOR, StaticFiles(packages=[("plotly", "package_data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

@@ -1,16 +1,20 @@
 """A lane's checks and its live health over time, as static/trends.js draws them."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import takewhile
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from gatekeeper.records.health import DEPTHS, HealthHistory, Incident, Summary
 from gatekeeper.records.runs import Run, now
 from gatekeeper.reports import figures
+from gatekeeper.web.charts import meets
 from gates.common.units import clip
 from gates.results import GateResult, Measurement
+
+FAILURES = "failures"  # the series of a gate that fails with no measure to blame
+LEAST_RANGE = timedelta(minutes=1)
 
 
 class Point(BaseModel):
@@ -30,6 +34,16 @@ class Series(BaseModel):
     latest: str = ""
     is_failing: bool = False
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def span(self) -> tuple[float, float]:
+        """Returns the range of its axis, which is never so narrow that noise fills it."""
+        values = [each for p in self.points for each in (p.value, p.limit) if each is not None]
+        low, high = min(values, default=0), max(values, default=0)
+        low = low if self.gate else min(low, 0)
+        margin = max(high - low, max(abs(low), abs(high)) / 2 or 1) / 10
+        return low - margin, high + margin
+
 
 class Trends(BaseModel):
     start: datetime
@@ -46,10 +60,9 @@ def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
         for each in result.measurements:
             series = Series(gate=result.gate, name=each.name, unit=each.unit)
             found.setdefault((result.gate, each.name), series)
-    measured = {gate for gate, _ in found}
     for result in (result for run in checks for result in run.gates):
-        if _has_failed(result) and result.gate not in measured:
-            found[result.gate, ""] = Series(gate=result.gate, name="failures", unit="")
+        if _has_failed(result, FAILURES):
+            found[result.gate, ""] = Series(gate=result.gate, name=FAILURES, unit="")
     for series in found.values():
         _fill(series, checks)
     by_verdict: dict[str, list[Point]] = {}
@@ -61,7 +74,14 @@ def trends_of(runs: Sequence[Run], start: datetime, end: datetime) -> Trends:
         if each.failures or any(p.value is not None for p in each.points)
     ]
     drawn.sort(key=lambda each: not each.is_failing)
-    return Trends(start=start, end=end, checks=by_verdict, changes=_changes(runs), series=drawn)
+    start = _just_before(checks[0].created_at, start, end) if checks else start
+    changes = [each for each in _changes(runs) if each.at >= start]
+    return Trends(start=start, end=end, checks=by_verdict, changes=changes, series=drawn)
+
+
+def _just_before(first: datetime, since: datetime, end: datetime) -> datetime:
+    """Returns where the time axis begins. A lane that is younger than the range fills it."""
+    return max(since, min(first - (end - first) / 20, end - LEAST_RANGE))
 
 
 def health_trends(
@@ -72,9 +92,7 @@ def health_trends(
         for name, unit, value in _measures(summary):
             series = found.setdefault((name, unit), Series(gate="", name=name, unit=unit))
             series.points.append(Point(at=at, text="", value=value))
-    # A lane that is younger than the range gets the whole width.
-    first = min([at for at, _ in history.periods[:1]], default=since)
-    start = max(since, first - (now() - first) / 20)
+    start = _just_before(history.periods[0][0], since, now()) if history.periods else since
     marks = [
         Point(at=each.started_at, run=each.run, text=clip(each.summary, 90)) for each in incidents
     ]
@@ -112,22 +130,33 @@ def _fill(series: Series, checks: list[Run]) -> None:
         if taken := next((each for each in result.measurements if each.name == series.name), None):
             point.value, point.limit = taken.candidate, _limit_in_unit(taken)
         series.points.append(point)
-        if _has_failed(result):
+        if _has_failed(result, series.name):
             series.failures.append(point)
-    failures = len(list(takewhile(_has_failed, (result for _, result in reversed(results)))))
+    latest_first = (_has_failed(result, series.name) for _, result in reversed(results))
+    failures = sum(takewhile(bool, latest_first))
     series.is_failing, last = bool(failures), series.points[-1].value
     if failures:
         series.latest = (
             f"failed in the last {failures} checks" if failures > 1 else "failed in the last check"
         )
+    elif series.name == FAILURES:
+        series.latest = "none in the last check"
     else:
         series.latest = (
             "not measured last time" if last is None else figures.amount(last, series.unit)
         )
 
 
-def _has_failed(result: GateResult) -> bool:
-    return result.status == "failed"
+def _has_failed(result: GateResult, series: str) -> bool:
+    """Tells whether the gate has failed, and that measure is to blame."""
+    blamed = [each.name for each in result.measurements if _is_beyond_its_limit(each)]
+    return result.status == "failed" and series in (blamed or [FAILURES])
+
+
+def _is_beyond_its_limit(each: Measurement) -> bool:
+    if each.status or each.ratio is not None or each.limit is None or each.candidate is None:
+        return meets(each) == "failed"
+    return each.candidate < each.limit if each.better == "higher" else each.candidate > each.limit
 
 
 def _limit_in_unit(measurement: Measurement) -> float | None:

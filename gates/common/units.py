@@ -4,9 +4,10 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+LARGEST_PLAIN_RATIO = 10  # a larger number may be a percentage without its sign
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
 _TIME_PART = re.compile(rf"{_NUMBER}\s*(ms|sec|s|min|m|h|d)\s*")
 
@@ -27,9 +28,18 @@ def _seconds(value: Any) -> float:
 def _ratio(value: Any) -> float:
     if not (match := re.fullmatch(rf"{_NUMBER}\s*(%?)", _text(value))):
         raise ValueError(f"'{value}' is not a ratio. Write it like 0.9 or 90%.")
-    if not match[2] and float(match[1]) > 10:
-        raise ValueError(f"{value} is too large for a ratio. For a percentage, write {value}%.")
+    if not match[2] and float(match[1]) > LARGEST_PLAIN_RATIO:
+        written, times = f"{float(match[1]):g}", 100 * float(match[1])
+        raise ValueError(
+            f"{written} is unclear as a ratio. Write {times:g}% for {written} times, or {written}%."
+        )
     return float(match[1]) / (100 if match[2] else 1)
+
+
+def _ratio_as_written(value: float) -> float | str:
+    return (
+        f"{100 * value:f}".rstrip("0").rstrip(".") + "%" if value > LARGEST_PLAIN_RATIO else value
+    )
 
 
 def _share(value: float) -> float:
@@ -55,7 +65,12 @@ Seconds = Annotated[
     float, BeforeValidator(_seconds), Field(ge=0, le=10 * 365 * 86400), _written("10m", 600)
 ]
 Timeout = Annotated[Seconds, Field(gt=0)]
-Ratio = Annotated[float, BeforeValidator(_ratio), _written(0.9, "90%")]
+Ratio = Annotated[
+    float,
+    BeforeValidator(_ratio),
+    PlainSerializer(_ratio_as_written, when_used="json"),
+    _written(0.9, "90%"),
+]
 Share = Annotated[Ratio, AfterValidator(_share)]
 Depth = Annotated[int, BeforeValidator(_tokens), Field(le=2**24), _written("48k", 49152)]
 Tokens = Annotated[Depth, Field(gt=0)]

@@ -5,6 +5,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from gatekeeper.records.runs import EngineSummary, Run
+from gatekeeper.reports.comparison import compare
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
 from gatekeeper.reports.terminal import run_report, runs_table
@@ -21,7 +22,7 @@ def run(verdict="rejected", outcome="restored", status="failed"):
 
 
 def test_model_text_stays_text_in_markdown():
-    html = MarkdownIt().enable("table").render(markdown(run()))
+    html = MarkdownIt().enable("table").render(markdown(one := run(), compare([one], {}, "")))
     assert html.count("&lt;script&gt;a|b # c ![x](y) `d`") == 3 and html.count("<h1>") == 1
     assert not [tag for tag in ("<script", "<img", "<b>", "<em>", "\x1b") if tag in html]
 

@@ -47,7 +47,7 @@ def test_a_form_that_is_empty_or_wrong_says_so_in_words(site, page):
     page.shows("main [role=alert]", "Nothing differs from the baseline")
 
     page.get_by_label("Model").fill("--help")
-    consent(page, "Submit")
+    click(page, "Submit")  # its tick is still there
     page.shows("main [role=alert]", "model: should be one line that starts with neither")
     assert not site.get("/runs")["items"]
 

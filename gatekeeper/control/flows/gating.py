@@ -26,6 +26,7 @@ async def try_candidate(trials: Trials, attempt: Attempt) -> None:
     if attempt.is_decided:  # it was cancelled while it waited
         return
     job.current = job.under_trial = record
+    job.begin_turn(record, "Trying")
     try:
         await _take_earlier_samples(trials, attempt)
         with _pooled(trials.setup.cache, attempt):

@@ -28,6 +28,7 @@ class Baseline:
     log: str  # of its start
     names: list[str]  # that the lane's clients know its model by
     context: int | None
+    version: str | None
     adapters: dict[str, str]  # their paths, by names that clients use too
 
 
@@ -39,12 +40,14 @@ async def verify_baseline(job: Job) -> Baseline:
     engine = await (restorable_baseline if job.slot.closes_lane else running_baseline)(job)
     async with lane.direct(engine.recipe) as endpoint:
         models, adapters = await endpoint.models(), await endpoint.adapters()
+        version = await endpoint.version()
     if unknown := job.policy.adapters - adapters.keys():
         cause = f"The policy asks the adapter {min(unknown)!r}, which the baseline does not serve"
         raise Stop("error", f"{cause}. Correct `adapter`, or leave that gate out.")
     remember_names(lane, names := [model.name for model in models])
     log = await lane.runtime.logs(engine.id, start=True)
-    return Baseline(engine, lane.journal.baseline.recipe, log, names, models[0].context, adapters)
+    recipe = lane.journal.baseline.recipe
+    return Baseline(engine, recipe, log, names, models[0].context, version, adapters)
 
 
 async def find_baseline(job: Job) -> Instance | None:

@@ -29,6 +29,7 @@ async def prepare_candidates(job: Job, baseline: Baseline) -> list[Attempt]:
     for record in job.members:
         try:
             if not record.run.verdict:
+                job.begin_turn(record, "Preparing")
                 attempts.append(await _prepare(job, record, baseline))
         except (Stop, *EXPECTED) as error:
             if job.undecided == [record]:

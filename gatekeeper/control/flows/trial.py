@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from gatekeeper.control.errors import Stop
@@ -11,6 +12,7 @@ from gatekeeper.control.measuring.changes import Started, model_changes
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import trial_target
 from gatekeeper.host.contention import start_meter
+from gatekeeper.host.gpus import gpus_in_use
 from gatekeeper.recipes.effect import Asked
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import Instance, exit_reason
@@ -65,12 +67,22 @@ class Trial:
                 return boot
 
             async with trial_target(self.setup, instance, state_now, served, boot.log) as target:
+                record.note_engines(baseline.version, target.version, await self._hardware())
                 changes = await asyncio.to_thread(self._model_changes, baseline, boot.log)
                 tried = replace(target, changes=changes)
                 await run_gates(setup.policy, runs, tried, record.gate, exhaustive=record.run.all)
             # If it is being stopped, that must show before any verdict. In a gate, a failure of
             # the runtime would only have ended that gate.
             await state_now()
+
+    async def _hardware(self) -> str | None:
+        recipe = self.instance.recipe
+        gpus = await asyncio.to_thread(self.setup.slot.read_gpus)
+        kinds = Counter(
+            gpu.name or "GPU" for gpu in gpus_in_use(recipe, gpus, recipe.args.gpus_needed)
+        )
+        cards = ", ".join(f"{number} x {name}" for name, number in kinds.items())
+        return cards or (recipe.placement.node and f"the node {recipe.placement.node}")
 
     def _model_changes(self, baseline: Baseline, log: str) -> ModelChanges:
         old, new = Started(baseline.recipe, baseline.log), Started(self.compared, log)

@@ -198,6 +198,9 @@ class Job(Reporter):
             raise Interrupted(self._interruption)
 
     def end_with(self, error: Exception) -> None:
+        if isinstance(error, Stop):
+            for record in self.undecided:
+                record.run.evidence = error.evidence
         if isinstance(error, (Stop, *EXPECTED)):
             self.end_early(*ending_for(error))
         else:
@@ -227,6 +230,13 @@ class Job(Reporter):
     def phase(self, phase: Phase) -> None:
         for each in self.members:
             each.phase(phase)
+
+    def begin_turn(self, record: Recorder, doing: str) -> None:
+        """Tells whoever follows a run of a batch whose events come next."""
+        if len(self.records) > 1:
+            place = f"{self.records.index(record) + 1} of {len(self.records)}"
+            for each in self.members:
+                each.note_turn(f"{doing} {place}: {record.run.title}.", record.run.id)
 
     def plan(self, text: str) -> None:
         for each in self.members:

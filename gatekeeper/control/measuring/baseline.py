@@ -43,7 +43,7 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
             await setup.cache.keep_baseline(gate, target.boot_id, taken)
     elif again and stop.verdict == "error":
         reason = f"The restored baseline could not be measured for {gate.label}."
-        raise Stop(stop.verdict, f"{reason} {stop}")
+        raise Stop(stop.verdict, f"{reason} {stop}", stop.evidence)
 
 
 async def ask_again(setup: GateSetup, run: GateRun, target: Target) -> None:
@@ -111,7 +111,8 @@ def require_comparable(policy: Policy, runs: Sequence[GateRun]) -> None:
 def refusal(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
     """Says why no candidate could be judged against the baseline's samples."""
     if broken := [fault for run in runs for fault in _failures(run)]:
-        return Stop("error", f"The baseline could not be measured: {broken[0].sentence}.")
+        reason = f"The baseline could not be measured: {broken[0].sentence}."
+        return Stop("error", reason, broken[0].evidence)
     flaws = []
     verdict: Verdict = "inconclusive"  # if it was only disturbed, so that a later run may do better
     for run in runs:
@@ -126,7 +127,7 @@ def refusal(policy: Policy, runs: Sequence[GateRun]) -> Stop | None:
             "own, remove `zero_tolerance` from the policy, or to hold candidates to more than the "
             "baseline, add `allow_baseline_faults: true`."
         )
-        return Stop("error", " ".join([advice, *flaws]))
+        return Stop("error", " ".join([advice, *flaws]), faults[0].evidence)
     if flaws:
         return Stop(verdict, " ".join(["The baseline cannot be compared with.", *flaws]))
     return None

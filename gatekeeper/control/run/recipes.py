@@ -1,4 +1,4 @@
-"""The unmasked recipes of finished canaries, for as long as one can be promoted or retried."""
+"""The unmasked recipes of finished canaries, for as long as one can be promoted or sent again."""
 
 import time
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from gatekeeper.store.database import StoreUnavailable
 M = TypeVar("M", bound=BaseModel)
 
 KEEP_SECONDS = 30 * 86400
-TESTED, UNDECIDED = "passed", "undecided"  # their folders
+TESTED, SUBMITTED = "passed", "submitted"  # their folders
 
 
 def save_tested(lane: Lane, run_id: str, candidate: EngineRecord) -> None:
@@ -30,13 +30,13 @@ def tested(lane: Lane, run_id: str) -> EngineRecord | None:
     return _read(_path(lane, TESTED, run_id), EngineRecord)
 
 
-def save_undecided(lane: Lane, run_id: str, candidate: Candidate) -> None:
-    """Keeps what an inconclusive run was given, for a retry."""
-    _write(_path(lane, UNDECIDED, run_id), candidate.model_dump_json())
+def save_submitted(lane: Lane, run_id: str, candidate: Candidate) -> None:
+    """Keeps what a canary was given, for a retry or another attempt."""
+    _write(_path(lane, SUBMITTED, run_id), candidate.model_dump_json())
 
 
-def undecided(lane: Lane, run_id: str) -> Candidate | None:
-    return _read(_path(lane, UNDECIDED, run_id), Candidate)
+def submitted(lane: Lane, run_id: str) -> Candidate | None:
+    return _read(_path(lane, SUBMITTED, run_id), Candidate)
 
 
 async def prune_recipes(lane: Lane, needed: Collection[str | None]) -> None:
@@ -44,10 +44,10 @@ async def prune_recipes(lane: Lane, needed: Collection[str | None]) -> None:
     state = lane.journal.state
     baselines = {each.recipe.sha256 for each in (*state.history[-1:], lane.journal.baseline)}
     with suppress(OSError, StoreUnavailable):
-        for path in [p for kind in (TESTED, UNDECIDED) for p in lane.folder.glob(f"{kind}/*.json")]:
+        for path in [p for kind in (TESTED, SUBMITTED) for p in lane.folder.glob(f"{kind}/*.json")]:
             if path.stem in needed:
                 continue
-            is_void = any(
+            is_void = path.parent.name == TESTED and any(
                 run.voided or not run.baseline or run.baseline.sha256 not in baselines
                 for run in await lane.store.find_runs(path.stem)
             )

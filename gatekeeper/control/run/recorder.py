@@ -11,10 +11,11 @@ from pydantic import BaseModel
 
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.control.run.recipes import save_undecided
+from gatekeeper.control.run.recipes import save_submitted
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Change, Recipe, compare
 from gatekeeper.records.runs import Outcome, Phase, PhaseChange, Run, VerificationStep, now
+from gates.common.units import clip
 from gates.engine.profile import EngineProfile
 from gates.judging import GateRun, skipped
 from gates.policy import Policy
@@ -50,6 +51,16 @@ class Recorder(Reporter):
     def note(self, text: str) -> None:
         super().note(text)
         self._event("note", text=text)
+
+    def note_turn(self, text: str, run_id: str) -> None:
+        self._event("note", text=text, turn=run_id)
+
+    def note_engines(self, before: str | None, after: str | None, hardware: str | None) -> None:
+        """Notes the versions of the baseline's engine and the candidate's, and what they ran on."""
+        for side, version in ((self.run.baseline, before), (self.run.candidate, after)):
+            if side:
+                side.version = version and clip(self._lane.redactor.text(version), 60)
+        self.run.hardware = hardware
 
     def phase(self, phase: Phase) -> None:
         if self.run.phases and self.run.phase == phase:
@@ -142,10 +153,11 @@ class Recorder(Reporter):
         """Gives the run its verdict, unless it has one."""
         if self.run.verdict:
             return
-        if verdict == "inconclusive" and self.candidate:
-            with suppress(OSError):  # it can still be submitted again
-                save_undecided(self._lane, self.run.id, self.candidate)
-                reason += f" To measure only what is undecided: gatekeeper retry {self.run.id}"
+        if self.candidate:
+            with suppress(OSError):  # it can still be typed again
+                save_submitted(self._lane, self.run.id, self.candidate)
+                if verdict == "inconclusive":
+                    reason += f" To measure only what is undecided: gatekeeper retry {self.run.id}"
         self._set_verdict(verdict, " ".join(filter(None, [self._cause, reason])))
 
     def not_promoted(self, verdict: Verdict, reason: str) -> None:

@@ -1,23 +1,39 @@
-// Keeps a page current. Only sections that changed are replaced, so reading is not disturbed.
+// Keeps a page current. Only what has changed is touched, so clicks, selections and focus survive.
 const main = document.querySelector("main");
-const served = new Map([...main.children].map((section) => [section.id, section.outerHTML]));
-const toggled = new Map();
-const FOCUSABLE = "a, button, summary, pre";
+const servedOpen = new WeakMap([...main.querySelectorAll("details")].map((each) => [each, each.open]));
+let isPressed = false;
 
-main.addEventListener("click", ({ target }) => {
-  const details = target.closest("summary")?.parentElement;
-  if (details?.id) toggled.set(details.id, !details.open);
-});
+addEventListener("pointerdown", () => (isPressed = true));
+for (const ending of ["pointerup", "pointercancel", "blur"]) addEventListener(ending, () => (isPressed = false));
 
-function replace(old, fresh) {
-  const focus = [...old.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
-  const label = document.activeElement.textContent;
-  for (const details of fresh.querySelectorAll("details[id]")) {
-    details.open = toggled.get(details.id) ?? details.open;
+// A control never turns into one that does something else.
+const identity = (node) => [node.nodeName, ...["id", "href", "action"].map((name) => node.getAttribute?.(name))].join();
+const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
+
+function update(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data && !isSelected(old)) old.data = fresh.data;
+    return;
   }
-  old.replaceWith(fresh);
-  const twin = fresh.querySelectorAll(FOCUSABLE)[focus];
-  if (twin?.textContent === label) twin.focus({ preventScroll: true });
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" && (servedOpen.get(old) ?? fresh.open) === fresh.open) continue; // the reader's choice
+    if (value === null) old.removeAttribute(name);
+    else if (value !== old.getAttribute(name)) old.setAttribute(name, value);
+  }
+  if (old.nodeName === "DETAILS") servedOpen.set(old, fresh.open);
+  const unmatched = [...old.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const at = unmatched.findIndex((each) => identity(each) === identity(child));
+    // Text that is new here must not pass for a later piece, or the controls between would go.
+    if (at < 0 || (at > 0 && child.nodeType !== Node.ELEMENT_NODE)) {
+      old.insertBefore(child, unmatched[0] ?? null);
+      continue;
+    }
+    unmatched.splice(0, at).forEach((gone) => gone.remove());
+    update(unmatched.shift(), child);
+  }
+  unmatched.forEach((gone) => gone.remove());
 }
 
 async function refresh() {
@@ -26,15 +42,7 @@ async function refresh() {
     if (response.redirected) return location.reload();
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const fresh = page.querySelector("main");
-    for (const section of [...fresh.children]) {
-      const old = document.getElementById(section.id);
-      if (old && served.get(section.id) !== section.outerHTML) {
-        served.set(section.id, section.outerHTML);
-        replace(old, section);
-      }
-    }
-    main.dataset.refresh = fresh.dataset.refresh;
+    if (!isPressed) update(main, page.querySelector("main"));
     document.getElementById("stale").hidden = true;
   } catch {
     document.getElementById("stale").hidden = false;

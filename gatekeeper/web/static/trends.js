@@ -43,7 +43,8 @@ function draw() {
   const grid = { gridcolor: colour("--line"), linecolor: colour("--line"), zeroline: false };
   const last = `y${trends.series.length + 1}`.replace(/^y1$/, "y");
   const layout = {
-    height: height + 70, margin: { l: 52, r: 8, t: 30, b: 40 }, showlegend: false, hovermode: "closest",
+    height: height + 70, margin: { l: 64, r: 8, t: 30, b: 40 }, showlegend: false, hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a swipe scrolls the page
     paper_bgcolor: "transparent", plot_bgcolor: "transparent",
     font: { color: colour("--muted"), family: "system-ui, sans-serif" },
     xaxis: { ...grid, type: "date", range: [local(trends.start), local(trends.end)], anchor: last, showspikes: true, spikemode: "across", spikethickness: 1 },
@@ -57,9 +58,9 @@ function draw() {
     }));
   trends.series.forEach((series, index) => {
     const rows = domain(STRIP + GAP + index * (ROW + GAP), ROW);
-    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.4~r", automargin: true, rangemode: series.gate ? "normal" : "tozero" };
+    layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.6~r", range: series.span, visible: series.points.some((point) => point.value !== null) };
     layout.annotations.push({
-      text: plain(`${series.gate && `${series.gate}: `}${series.name}, ${series.unit}`), font: { color: colour("--ink") },
+      text: plain(`${series.gate && `${series.gate}: `}${series.name}${series.unit && `, ${series.unit}`}`), font: { color: colour("--ink") },
       xref: "paper", yref: "paper", x: 0, y: rows[1], xanchor: "left", yanchor: "bottom", showarrow: false,
     });
     const unscaled = trends.series.length + index + 2;
