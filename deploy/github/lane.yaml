@@ -26,23 +26,28 @@ jobs:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
 
-      - name: Name the candidate after its files
+      # An engine may mount a file of the pull request, and the next checkout rewrites this folder.
+      - name: Keep the files
         run: |
-          files=$(git -C "$(dirname "$LANE_FILE")" rev-parse --short=12 HEAD:./)
-          echo "CANDIDATE=pr-$PULL_REQUEST-$files" >> "$GITHUB_ENV"
+          name=pr-$PULL_REQUEST-$(git -C "$(dirname "$LANE_FILE")" rev-parse --short=12 HEAD:./)
+          kept=$HOME/lane-candidates/$name
+          if [ ! -d "$kept" ]; then
+            mkdir -p "$kept.new" && git archive HEAD | tar -x -C "$kept.new" && mv "$kept.new" "$kept"
+          fi
+          printf 'CANDIDATE=%s\nCANDIDATE_FILE=%s\n' "$name" "$kept/$LANE_FILE" >> "$GITHUB_ENV"
 
       - name: Rehearse
         if: github.event.action != 'labeled' && github.event.action != 'closed'
         env: {GATEKEEPER_TOKEN: "${{ secrets.GATEKEEPER_TOKEN }}"}
         run: |
-          gatekeeper submit "$LANE_FILE" --name "$CANDIDATE" --dry-run
-          gatekeeper rehearse "$LANE_FILE" --remote || [ $? = 3 ]  # 3: it could not be rehearsed
+          gatekeeper submit "$CANDIDATE_FILE" --name "$CANDIDATE" --dry-run
+          gatekeeper rehearse "$CANDIDATE_FILE" --remote || [ $? = 3 ]  # 3: it could not be rehearsed
 
       - name: Run the canary
         if: github.event.action == 'labeled' && github.event.label.name == 'canary'
         env: {GATEKEEPER_TOKEN: "${{ secrets.GATEKEEPER_TOKEN }}"}
         run: |
-          run=$(gatekeeper submit "$LANE_FILE" --name "$CANDIDATE" --skip-auto-promotion --json | jq -r .id)
+          run=$(gatekeeper submit "$CANDIDATE_FILE" --name "$CANDIDATE" --skip-auto-promotion --json | jq -r .id)
           gatekeeper show "$run" --wait --format markdown > "$RUNNER_TEMP/write-up.md"
 
       - name: Promote
@@ -51,7 +56,7 @@ jobs:
         run: |
           run=$(gatekeeper runs --kind canary --search "$CANDIDATE" --json | jq -r '.items[0].id // empty')
           if [ -z "$run" ]; then  # what was merged has not been tried yet
-            run=$(gatekeeper submit "$LANE_FILE" --name "$CANDIDATE" --skip-auto-promotion --json | jq -r .id)
+            run=$(gatekeeper submit "$CANDIDATE_FILE" --name "$CANDIDATE" --skip-auto-promotion --json | jq -r .id)
           fi
           gatekeeper show "$run" --wait --format markdown > "$RUNNER_TEMP/write-up.md"
           run=$(gatekeeper approve "$run" --json | jq -r .id)

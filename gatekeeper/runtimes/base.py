@@ -59,6 +59,7 @@ class Instance:
     pid: int | None = None  # of its first process, on the machine that runs it
     # The rest is known only on a cluster.
     replicas: dict[str, str] = field(default_factory=dict)  # the URL of each pod behind `url`
+    is_mid_roll: bool = False  # a job has begun to give it the replicas, and has not finished
     replica_of: str | None = None  # the id of its engine, if this is one replica
     obstacle: Obstacle | None = None
     restarted_after: str | None = None  # OOM_KILL, or an exit code in words

@@ -1,20 +1,19 @@
-"""A `World` whose engine has three replicas. It notes each step that a client would notice."""
+"""A `World` whose engine has replicas. It notes each step that a client would notice."""
 
 import time
 from dataclasses import replace
 
 from starlette.responses import Response
 
-from gatekeeper.runtimes.base import Capabilities, Instance, Replicas
+from gatekeeper.runtimes.base import Capabilities, Instance, Replicas, RuntimeUnreachable
 from tests.support.simulated import engine_app
 from tests.support.world import World, WorldRuntime
 
-COUNT = 3
-
 
 class ReplicatedWorld(World):
-    def __init__(self):
+    def __init__(self, count):
         super().__init__()
+        self.count = count
         self.pods = {}  # by name, the newest last
         self.is_held = False
         self.sound_starts = {}  # by model: how many more of its replicas will work
@@ -30,7 +29,7 @@ class ReplicatedWorld(World):
         return engine
 
     def fill(self):
-        while len(self.pods) < COUNT:
+        while len(self.pods) < self.count:
             name, engine = f"engine{next(self._ids)}", self.occupant
             url, model = f"{self.url}/{name}", engine.recipe.args.model
             self.pods[name] = Instance(
@@ -42,7 +41,7 @@ class ReplicatedWorld(World):
                 self.violations.append("a replica got clients before it was verified")
 
     def remove(self, name):
-        pod, others = self.pods.pop(name), {each.url for each in self.pods.values()}
+        pod, others = self.pods.pop(name), {e.url for e in self.pods.values() if e.running}
         if pod.url in self.listed or not others & set(self.listed) or self.closed:
             self.violations.append("a replica was stopped that clients used, or that they needed")
 
@@ -89,7 +88,7 @@ class ReplicatedRuntime(WorldRuntime):
             pods = reversed(self.world.pods.values())
             own = {pod.id: pod.url for pod in pods if pod.replica_of == engine.id}
             is_whole = engine.role == "trial" or len(own) == len(self.world.pods)
-            return replace(engine, replicas=own, running=is_whole)
+            return replace(engine, replicas=own, running=is_whole, is_mid_roll=self.world.is_held)
 
         return [with_pods(each) for each in await super().observe()]
 
@@ -102,6 +101,8 @@ class WorldReplicas(Replicas):
         self.world, self._act = world, lambda work: act(None, None, work)
 
     async def observe(self):
+        if self.world.outages["runtime"]:
+            raise RuntimeUnreachable("The runtime is away.")
         return list(reversed(self.world.pods.values()))
 
     async def require_changeable(self):
@@ -115,7 +116,7 @@ class WorldReplicas(Replicas):
         self._act(work)
 
     async def has_empty_place(self):
-        return len(self.world.pods) < COUNT
+        return len(self.world.pods) < self.world.count
 
     async def replace(self, leaving, engine_id, recipe, run_id):
         def work(world=self.world):

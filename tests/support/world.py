@@ -37,6 +37,7 @@ class World:
         self.closed = self.paused = self.sick = self.disk_full = False
         self.offered = None  # the URL of the spare that the router knows
         self.listed = []  # the URLs of the replicas that it knows
+        self.is_draining = lambda: False  # a replica that is off that list still has a reply
         self.slow_trials = self.long_replies = self.dies_at_writes = False
         self.replying = None  # the URL of the engine on a spare that has a long reply under way
         self.canaries = set()  # the runs whose trials can be slow
@@ -268,6 +269,7 @@ class WorldRouter(_Part):
             spare_answers=world.offered and True,
             at_spare=bool(world.replying),
             replicas=world.listed,
+            at_other_replicas=bool(world.is_draining()),
         )
 
     async def traffic(self, after):
@@ -280,7 +282,11 @@ class WorldRouter(_Part):
         world = self.world
         world.point(self.generation)
         self.reach("router", RouterFailure)
-        if closed is False and any(each.role == "trial" for each in world.running):
+        if (
+            closed is False
+            and not world.listed
+            and any(each.role == "trial" for each in world.running)
+        ):
             world.violations.append("the router opened during a trial")
         world.closed = world.closed if closed is None else closed
         world.paused = world.paused if paused is None else paused

@@ -1,5 +1,7 @@
 """Trials in the place of one replica, which they are compared with, while the others serve."""
 
+from dataclasses import replace
+
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.in_place import TrialsInPlace
 from gatekeeper.control.lane.replica_traffic import drain_replica
@@ -27,7 +29,7 @@ class TrialsOnReplica(TrialsInPlace):
         others = await lane.find(self._engine.id)
         if not others or self._replica_id in others.replicas:
             raise Stop("aborted", f"The replica {self._replica_id} did not give up its place.")
-        self._runs_as(others)
+        self._runs_as(replace(others, recipe=self._engine.recipe))  # with the node that was timed
 
     @property
     def _replica_id(self) -> str:

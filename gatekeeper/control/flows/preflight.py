@@ -1,5 +1,6 @@
 """Makes sure of the baseline while it still serves."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from gatekeeper.control.lane.boot import await_boot
 from gatekeeper.control.lane.lane_slot import LaneSlot
 from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.verify import STEPS, first_failure, verify, verify_gateway
+from gatekeeper.control.measuring.adapters import edited_in_place
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import VerificationStep
 from gatekeeper.runtimes.base import Instance, exit_reason
@@ -41,6 +43,13 @@ async def verify_baseline(job: Job) -> Baseline:
     async with lane.direct(engine.recipe) as endpoint:
         models, adapters = await endpoint.models(), await endpoint.adapters()
         version = await endpoint.version()
+    if adapters and (edited := await asyncio.to_thread(edited_in_place, lane, engine.boot)):
+        raise Stop(
+            "error",
+            f"The files of the adapter {edited[0]!r} have changed since the baseline started, so a "
+            "restore would serve them untested. Put the old ones back and restart the engine, and "
+            "give a candidate the new ones under another path.",
+        )
     if unknown := job.policy.adapters - adapters.keys():
         cause = f"The policy asks the adapter {min(unknown)!r}, which the baseline does not serve"
         raise Stop("error", f"{cause}. Correct `adapter`, or leave that gate out.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from gatekeeper.control.errors import Stop
 from gatekeeper.control.flows.preflight import Baseline
 from gatekeeper.control.lane.boot import await_boot
+from gatekeeper.control.measuring.adapters import changed_in
 from gatekeeper.control.measuring.changes import Started, model_changes
 from gatekeeper.control.measuring.setup import GateSetup
 from gatekeeper.control.measuring.targets import trial_target
@@ -118,16 +119,17 @@ class Trial:
         if not recipe.profile.reloads_adapters(recipe.env):
             needed += baseline.adapters
         adapters = await endpoint.adapters() if baseline.adapters else {}
-        self._require_judged(baseline.adapters, adapters)
+        await asyncio.to_thread(self._require_judged, baseline, adapters)
         offered = [*served, *adapters]
         if missing := [name for name in needed if name not in offered]:
             return model, f"does not answer to '{missing[0]}', a name that the lane's clients use"
         return model, None
 
-    def _require_judged(self, old: dict[str, str], new: dict[str, str]) -> None:
+    def _require_judged(self, baseline: Baseline, new: dict[str, str]) -> None:
         """Ends the run if a script or a file has changed an adapter that no gate asks."""
-        policy = self.setup.policy
+        policy, old = self.setup.policy, baseline.adapters
         changed = [name for name in old.keys() & new.keys() if old[name] != new[name]]
+        changed += changed_in(self.setup.lane, self.compared, baseline.engine.boot) if old else []
         if unjudged := policy.with_adapters(changed).adapters - policy.adapters:
             fix = f"Give the policy gates with `adapter: {min(unjudged)}`"
             raise Stop("error", f"The adapter {min(unjudged)!r} has changed unannounced. {fix}.")

@@ -84,7 +84,7 @@ async def _evict(
     is_rebuilt = is_lost and occupant.recipe.sha256 == baseline.recipe.sha256
     if occupant.id in (baseline.id, intent.returning):
         await lane.runtime.retire(occupant.id)
-    elif occupant.made_by == intent.run and not is_rebuilt:
+    elif (occupant.made_by == intent.run or occupant.is_mid_roll) and not is_rebuilt:
         await lane.runtime.discard(occupant.id)
     else:
         return False

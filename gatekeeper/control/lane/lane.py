@@ -137,6 +137,8 @@ class Lane:
         found = EngineRecord(id=occupant.id, name=_name(recipe, self.name), recipe=recipe)
         if known is None:
             self.journal.adopt(found)
+        elif occupant.is_mid_roll and known.id != occupant.id:
+            return False  # it is a job's own, which could not be undone yet
         elif known.id != occupant.id and not known.recipe.is_same_engine(recipe):
             self.journal.accept_outside_change(found)
             return True

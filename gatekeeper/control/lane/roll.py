@@ -7,10 +7,11 @@ The router's list has the replicas that served before the job, or have been veri
 from contextlib import suppress
 
 from gatekeeper.control.errors import Stop
+from gatekeeper.control.lane.adapters import missing_at
 from gatekeeper.control.lane.boot import (
     await_boot,
     describe_failure,
-    first_token,
+    generate,
     raise_if_cluster_fault,
 )
 from gatekeeper.control.lane.converge import vacate
@@ -25,7 +26,7 @@ from gatekeeper.runtimes.base import Instance, RuntimeFailure, exit_reason
 from gates.client.endpoint import EndpointError
 
 RESTARTS = 2  # of a baseline's replicas that fail verification
-ROUNDS = 4  # for each replica, after which something keeps undoing the steps
+ROUNDS = 6  # for each replica, after which something keeps undoing the steps
 
 
 class ReplicaSlot(LaneSlot):
@@ -41,6 +42,7 @@ class Roll:
         self._engine_id = self._wanted.id
         self.boot_seconds: float | None = None  # of the last replica that it started
         self._admitted: dict[str, Instance] = {}  # by id, each as it was verified
+        self._drained: set[str] = set()
         self._restarts = 0 if incoming else RESTARTS
 
     async def run(self) -> tuple[Instance, list[VerificationStep]]:
@@ -53,11 +55,15 @@ class Roll:
             replicas, serving = await self._look()
             if self._incoming and (failed := self._first_death(replicas)):
                 break
-            if new := [each for each in replicas if self._is_unverified(each, serving)]:
+            new = [each for each in replicas if self._is_unverified(each, serving)]
+            old = [each for each in replicas if each.replica_of != self._engine_id]
+            # One that does not serve goes first, since it may be the one that failed.
+            idle = [each for each in old if serving and each.url not in serving]
+            if new and not idle:
                 if failed := await self._admit(new[0]):
                     break
-            elif old := [each for each in replicas if each.replica_of != self._engine_id]:
-                await self._replace(min(old, key=lambda each: each.url in serving))
+            elif old:
+                await self._replace((idle or old)[0])
             elif await lane.replicas.are_held():
                 await lane.replicas.release()
             else:
@@ -94,6 +100,8 @@ class Roll:
         ours = (self._engine_id, lane.journal.baseline.id, intent.returning)
         if not occupant or occupant.id in ours or occupant.made_by == intent.run:
             return False
+        if occupant.is_mid_roll:
+            return False
         if self._incoming:
             raise Stop("aborted", "Someone else put another engine in the lane's place.")
         if lane.accept(occupant):
@@ -110,6 +118,8 @@ class Roll:
             steps = never_ready(describe_failure(boot, replica.recipe))
         else:
             steps = await verify_directly(lane, replica, reporter, "direct")
+            if self._incoming and (name := await missing_at(lane, replica.recipe, replica.url)):
+                steps = never_ready(f"it lacks the adapter {name!r}")
         if not (failure := first_failure(steps)):
             if replica.boot >= int(lane.journal.intent.offline_since.timestamp()):
                 self.boot_seconds = boot.seconds
@@ -129,23 +139,38 @@ class Roll:
         return steps
 
     async def _replace(self, old: Instance) -> None:
-        lane, leaving = self._lane, None
-        if not await lane.replicas.has_empty_place():
-            leaving = old.id
-            try:
-                await drain_replica(lane, self._reporter, old)
-            except Stop as stop:
-                if self._incoming:
-                    raise
-                self._reporter.note(f"{stop} The restore replaces it all the same.")
-        run, recipe = lane.journal.intent.run, self._wanted.recipe
+        """Drains it, or else replaces it. The others may have changed while it drained."""
+        lane, has_room = self._lane, await self._lane.replicas.has_empty_place()
+        if not (has_room or old.id in self._drained):
+            self._drained.add(old.id)
+            await self._drain(old)
+            return
+        if not (await serving_urls(lane) or self._must_go_on):
+            raise Stop("aborted", f"No replica but {old.id} serves, so it cannot be spared.")
+        leaving, run = None if has_room else old.id, lane.journal.intent.run
+        recipe = self._wanted.recipe
         self._engine_id = await lane.replicas.replace(leaving, self._engine_id, recipe, run)
+
+    async def _drain(self, old: Instance) -> None:
+        try:
+            await drain_replica(self._lane, self._reporter, old)
+        except Stop as stop:
+            if not self._must_go_on:
+                raise
+            self._reporter.note(f"{stop} The replica is replaced all the same.")
+
+    @property
+    def _must_go_on(self) -> bool:
+        """Tells whether it is a restore or a rollback, whose undoing would bring a fault back."""
+        return not self._incoming or bool(self._lane.journal.intent.returning)
 
 
 async def any_replica_generates(lane: Lane) -> bool:
-    with suppress(RuntimeFailure):
-        for replica in filter(lambda each: each.running, await lane.replicas.observe()):
-            with suppress(EndpointError):
-                async with lane.direct(replica.recipe, replica.url) as endpoint:
-                    return bool(await first_token(lane, endpoint, replica.recipe))
+    """Asks the engines themselves, since the runtime may be what has failed."""
+    router = await lane.router.state()
+    for url in (*(router.replicas if router else []), lane.engine_url):
+        with suppress(EndpointError):
+            async with lane.direct(lane.journal.baseline.recipe, url) as endpoint:
+                await generate(lane, endpoint, (await endpoint.models())[0].name)
+                return True
     return False

@@ -185,11 +185,13 @@ async def _partly_up(lane: Lane) -> bool:
 
 
 async def _open(lane: Lane, reporter: Reporter) -> str | None:
+    # After a roll that could not be undone, the Service has replicas that nobody has verified.
+    is_stuck = lane.journal.is_rolling and lane.journal.state.degraded
+    replicas, recount = {} if is_stuck else {"replicas": list[str]()}, lane.journal.intent.promoted
     for _ in range(2):  # a router that dies under the first command is started for the second
         await outwait_shortage(lane, reporter)
         try:
-            recount = lane.journal.intent.promoted
-            await lane.router.command(closed=False, outage={}, replicas=[], recount=recount)
+            await lane.router.command(closed=False, outage={}, recount=recount, **replicas)
             return None
         except RouterFailure as error:
             failure = f"The lane could not be opened. {error}"

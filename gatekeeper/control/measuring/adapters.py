@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -29,6 +30,17 @@ def changed_in(lane: Lane, candidate: Recipe, baseline_boot: float) -> list[str]
         for name, path in new.items()
         if name in old and (path != old[name] or files.state(path, "", "") == "may differ")
     ]
+
+
+def edited_in_place(lane: Lane, baseline_boot: float) -> list[str]:
+    """Names the baseline's own whose files are newer than its start."""
+    recipe = lane.journal.baseline.recipe
+    files, paths = lane.files_of(recipe), _declared(lane, recipe)
+    found = {
+        name: files and files.on_host(paths[name])
+        for name in changed_in(lane, recipe, baseline_boot)
+    }
+    return [name for name, path in found.items() if path and os.path.exists(path)]
 
 
 def _declared(lane: Lane, recipe: Recipe) -> dict[str, str]:

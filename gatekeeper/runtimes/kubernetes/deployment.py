@@ -19,6 +19,7 @@ MADE_BY = "lane-gatekeeper/made-by"
 RETIRED = "lane-gatekeeper/retired"
 # The fields of its spec that a job has changed for a while, each with its own value and ours.
 HELD = "lane-gatekeeper/held"
+ROLLING_TO = "lane-gatekeeper/rolling-to"  # the template that those fields were changed for
 
 
 def template_id(owner: Json) -> str:
@@ -91,6 +92,7 @@ class Deployment:
             url=url,
             recipe=self.recipe,
             made_by=run if made == self.id else None,
+            is_mid_roll=self.annotations.get(ROLLING_TO) == self.id,
             stopped_by_request=not self.replicas,
             replicas={pod.name: pod.url(port) for pod in pods},
             ready=passes_probe(self.recipe, pods),
@@ -129,7 +131,8 @@ class Deployment:
         document = deepcopy(self.document)
         own = self.own_spec | {"replicas": replicas, "template": template or self.template}
         document["spec"] = own | (held or {})
-        kept = {key: value for key, value in self.annotations.items() if key not in (RETIRED, HELD)}
+        lapsed = (RETIRED, HELD) if held else (RETIRED, HELD, ROLLING_TO)
+        kept = {key: value for key, value in self.annotations.items() if key not in lapsed}
         if held:
             kept[HELD] = json.dumps({name: [own.get(name), ours] for name, ours in held.items()})
         document["metadata"]["annotations"] = kept | (notes or {})

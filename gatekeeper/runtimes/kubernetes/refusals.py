@@ -54,6 +54,11 @@ def risks(deployment: Deployment) -> Iterator[str]:
             f"A restore pulls {recipe.image} again, and the tag may have moved. "
             "Name the image by its digest, or set imagePullPolicy to IfNotPresent."
         )
+    if deployment.is_held:
+        yield (
+            f"A job has left the rollout of {deployment.name} standing still. "
+            "Run `gatekeeper recover` before you change the Deployment."
+        )
     if promoted.endswith(deployment.id) and (tool := _gitops_tool(deployment.document)):
         yield (
             f"A sync by {tool} undoes the promotion unless Git has it too. "

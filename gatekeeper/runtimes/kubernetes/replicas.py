@@ -10,7 +10,7 @@ from gatekeeper.recipes.formats.pod import Json
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.runtimes.base import ClusterFault, Instance, Replicas, RuntimeFailure
 from gatekeeper.runtimes.kubernetes.api import Api
-from gatekeeper.runtimes.kubernetes.deployment import Deployment, is_heard
+from gatekeeper.runtimes.kubernetes.deployment import ROLLING_TO, Deployment, is_heard
 from gatekeeper.runtimes.kubernetes.deployment_api import DeploymentApi
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"  # the cheapest ready pod goes first
@@ -49,7 +49,7 @@ class KubernetesReplicas(Replicas):
         before, notes = await self._deployment.read(), dict[str, str]()
         if not (engine_id and (template := before.templates.get(engine_id))):
             engine_id, template, notes = await self._deployment.template_for(recipe, run_id)
-        count = _size(before, engine_id) + 1
+        count, notes[ROLLING_TO] = _size(before, engine_id) + 1, engine_id
 
         def switch(now: Deployment) -> Json | None:
             if now.id != before.id:
@@ -81,7 +81,12 @@ class KubernetesReplicas(Replicas):
         return (await self._deployment.read()).is_held
 
     async def _send_first(self, name: str) -> None:
-        pods = (await self._deployment.read()).staying
+        """Makes it the pod that the next step stops, or raises if Kubernetes would take another."""
+        await self._deployment.await_state(lambda now: not _goes_before(now, name))
+        deployment = await self._deployment.read()
+        if other := _goes_before(deployment, name):
+            raise ClusterFault(f"The pod {other} is not ready, and would be stopped before {name}.")
+        pods = deployment.staying
         notes = (pod.document["metadata"].get("annotations", {}) for pod in pods)
         least = min((int(each.get(DELETION_COST, 0)) for each in notes), default=0)
         await self._api.annotate_pod(name, {DELETION_COST: str(least - 1)})
@@ -113,6 +118,18 @@ def _with_updated(
     steps = {"maxSurge": 0, "maxUnavailable": count}
     held = _NEVER_AVAILABLE | {"strategy": {"type": "RollingUpdate", "rollingUpdate": steps}}
     return deployment.changed(deployment.own_spec["replicas"], template, notes, held)
+
+
+def _goes_before(deployment: Deployment, name: str) -> str | None:
+    """Names a pod of the same template that is less ready. Readiness counts before any cost."""
+    replicas = {each.id: each for each in deployment.replica_instances()}
+    ready = {pod.name for pod in deployment.staying if pod.ready}
+    if name not in ready:
+        return None
+    template = replicas[name].replica_of
+    return next(
+        (n for n, e in replicas.items() if e.replica_of == template and n not in ready), None
+    )
 
 
 def _size(deployment: Deployment, template_id: str) -> int:

@@ -33,10 +33,9 @@ def test_one_that_answers_as_the_base_model_is_rejected(site):
     assert "the adapter 'sql' answers as the base model" in ignored["reason"]
 
 
-@pytest.mark.parametrize("file", ["sql", "another"], ids=["edited", "replaced"])
-def test_a_changed_one_is_judged_under_its_own_name(site, file):
+def test_a_changed_one_is_judged_under_its_own_name(site):
     site.start()
-    (path := site.folder / file).write_text("duplicate_call")
+    (path := site.folder / "another").write_text("duplicate_call")
     flags = {"lora-modules": f"sql={path}", "seed": 1}
 
     run = site.canary({"name": "changed", "args": {"set": flags}}, policy=POLICY)
@@ -46,6 +45,13 @@ def test_a_changed_one_is_judged_under_its_own_name(site, file):
     assert gates(run)["duplicate_calls"]["status"] == "passed"
     evidence = gates(run)["sql-duplicate_calls"]["findings"][0]["evidence"]
     assert site.get(evidence)["request"]["model"] == "sql"
+
+
+def test_one_that_was_edited_in_place_is_refused_since_a_restore_would_load_it(site):
+    site.start()
+    (site.folder / "sql").write_text("duplicate_call")
+    run = site.canary(GOOD, policy=POLICY)
+    assert ending(run) == ("error", "untouched") and "adapter 'sql'" in run["reason"]
 
 
 def test_a_baseline_that_comes_back_without_one_is_served_and_degraded(site):

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 import pytest
 
+from gatekeeper.runtimes.base import Obstacle
 from tests.support.actions import MODELS, Operator
 from tests.support.replicated import ReplicatedWorld
 from tests.support.rig import HurriedLoop, Rig
@@ -15,19 +17,19 @@ STRIDE = int(os.environ.get("CRASH_STRIDE", "17"))
 
 @pytest.fixture
 def play(tmp_path):
-    async def perform(scene, settings):
-        async with Rig(tmp_path, world := ReplicatedWorld(), heartbeat=1, **settings) as rig:
+    async def perform(scene, count, settings):
+        async with Rig(tmp_path, world := ReplicatedWorld(count), heartbeat=1, **settings) as rig:
             await scene(me := Operator(rig), world)
             await rig.until(lambda: not me.live, "the last run")
             assert world.violations == []
             assert not (world.closed or world.listed or world.is_held)
             assert not any(run.offline_seconds for run in rig.ended.values())
-            assert world.models == [rig.lane.journal.baseline.recipe.args.model] * 3
+            assert world.models == [rig.lane.journal.baseline.recipe.args.model] * count
             assert [each.role for each in world.engines.values()].count("trial") == 0
 
-    def run(scene, **settings):
+    def run(scene, count=3, **settings):
         with asyncio.Runner(loop_factory=HurriedLoop) as runner:
-            runner.run(perform(scene, settings))
+            runner.run(perform(scene, count, settings))
 
     return run
 
@@ -62,6 +64,67 @@ def test_a_crash_leaves_every_replica_on_one_engine(play, after):
         me.kill(after)
         run = await me.finish(run)
         assert world.models == [NEW if run.outcome == "promoted" else BASE] * 3
-        print(run.outcome, world.generation)
 
     play(scene, promotion="auto")
+
+
+def test_replicas_that_serve_stay_open_while_the_cluster_is_away(play):
+    async def scene(me, world):
+        world.slow_trials = True
+        await me.reach(run := await me.submit(NEW), "gating")
+        world.outages["runtime"] = 10**6
+
+        assert (await me.finish(run)).outcome == "degraded"
+        assert not world.closed and len(world.listed) == 2
+        world.outages["runtime"] = 0
+        assert (await me.recover()).state == "serving"
+
+    play(scene, startup_timeout=1)
+
+
+def test_the_last_old_replica_stays_if_the_new_one_dies_while_it_drains(play):
+    async def scene(me, world):
+        passed, (oldest, _) = await me.finish(await me.submit(NEW)), world.pods
+
+        def die_in_the_drain():
+            new = [pod for pod in world.pods.values() if pod.recipe.args.model == NEW]
+            if new and world.listed == [new[0].url] and next(polls) > 3:
+                world.pods[new[0].id] = replace(new[0], running=False, exit_code=137)
+
+        polls, world.is_draining = iter(range(10**6)), die_in_the_drain
+        run = await me.finish(await me.approve(passed))
+
+        assert (run.verdict, run.outcome) == ("rejected", "restored"), run.reason
+        assert oldest in world.pods
+
+    play(scene, count=2)
+
+
+def test_a_long_reply_does_not_undo_a_rollback(play):
+    async def scene(me, world):
+        await me.finish(await me.approve(await me.finish(await me.submit(NEW))))
+        world.is_draining = lambda: world.models.count(BASE) == 2
+        await me.roll_back()
+        assert world.models == [BASE] * 3
+
+    play(scene, drain={"poll": 0.01, "timeout": 0.5})
+
+
+def test_an_undo_that_fails_leaves_no_rejected_replica_serving_or_as_the_baseline(play):
+    async def scene(me, world):
+        passed = await me.finish(await me.submit(NEW))
+        world.sound_starts[NEW], fill, (name, pod) = 0, world.fill, next(iter(world.pods.items()))
+
+        def lose_a_node():
+            fill()
+            world.pods[name] = replace(pod, running=False, obstacle=Obstacle("no GPU", fault=True))
+
+        world.fill = lose_a_node
+        run = await me.finish(await me.approve(passed))
+
+        assert run.outcome == "degraded" and NEW not in world.models and world.listed
+        assert me.rig.lane.journal.baseline.recipe.args.model == BASE
+        world.fill, world.pods[name] = fill, pod
+        assert (await me.recover()).state == "serving"
+
+    play(scene, startup_timeout=1)
