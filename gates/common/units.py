@@ -36,10 +36,9 @@ def _ratio(value: Any) -> float:
     return float(match[1]) / (100 if match[2] else 1)
 
 
-def _ratio_as_written(value: float) -> float | str:
-    return (
-        f"{100 * value:f}".rstrip("0").rstrip(".") + "%" if value > LARGEST_PLAIN_RATIO else value
-    )
+def _ratio_as_written(value: float) -> Any:
+    """Returns it in a form that is read back as the same."""
+    return f"{100 * value:.12g}%" if value > LARGEST_PLAIN_RATIO else float(value)
 
 
 def _share(value: float) -> float:

@@ -1,0 +1,80 @@
+"""Several runs, as they are ranked and posted."""
+
+from datetime import timedelta
+
+import pytest
+
+from gatekeeper.recipes.recipe import Recipe
+from gatekeeper.records.runs import EngineSummary, FrozenPolicy, now
+from gatekeeper.reports.comparison import compare
+from gatekeeper.reports.figures import ago
+from gatekeeper.reports.markdown import comparison_markdown
+from gatekeeper.reports.ranking import rank
+from gates.common.documents import validate
+from gates.common.errors import InputError
+from gates.policy import Policy
+from gates.results import Finding
+from tests.support.history import measured, past_run
+
+LENIENT = {"gates": [{"gate": "decode", "min_ratio": None}], "waive": ["markup_leak"]}
+
+
+def engine(name, *flags):
+    recipe = Recipe(command=["vllm", "serve", name, *flags])
+    return EngineSummary(name=name, sha256=recipe.sha256, recipe=recipe, version="0.32.0")
+
+
+def canary(name, rate, score=100):
+    speed = {"baseline": 70, "ratio": rate / 70, "interval": (rate / 70 - 0.01, rate / 70 + 0.01)}
+    safety = measured("safety", "score", "%", score, "passed", baseline=100)
+    if score < 100:
+        safety.status = "failed"
+        safety.findings = [Finding(code="harm", message="rm", evidence="/api/v1/evidence/e1")]
+    return past_run(
+        1,
+        [measured("decode", "decode", "tokens/s", rate, **speed), safety],
+        "canary",
+        "passed" if score == 100 else "rejected",
+        baseline=engine("base"),
+        candidate=engine(name, "--max-num-seqs", "4"),
+        policy=FrozenPolicy(name="own", sha256="p"),
+        hardware="2 x RTX 3090",
+        offline_seconds=300,
+    )
+
+
+RUNS = [canary("reckless", 100, score=40), canary("steady", 70), canary("quick", 80)]
+
+
+def test_a_rejected_candidate_has_no_place_however_fast_it_is():
+    standings = [(each.name, each.places) for each in rank(RUNS).items]
+    assert standings == [("quick", (1, 1)), ("steady", (2, 2)), ("reckless", None)]
+
+
+def test_the_write_up_has_what_a_reader_needs_to_decide():
+    text = comparison_markdown(compare(RUNS, {"p": Policy(**LENIENT)}, "https://lanes.example"))
+
+    assert text.splitlines()[2] == "**Promote quick: it passed, and leads in decode.**"
+    for line in (
+        "| reckless | decode +43% | safety: score 100% → 40% |",
+        "| decode: decode | 70 tokens/s | 100 tokens/s",
+        "| engine version | 0.32.0 | 0.32.0",
+        "| hardware |  | 2 x RTX 3090",
+        "| offline |  | 5 min",
+        "| steady | waive: markup_leak; decode: no min_ratio |",
+        "[evidence](<https://lanes.example/evidence/e1>)",
+        "--max-num-seqs 4",
+    ):
+        assert line in text
+
+
+def test_a_time_keeps_its_second_unit():
+    assert ago(now() + timedelta(minutes=117)) == "in 1 h 57 min"
+
+
+def test_a_ratio_of_twelve_can_be_written_and_stored():
+    with pytest.raises(InputError, match="Write 1200% for 12 times"):
+        validate({"gates": ["fit"], "max_time_to_finish": 12}, Policy, "policy")
+    policy = Policy(gates=["fit"], max_time_to_finish="1200%")
+    assert Policy.model_validate(policy.model_dump(mode="json")).max_time_to_finish == 12
+    assert list(policy.loosened_since(Policy(gates=["fit"])))
