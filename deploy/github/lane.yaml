@@ -1,5 +1,5 @@
 # Copy this into .github/workflows/ of the repository that has the lane's Compose file.
-# docs/pull-requests.md says how to set up the runner.
+# docs/automation.md says how to set up the runner.
 name: lane
 
 on:

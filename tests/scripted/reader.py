@@ -84,7 +84,7 @@ class Reader:
 
 def exit_code_for(command, shown):
     text = "\n".join(shown)
-    if not ("--wait" in command or "rejudge" in command):
+    if not re.search("--wait|rejudge|rehearse", command):
         return 0
     if re.search(r"REJECTED| rejected$", text, re.MULTILINE) and "override" not in command:
         return 1

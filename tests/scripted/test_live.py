@@ -88,7 +88,7 @@ def test_each_sickness_is_told_within_two_minutes_and_a_pinned_reply_rejects(scr
         scripted.turn("current", swaps={}, error_rate=0.28)
         told("agents is FAILING")
         scripted.turn("current", error_rate=0)
-        reader.follow("live.md")
+        reader.follow("monitoring.md")
 
         scripted.turn("current", step_seconds=10_000)
         ask(site, LONG | {"max_tokens": 600})

@@ -6,7 +6,7 @@ from tests.scripted.reader import IMAGE, NIGHTLY, Reader, compose_up
 
 pytestmark = [pytest.mark.scripted, pytest.mark.long, pytest.mark.compose]
 
-PAGES = ["first-canary", "rejection", "nightly", "tuning", "spare", "adopting"]
+PAGES = ["first-canary", "rejection", "automation", "candidates", "outages", "adopting"]
 
 
 @pytest.mark.timeout(5400)
@@ -27,7 +27,7 @@ def test_every_command_of_the_task_pages(scripted):
             reader.configure("allow_override: true")
             with (site.folder / "policy.yaml").open("a") as policy:  # to save time from here on
                 policy.write("    packs: [minimality]\n")
-        if page == "spare":
+        if page == "outages":
             reader.configure("spare: {}")
         reader.follow(f"{page}.md")
 

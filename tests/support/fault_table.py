@@ -1,4 +1,4 @@
-"""Ends `pytest -m fault` with the figures that docs/faults.md shows."""
+"""Ends `pytest -m fault` with the figures that docs/evidence.md sums up."""
 
 from collections import defaultdict
 

@@ -27,6 +27,7 @@ SHAPES = {
         key=lambda each: each.generates,
     )
 }
+SKIPPABLE = sorted({*SHAPES, *(shape.dialect.path for shape in SHAPES.values())})
 
 
 class ShapeTry(Sample):
@@ -62,14 +63,17 @@ class Compatibility(ItemGate[ShapeTry]):
 
     gate: Literal["compatibility"] = "compatibility"
     clients: list[Client] = Field([], description="Ask only what these send. All, when not set.")
-    skip: list[str] = Field([], description="Shapes to leave out, by name or by their API's path.")
+    skip: list[str] = Field(
+        [],
+        description="Shapes to leave out, by name or by their API's path.",
+        json_schema_extra={"items": {"enum": [*SKIPPABLE]}},
+    )
     max_tokens: Tokens = 4096
 
     @model_validator(mode="after")
     def _skip_known_shapes(self) -> Self:
-        known = {*SHAPES, *(shape.dialect.path for shape in SHAPES.values())}
-        if unknown := set(self.skip) - known:
-            hint = suggest(min(unknown), known, "docs/compatibility.md lists them.")
+        if unknown := set(self.skip).difference(SKIPPABLE):
+            hint = suggest(min(unknown), SKIPPABLE, "`gatekeeper schema policy` lists them.")
             raise ValueError(f"skip: there is no shape '{min(unknown)}'. {hint}")
         if not self.shapes:
             raise ValueError("no shape is left. Leave the gate out instead.")

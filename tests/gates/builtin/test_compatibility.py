@@ -4,7 +4,6 @@ from gates.builtin.compatibility.gate import SHAPES, Compatibility
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.policy import load_policy
-from tests.support import ROOT
 from tests.support.simulated import judged
 
 THINKS = ["--sim-reasoning-tokens", "20"]
@@ -66,11 +65,11 @@ async def test_without_a_baseline_it_lists_what_does_not_work():
     assert result.status == "passed" and "chat: a tool result as text parts" in lost(result)
 
 
-def test_it_is_in_the_default_policies_and_the_manual_lists_its_shapes():
+def test_it_is_in_the_default_policies_and_the_schema_lists_its_shapes():
     for name in ("screen", "agent-lane"):
         assert "compatibility" in [gate.gate for gate in load_policy(name, None).gates]
-    manual = (ROOT / "docs" / "compatibility.md").read_text()
-    assert [shape.name for shape in SHAPES.values() if f"`{shape.name}`" not in manual] == []
+    listed = Compatibility.model_json_schema()["properties"]["skip"]["items"]["enum"]
+    assert set(listed) > set(SHAPES)
     with pytest.raises(InputError, match="Did you mean 'chat: the developer role'"):
         validate({"skip": ["chat: developer role"]}, Compatibility, "policy")
 

@@ -152,7 +152,7 @@ def test_the_built_in_packs_survive_being_stored():
 
 
 def test_the_manuals_example_is_proved_as_far_as_it_can_be_without_docker(site):
-    example = (ROOT / "docs" / "packs.md").read_text().split("```yaml\n")[1].split("```")[0]
+    example = (ROOT / "docs" / "evaluations.md").read_text().split("```yaml\n")[1].split("```")[0]
     (site.folder / "ours.yaml").write_text(example)
     site.env["DOCKER_HOST"] = f"unix://{site.folder}/none.sock"
     done = site.cli("pack", "verify", "ours.yaml")
