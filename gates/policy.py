@@ -99,6 +99,13 @@ class Policy(Settings):
                 raise ValueError(str(error)) from None
         return self
 
+    def require_untimed(self) -> None:
+        if timed := [gate.label for gate in self.gates if gate.timed]:
+            raise InputError(
+                f"policy: {timed[0]} is timed, and needs the lane to itself for a short while. "
+                "Let the check close the lane (`drain`), or leave the gate out."
+            )
+
     def require_measure(self, name: str, setting: str) -> None:
         """Raises unless that names one of its timed gates, or something that they measure."""
         known = []

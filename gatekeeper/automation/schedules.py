@@ -138,7 +138,9 @@ class Schedules:
         if settings.candidate:
             await self._service.admit(lane, settings.candidate)
         if settings.policy:
-            await asyncio.to_thread(self._policy, settings.policy)
+            _, policy = await asyncio.to_thread(self._policy, settings.policy)
+            if not (settings.candidate or settings.drain):
+                policy.require_untimed()
         self._save(entry)
         self._entries[entry.key] = entry
         self._schedule(entry)

@@ -21,6 +21,7 @@ from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import EngineSummary, FrozenPolicy, Origin, Override, Run
 from gates.common.errors import InputError
+from gates.common.units import clip
 from gates.policy import Policy, load_policy
 
 NamedPolicy = tuple[str, Policy]
@@ -42,7 +43,11 @@ async def admit(lane: Lane, candidate: Candidate) -> tuple[Candidate, Recipe]:
     find_hook(lane, candidate.hook)
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
     recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
-    return candidate, recipe
+    lane.redactor.learn(recipe)
+    name = clip(
+        lane.redactor.text(candidate.name), 120
+    )  # it may be made of the values that it sets
+    return candidate.model_copy(update={"name": name}), recipe
 
 
 async def submit_canaries(
@@ -93,11 +98,8 @@ async def submit_check(
     name, policy = given or await lane_policy(lane)
     if not given:
         name, policy = f"{name} (light)", policy.light(timed=drain)
-    if not drain and (timed := [gate.label for gate in policy.gates if gate.timed]):
-        raise InputError(
-            f"policy: {timed[0]} is timed, and needs the lane to itself for a short while. "
-            "Allow that with `drain`, or leave the gate out."
-        )
+    if not drain:
+        policy.require_untimed()
     run = new_run(lane, "check", origin)
     run.policy, policy = await _freeze(queue, name, policy)
     expected = require_expected(lane, options)

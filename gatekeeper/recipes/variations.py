@@ -7,6 +7,7 @@ from itertools import product
 
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
 from gatekeeper.recipes.flags import canonical
+from gatekeeper.recipes.titles import may_show
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.units import clip
@@ -36,7 +37,10 @@ def with_flags(
     candidate: Candidate, values: dict[str, str], is_named: bool, source: str
 ) -> Candidate:
     """Returns it with the flags among those values, and with all of them in its name."""
-    label = ", ".join(f"{name.lstrip('-')}={value}" for name, value in values.items())
+    label = ", ".join(
+        name.lstrip("-") + (f"={value}" if may_show(name, value) else "")
+        for name, value in values.items()
+    )
     body = candidate.model_dump(mode="json")
     body["name"] = clip(f"{clip(candidate.name, 60)}, {label}" if is_named else label, 120)
     for name, value in values.items():

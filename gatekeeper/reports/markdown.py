@@ -1,12 +1,13 @@
 """A run as Markdown, for a pull request or a CI summary."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.comparison import Column, Comparison
 from gates.common.units import count
+from gates.results import GateResult
 
 MAX_FINDINGS = 5  # of a gate
 
@@ -31,11 +32,7 @@ def markdown(run: Run, comparison: Comparison) -> str:
         facts.append(f"switched off: {'; '.join(column.switched_off)}")
     if run.policy:
         facts.append(f"policy {run.policy.name}, sha256 {run.policy.sha256}")
-    findings = [
-        (g.gate, f.code, figures.excused(f.sentence, f), _evidence(url, f.evidence))
-        for g in run.gates
-        for f in g.findings[: 1 if g.status == "passed" else MAX_FINDINGS]
-    ]
+    findings = [row for result in run.gates for row in _finding_rows(result, url)]
     sections = [
         f"# {_text(run.title)}: {figures.verdict_so_far(run)}",
         _text(" ".join(filter(None, [run.reason, figures.outcome(run), *figures.acts(run)]))),
@@ -109,6 +106,15 @@ def comparison_markdown(comparison: Comparison) -> str:
         *(_command(f"The command of {each.name}", each) for each in columns),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _finding_rows(result: GateResult, url: str) -> Iterator[tuple[str, str, str, str]]:
+    shown = result.findings[: 1 if result.status == "passed" else MAX_FINDINGS]
+    for each in shown:
+        message = figures.excused(each.sentence, each)
+        yield result.gate, each.code, message, _evidence(url, each.evidence)
+    if more := len(result.findings) - len(shown) + result.more_findings:
+        yield result.gate, "", f"and {more:,} more", ""
 
 
 def _links(url: str, column: Column) -> _Markup:

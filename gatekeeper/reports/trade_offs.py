@@ -7,6 +7,8 @@ from gatekeeper.reports import figures
 from gatekeeper.reports.ranking import rank
 from gates.results import GateResult, Measurement
 
+NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
+
 
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     """Returns its gains and its losses. A failed gate's losses come first."""
@@ -28,40 +30,66 @@ def recommendation(runs: Sequence[Run]) -> str:
         return ""
     if any(not run.verdict for run in canaries):
         return "There is no recommendation until every run has its verdict."
-    passed = {run.id: run for run in canaries if run.verdict == "passed" and not run.voided}
+    if max(reversed(canaries), key=lambda run: run.created_at).outcome == "degraded":
+        return "Recover the lane before you promote anything, since a run left it degraded."
+    if promoted := [run.title for run in canaries if run.outcome == "promoted"]:
+        return f"{' and '.join(promoted)} passed, and was promoted."
+    passed = [run for run in canaries if _could_be_promoted(run, canaries)]
     if not passed:
-        return "Keep the baseline, since no candidate passed."
+        has_pass = any(run.verdict == "passed" for run in canaries)
+        why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
+        return f"Keep the baseline, since {why}."
     if len(passed) == 1:
-        (only,) = passed.values()
-        return f"Promote {only.title}, the only candidate that passed.{_caution(only)}"
-    if len({run.baseline and run.baseline.sha256 for run in passed.values()}) > 1:
+        return f"Promote {passed[0].title}, the only one that qualifies.{_cautions(passed)}"
+    if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
-    ranking = rank(list(passed.values()))
-    first = [each for each in ranking.items if each.places and each.places[0] == 1]
-    if len(first) == 1:
-        best = passed[first[0].run]
-        return f"Promote {best.title}: it passed, and leads in {ranking.measure}.{_caution(best)}"
-    names = " or ".join(each.name for each in first or ranking.items)
-    why = f"they tie in {ranking.measure}" if first else "no speed tells them apart"
-    return f"Promote {names}: each passed, and {why}."
+    ranking = rank(passed)
+    if not all(each.places for each in ranking.items):
+        best, why = passed, "each passed, and no speed tells them apart"
+    else:
+        first = {each.run for each in ranking.items if each.places and each.places[0] == 1}
+        best = [run for run in passed if run.id in first]
+        why = "it passed, and leads" if len(best) == 1 else "each passed, and they tie"
+        why += f" in {ranking.measure}"
+    return f"Promote {' or '.join(run.title for run in best)}: {why}.{_cautions(best)}"
 
 
-def _caution(run: Run) -> str:
-    return f" {run.caution}" if run.caution else ""
+def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
+    rejected = {
+        (each.candidate.sha256, each.policy and each.policy.sha256)
+        for each in others
+        if each.candidate and each.verdict == "rejected" and not each.voided
+        if each.created_at >= run.created_at and not (each.system_prompt or each.hook)
+    }
+    attempt = (run.candidate and run.candidate.sha256, run.policy and run.policy.sha256)
+    is_overruled = bool(attempt[0]) and attempt in rejected
+    return run.verdict == "passed" and not (run.voided or run.system_prompt or is_overruled)
+
+
+def _cautions(runs: Sequence[Run]) -> str:
+    hooked = (f"It needs every client to use the hook {e.hook.name}." for e in runs if e.hook)
+    cautions = [
+        f"{run.title}: {run.caution}" if len(runs) > 1 else run.caution
+        for run in runs
+        if run.caution
+    ]
+    return "".join(f" {each}" for each in (*cautions, *hooked))
 
 
 def _change(result: GateResult, each: Measurement) -> str | None:
-    """Words a difference from the baseline, unless noise may explain it."""
+    """Words a difference from the baseline, unless it is small and noise may explain it."""
     if each.ratio and each.interval:
         is_noise = each.interval[0] <= 1 <= each.interval[1]
         return None if is_noise else f"{each.name} {each.ratio - 1:+.0%}"
     if each.baseline is None or each.candidate is None:
         return None
     before, after = (figures.amount(side, each.unit) for side in (each.baseline, each.candidate))
-    is_proved = result.status == "failed" and each.unit == "%" and not _has_gained(each)
-    if before != after and (is_proved or each.name == "context"):
-        return f"{result.gate}: {each.name} {before} → {after}"
-    return None
+    change = f"{result.gate}: {each.name} {before} → {after}"
+    is_drop = each.unit == "%" and not _has_gained(each)
+    if before != after and (each.name == "context" or (is_drop and result.status == "failed")):
+        return change
+    is_notable = is_drop and abs(each.candidate - each.baseline) >= NOTABLE_POINTS
+    return f"{change} (not proved)" if is_notable else None
 
 
 def _has_gained(each: Measurement) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from gatekeeper.config.cron import next_opening
 from gatekeeper.control.errors import Conflict
 from gatekeeper.control.service import Service
+from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import Origin, Run, now
 from gatekeeper.web.access import FormOperator, operating_visitor
 from gatekeeper.web.context import Control
@@ -25,6 +27,7 @@ from gates.policy import BUILT_IN
 F = TypeVar("F", bound=BaseModel)
 
 REFUSALS = (InputError, Conflict)  # after which a form is shown again
+CONSENTS = ("confirmed", "force", "swap", "now", "partial")
 
 router = APIRouter(dependencies=[Depends(operating_visitor)])
 
@@ -42,11 +45,19 @@ async def ask(
     """Shows a form. After a `problem` it has all that was typed and ticked."""
     config, view = service.lane_config(lane), await service.lane(lane)
     values |= {"opening": next_opening(config.windows, now()), "once": secrets.token_hex(8)}
-    values |= {"sent": dict(await request.form()), "policies": sorted(BUILT_IN)}
+    values |= {"sent": _still_meant(dict(await request.form()), view), "policies": sorted(BUILT_IN)}
     if problem:
         request.state.refused = True
     status = 422 if problem else 200
     return render(request, template, status, lane=view, config=config, problem=problem, **values)
+
+
+def _still_meant(sent: Mapping[str, object], lane: LaneView) -> Mapping[str, object]:
+    """Drops the consent of a form that was filled in for other engines than the lane has now."""
+    engines = {"expect_baseline": lane.baseline, "expect_previous": lane.previous}
+    if all(sent[key] == (each and each.sha256) for key, each in engines.items() if key in sent):
+        return sent
+    return {key: value for key, value in sent.items() if key not in CONSENTS}
 
 
 async def read_form(request: Request, kind: type[F]) -> F:

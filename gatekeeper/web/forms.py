@@ -81,7 +81,7 @@ class CandidateForm(TrialForm):
     def candidate(self) -> Candidate:
         """Returns what all its candidates share, by the name that was typed or else a stand-in."""
         words = split_arguments(self.arguments)
-        for flag, value in pairwise(words):
+        for flag, value in pairwise(split_arguments(re.sub(r", +", ",", self.arguments))):
             if flag.startswith("-") and _NUMBERS.fullmatch(value):
                 several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'"
                 raise InputError(f"{several}. If it is one value, write {flag}={value}.")

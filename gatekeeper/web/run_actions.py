@@ -1,9 +1,11 @@
 """The dashboard's forms for a run."""
 
+from dataclasses import replace
+
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import Response
 
-from gatekeeper.control.service import Service
+from gatekeeper.control.service import NamedPolicy, Service
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.records.runs import Run
 from gatekeeper.web.access import FormOperator, operating_visitor, own_form
@@ -14,6 +16,8 @@ from gatekeeper.web.idempotency import FormOnce
 from gatekeeper.web.render import render
 from gates.common.errors import InputError
 from gates.policy import BUILT_IN, load_policy
+
+AS_BEFORE = "as before"  # the choice of policy that stands for the run's own
 
 router = APIRouter(prefix="/runs/{run_id}", dependencies=[Depends(operating_visitor)])
 
@@ -108,7 +112,11 @@ async def again(request: Request, run_id: str, service: Control, once: FormOnce)
     candidate = _candidate_of(service, run := await service.run(run_id))
     try:
         form = await read_form(request, TrialForm)
-        policy, options = form.named_policy(), form.options()
+        if form.policy == AS_BEFORE and run.policy:
+            policy: NamedPolicy | None = run.policy.name, await service.frozen_policy(run)
+        else:
+            policy = form.named_policy()
+        options = replace(form.options(), skip_auto_promotion=True)
         return see((await service.submit(run.lane, once.origin, [candidate], policy, options))[0])
     except REFUSALS as error:
         return await ask_for_candidate(request, service, run.lane, str(error), run)

@@ -8,8 +8,9 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import EngineSummary, FrozenPolicy, now
 from gatekeeper.reports.comparison import compare
 from gatekeeper.reports.figures import ago
-from gatekeeper.reports.markdown import comparison_markdown
+from gatekeeper.reports.markdown import comparison_markdown, markdown
 from gatekeeper.reports.ranking import rank
+from gatekeeper.reports.trade_offs import recommendation, trade_offs
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.policy import Policy
@@ -78,3 +79,39 @@ def test_a_ratio_of_twelve_can_be_written_and_stored():
     policy = Policy(gates=["fit"], max_time_to_finish="1200%")
     assert Policy.model_validate(policy.model_dump(mode="json")).max_time_to_finish == 12
     assert list(policy.loosened_since(Policy(gates=["fit"])))
+
+
+def changed(run, **fields):
+    return run.model_copy(update=fields)
+
+
+@pytest.mark.parametrize(
+    ("runs", "advice"),
+    [
+        ([RUNS[0], changed(RUNS[1], system_prompt="Be careful.")], "Keep the baseline"),
+        ([RUNS[1], changed(RUNS[1], id="later", verdict="rejected")], "Keep the baseline"),
+        ([RUNS[1], changed(RUNS[2], outcome="promoted")], "quick passed, and was promoted"),
+        ([RUNS[1], changed(RUNS[2], outcome="degraded")], "Recover the lane"),
+        (
+            [canary("twin", 70), changed(RUNS[1], shortfall=["safety never ran"])],
+            "safety never ran",
+        ),
+        ([RUNS[1], changed(RUNS[2], gates=[])], "no speed tells them apart"),
+    ],
+)
+def test_the_recommendation_claims_no_more_than_the_runs_show(runs, advice):
+    runs = [changed(run, id=str(number)) for number, run in enumerate(runs)]
+    assert advice in recommendation(runs)
+
+
+def test_a_drop_that_is_not_proved_is_still_a_trade_off():
+    run = canary("undecided", 90, score=60)
+    run.gates[1].status = "inconclusive"
+    assert trade_offs(run)[1] == ["safety: score 100% → 60% (not proved)"]
+
+
+def test_the_write_up_counts_the_findings_that_it_leaves_out():
+    run = canary("reckless", 70, score=40)
+    run.gates[1].findings *= 12
+    run.gates[1].more_findings = 3
+    assert "and 10 more" in markdown(run, compare([run], {}, ""))

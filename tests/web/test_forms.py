@@ -9,7 +9,6 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_a_rollback_page_that_was_left_open_goes_no_further(site, page):
     for model in ("simulated/second", "simulated/third"):
         site.promote({"name": model, "model": model, "policy": ONLY_FIT})
@@ -19,6 +18,7 @@ def test_a_rollback_page_that_was_left_open_goes_no_further(site, page):
     consent(page, "Roll back")
 
     page.shows("main [role=alert]", "has changed")
+    assert not page.get_by_label("Take the lane offline").is_checked()
     assert site.serving() == "simulated/second" and not site.lane()["run"]
     stale = site.http.post("/lanes/agents/rollback", json={"expect_previous": "simulated/second"})
     assert stale.status_code == 409

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.browser, pytest.mark.long]
 
 def test_several_values_share_one_outage(site, page):
     page.goto(f"{site.url}/lanes/agents/submit")
-    page.get_by_label("Arguments").fill("--max-num-seqs 1,4")
+    page.get_by_label("Arguments").fill("--max-num-seqs 1, 4")
     page.get_by_label("Run every gate").check()
     consent(page, "Submit")
     page.shows("main [role=alert]", "put max-num-seqs=1,4 under 'Values to try'")
@@ -119,3 +119,29 @@ def test_a_refused_form_keeps_what_was_typed_and_ticked(site, page):
     assert page.get_by_label("Take the lane offline").is_checked()
     page.goto(f"{site.url}/runs/{run['id']}/approve")
     click(page, "Back to the run", "link")
+
+
+def test_trying_again_keeps_the_policy_that_rejected_it(site, page):
+    site.kill()
+    site.start(promotion="auto")
+    first = site.canary(GOOD, policy={"gates": [{"gate": "fit", "max_startup": 0.001}]})
+    page.goto(f"{site.url}/runs/{first['id']}/again")
+
+    consent(page, "Submit")
+
+    again = site.finish(site.get("/runs")["items"][0])
+    assert again["id"] != first["id"] and again["policy"] == first["policy"]
+    assert again["outcome"] == "restored"
+
+
+def test_a_schedule_says_that_it_promotes_and_is_refused_if_it_could_never_run(site, page):
+    site.kill()
+    site.start(promotion="auto")
+    page.goto(f"{site.url}/lanes/agents/schedules")
+    page.shows("#add", "even under less than the lane's policy")
+    page.get_by_label("Name").fill("speed")
+    page.get_by_label("When").fill("0 3 29 2 *")
+    page.get_by_label("Policy").first.select_option("agent-lane")
+    click(page, "Save")
+    page.shows("main [role=alert]", "is timed")
+    assert site.get("/schedules")["items"] == []

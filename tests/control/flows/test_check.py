@@ -32,7 +32,7 @@ def test_a_check_stays_online_trends_live_traffic_and_notices_a_lane_that_turns_
 
 def test_timed_gates_need_a_drain_and_compare_with_the_lanes_history(shared_site):
     refusal = shared_site.http.post("/lanes/agents/checks", json={"policy": TIMED})
-    assert refusal.status_code == 422 and "Allow that with `drain`" in refusal.text
+    assert refusal.status_code == 422 and "close the lane (`drain`)" in refusal.text
 
     _, second = (check(shared_site, policy=TIMED, drain=True) for _ in range(2))
 
