@@ -31,7 +31,8 @@ def _ratio(value: Any) -> float:
     if not match[2] and float(match[1]) > LARGEST_PLAIN_RATIO:
         written, times = f"{float(match[1]):g}", 100 * float(match[1])
         raise ValueError(
-            f"{written} is unclear as a ratio. Write {times:g}% for {written} times, or {written}%."
+            f"{written} is unclear as a ratio. For a percentage, write {written}%. "
+            f"For {written} times, write {times:g}%."
         )
     return float(match[1]) / (100 if match[2] else 1)
 

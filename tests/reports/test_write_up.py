@@ -74,7 +74,7 @@ def test_a_time_keeps_its_second_unit():
 
 
 def test_a_ratio_of_twelve_can_be_written_and_stored():
-    with pytest.raises(InputError, match="Write 1200% for 12 times"):
+    with pytest.raises(InputError, match="For 12 times, write 1200%"):
         validate({"gates": ["fit"], "max_time_to_finish": 12}, Policy, "policy")
     policy = Policy(gates=["fit"], max_time_to_finish="1200%")
     assert Policy.model_validate(policy.model_dump(mode="json")).max_time_to_finish == 12

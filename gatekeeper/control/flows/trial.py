@@ -129,7 +129,11 @@ class Trial:
         """Ends the run if a script or a file has changed an adapter that no gate asks."""
         policy, old = self.setup.policy, baseline.adapters
         changed = [name for name in old.keys() & new.keys() if old[name] != new[name]]
-        changed += changed_in(self.setup.lane, self.compared, baseline.engine.boot) if old else []
+        if old:
+            lane = self.setup.lane
+            changed += changed_in(
+                lane, lane.journal.baseline.recipe, self.compared, baseline.engine.boot
+            )
         if unjudged := policy.with_adapters(changed).adapters - policy.adapters:
             fix = f"Give the policy gates with `adapter: {min(unjudged)}`"
             raise Stop("error", f"The adapter {min(unjudged)!r} has changed unannounced. {fix}.")

@@ -12,17 +12,17 @@ from gatekeeper.recipes.recipe import Recipe
 
 
 async def changed_adapters(lane: Lane, candidates: Sequence[Recipe]) -> set[str]:
-    if not await asyncio.to_thread(_declared, lane, lane.journal.baseline.recipe):
+    baseline = lane.journal.baseline.recipe
+    if not await asyncio.to_thread(_declared, lane, baseline):
         return set()
     engine = await lane.find(lane.journal.baseline.id)
     boot = engine.boot if engine else 0
-    found = [await asyncio.to_thread(changed_in, lane, each, boot) for each in candidates]
+    found = [await asyncio.to_thread(changed_in, lane, baseline, each, boot) for each in candidates]
     return {name for names in found for name in names}
 
 
-def changed_in(lane: Lane, candidate: Recipe, baseline_boot: float) -> list[str]:
+def changed_in(lane: Lane, baseline: Recipe, candidate: Recipe, baseline_boot: float) -> list[str]:
     """Names those that have another path, or files that are newer than the baseline's start."""
-    baseline = lane.journal.baseline.recipe
     old, new = _declared(lane, baseline), _declared(lane, candidate)
     files = LoadedFiles(lane, baseline, candidate, baseline_boot)
     return [
@@ -38,7 +38,7 @@ def edited_in_place(lane: Lane, baseline_boot: float) -> list[str]:
     files, paths = lane.files_of(recipe), _declared(lane, recipe)
     found = {
         name: files and files.on_host(paths[name])
-        for name in changed_in(lane, recipe, baseline_boot)
+        for name in changed_in(lane, recipe, recipe, baseline_boot)
     }
     return [name for name, path in found.items() if path and os.path.exists(path)]
 

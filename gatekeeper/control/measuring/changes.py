@@ -35,7 +35,7 @@ def model_changes(
         elif "unseen" in states:
             changes.behavioural.append(f"the files of {flag}, which cannot be seen from here")
     changes.numerical += [
-        f"the adapter {name!r}" for name in changed_in(lane, new.recipe, old_boot)
+        f"the adapter {name!r}" for name in changed_in(lane, old.recipe, new.recipe, old_boot)
     ]
     if logged is None:  # a script may turn any of its inputs into any flag
         changes.numerical += _inputs_of_scripts(lane, new.recipe, names)

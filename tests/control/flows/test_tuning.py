@@ -100,7 +100,7 @@ def test_a_flag_a_key_and_a_variable_are_varied_in_every_combination():
 @pytest.mark.parametrize(
     ("vary", "cause"),
     [
-        (["seed"], "has no value"),
+        (["seed"], "two values or more"),
         (["seed=1"], "two values or more"),
         (["seed=1,,2"], "two values or more"),
         (["max-num-seqs=1,2", "--max_num_seqs=3,4"], "twice"),

@@ -88,8 +88,10 @@ def test_the_last_old_replica_stays_if_the_new_one_dies_while_it_drains(play):
 
         def die_in_the_drain():
             new = [pod for pod in world.pods.values() if pod.recipe.args.model == NEW]
-            if new and world.listed == [new[0].url] and next(polls) > 3:
+            is_last_drain = new and new[0].running and world.listed == [new[0].url]
+            if is_last_drain and next(polls) > 20:
                 world.pods[new[0].id] = replace(new[0], running=False, exit_code=137)
+            return is_last_drain  # the old replica has a reply until then
 
         polls, world.is_draining = iter(range(10**6)), die_in_the_drain
         run = await me.finish(await me.approve(passed))

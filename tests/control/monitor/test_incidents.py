@@ -115,7 +115,7 @@ def test_the_watch_undoes_a_promotion_that_has_become_slow(site, told, send, str
     assert any(each.startswith("agents is SLOW. Decode has fallen to") for each in told())
     news = f"agents was ROLLED BACK to {BASELINE}. good got worse while it was watched. Decode"
     assert any(each.startswith(news) for each in told())
-    assert site.lane()["health"]["usual"]["decode"]["0-8k"] > 200
+    until(lambda: site.lane()["health"]["usual"]["decode"].get("0-8k", 0) > 200, "its usual speed")
 
 
 async def test_a_crash_of_someone_elses_engine_is_over_once_it_is_back(tmp_path):
