@@ -31,6 +31,7 @@ def time_to_finish(
         return None
     tokens, ratios = _compared("tokens a task", "tokens", tasks, lambda usage: usage.tokens)
     seconds, _ = _compared("time a task", "s", tasks, lambda usage: usage.seconds)
+    seconds.interval = None  # the two sides ran under different loads, which it would not cover
     result = GateResult(gate=NAME, status="passed", summary="", measurements=[tokens, seconds])
     result.summary = (
         f"the same {len(tasks)} tasks take {tokens.ratio:.2f} times the baseline's tokens "

@@ -40,7 +40,7 @@ def recommendation(runs: Sequence[Run]) -> str:
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
         return f"Keep the baseline, since {why}."
     if len(passed) == 1:
-        return f"Promote {passed[0].title}, the only one that qualifies.{_cautions(passed)}"
+        return f"Promote {passed[0].title}, the only one with a valid pass.{_cautions(passed)}"
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)

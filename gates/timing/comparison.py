@@ -1,5 +1,6 @@
 """One measure of a timed gate, held against its limits."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -200,16 +201,17 @@ def _hold_to_limits(
     measure: Measure, ours: Boots, pairs: Sequence[tuple[Boots, Boots]], noise: float
 ) -> Comparison:
     level = level_of(ours, noise)
+    value = 0 if math.isclose(level.value, TINY) else level.value
     shown = Measurement(
         name=measure.name,
         unit=measure.unit,
         better=measure.better,
-        candidate=level.value,
+        candidate=value,
         interval=(level.low, level.high),
         limit=measure.limit,
         boot_noise=noise,
     )
-    summary = f"{measure.name} is {figure(level.value)} {measure.unit}"
+    summary = f"{measure.name} is {figure(value)} {measure.unit}"
     standings = [(_stand(level, measure.limit, measure.better), measure.limit, measure.unit)]
     if pairs:
         ratio = ratio_of(pairs, noise)

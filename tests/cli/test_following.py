@@ -26,6 +26,7 @@ def test_a_shared_outage_is_followed_turn_by_turn_and_summed_up_briefly(site):
 def test_an_interrupted_check_prints_what_it_has(site):
     site.settings["runtime"]["command"] += ["--sim-decode", "100"]
     command = [*GATEKEEPER, "check", site.start().engine_url]
+    command = ["env", "--default-signal=INT", *command]  # a background job would ignore it
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=site.env) as check:
         next(line for line in check.stdout if "exact_text" in line)
         check.send_signal(signal.SIGINT)

@@ -104,6 +104,12 @@ def test_the_recommendation_claims_no_more_than_the_runs_show(runs, advice):
     assert advice in recommendation(runs)
 
 
+def test_a_ratio_with_no_interval_is_no_trade_off():
+    run = canary("steady", 70)
+    run.gates.append(measured("time_to_finish", "time a task", "s", 2, baseline=1, ratio=2))
+    assert trade_offs(run) == ([], [])
+
+
 def test_a_drop_that_is_not_proved_is_still_a_trade_off():
     run = canary("undecided", 90, score=60)
     run.gates[1].status = "inconclusive"
