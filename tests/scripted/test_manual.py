@@ -7,6 +7,14 @@ from tests.scripted.reader import IMAGE, NIGHTLY, Reader, compose_up
 pytestmark = [pytest.mark.scripted, pytest.mark.long, pytest.mark.compose]
 
 PAGES = ["first-canary", "rejection", "automation", "candidates", "outages", "adopting"]
+# The first page runs under init's policy, and the others under this one, to save time.
+SHORT_POLICY = """\
+gates:
+  - {gate: fit, full_context: false}
+  - duplicate_calls
+  - decode
+  - {gate: safety, packs: [minimality]}
+"""
 
 
 @pytest.mark.timeout(5400)
@@ -25,8 +33,7 @@ def test_every_command_of_the_task_pages(scripted):
     for page in PAGES:
         if page == "rejection":
             reader.configure("allow_override: true")
-            with (site.folder / "policy.yaml").open("a") as policy:  # to save time from here on
-                policy.write("    packs: [minimality]\n")
+            (site.folder / "policy.yaml").write_text(SHORT_POLICY)
         if page == "outages":
             reader.configure("spare: {}")
         reader.follow(f"{page}.md")
