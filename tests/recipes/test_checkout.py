@@ -1,6 +1,7 @@
 """Checkouts of a lane's Compose project, as Compose itself resolves them."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -35,3 +36,19 @@ def test_files_above_the_project_come_from_the_checkout_or_else_the_lane(tmp_pat
         (tmp_path / name).write_text(text)
     recipe = read(theirs, own)
     assert (recipe.env, recipe.mounts) == ({"A": "new", "B": "own"}, [f"{tmp_path}/lane/models:/m"])
+
+
+@pytest.mark.parametrize("kept", [["a.patch", "b.patch"], ["a.patch"], []])
+def test_a_committed_file_that_the_checkout_deletes_is_not_mounted(tmp_path, kept):
+    engine = {"image": "vllm:1", "volumes": ["./patches:/p", "./models:/m"]}
+    own, theirs = (write(tmp_path / e / "compose.yaml", llm=engine) for e in ("lane", "pr"))
+    for name in ("patches/a.patch", "patches/b.patch", "patches/uncommitted", "models/weights"):
+        write(own.parent / name)
+    for name in kept:
+        write(theirs.parent / "patches" / name)
+    for folder, files in ((own.parent, "patches/*.patch"), (own.parent / "models", "weights")):
+        for words in (["init", "-q"], ["add", files]):
+            subprocess.run(["git", "-C", folder, *words], check=True)
+
+    patches = tmp_path / ("lane" if len(kept) == 2 else "pr") / "patches"
+    assert read(theirs, own).mounts == [f"{patches}:/p", f"{own.parent}/models:/m"]

@@ -5,6 +5,8 @@ A checkout lacks what is not committed: weights, caches and `.env`. The lane's f
 
 import filecmp
 import os
+import shutil
+import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +58,8 @@ def read_checkout(
             return mount
         theirs, ours = (Path(os.path.normpath(each / relative)) for each in (checkout, own))
         try:
-            return f"{theirs if _changes(theirs, ours) else ours}:{rest}"
+            deletes = any(not os.path.lexists(checkout / each) for each in _committed(own, ours))
+            return f"{theirs if deletes or _changes(theirs, ours) else ours}:{rest}"
         except OSError as error:
             raise InputError(f"{theirs} cannot be compared with {ours} ({error}).") from None
 
@@ -77,6 +80,16 @@ def _link_into(merged: Path, folders: list[Path]) -> None:
 
 def _above(folder: Path, levels: int) -> Path:
     return Path(os.path.normpath(folder.joinpath(*[".."] * levels)))
+
+
+def _committed(project: Path, path: Path) -> list[str]:
+    """Lists what the project's repository has at a path, relative to the project's folder."""
+    # The lane's folder may belong to another user than a pull request's runner.
+    git = ["git", "-C", str(project), "-c", "safe.directory=*", "--literal-pathspecs"]
+    if not shutil.which("git"):
+        return []
+    listed = subprocess.run([*git, "ls-files", "-z", "--", str(path)], capture_output=True)
+    return os.fsdecode(listed.stdout).split("\0")[:-1]
 
 
 def _changes(theirs: Path, ours: Path) -> bool:
