@@ -52,8 +52,8 @@ def start(site, dockerd, *options, **more):
 
 
 def serve(site):
-    site.move(*re.findall(r'listen: "?([\d.:]+)', text := site.file.read_text()), "none")
-    site.file.write_text(text + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
+    site.follow_init("none")
+    site.file.write_text(site.file.read_text() + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
     site.launch().await_state("serving")
 
 

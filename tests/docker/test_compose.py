@@ -1,7 +1,6 @@
 """A lane that real Compose started, taken through the README's commands."""
 
 import json
-import re
 import subprocess
 
 import httpx
@@ -57,9 +56,8 @@ def compose(dockerd, site, engine):
 
     assert run("up", "-d").returncode == 0
     until(lambda: site.cli("init").returncode == 0, "init to find the engine started")
-    text = site.file.read_text()
-    site.move(*re.findall(r'listen: "?([\d.:]+)', text), KEY)
-    site.file.write_text(text + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
+    site.follow_init(KEY)
+    site.file.write_text(site.file.read_text() + "    drain: {poll: 20ms}\n    heartbeat: 0.3s\n")
     site.launch().await_state("serving")
     return run
 

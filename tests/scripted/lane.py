@@ -1,7 +1,6 @@
 """A user's own container, in which real vLLM serves the scripted model."""
 
 import json
-import re
 from contextlib import suppress
 
 import httpx
@@ -99,7 +98,7 @@ class ScriptedLane:
         with self.site.file.open("a") as config:
             for name, value in ({"sandbox": {"enabled": False}} | settings).items():
                 config.write(f"    {name}: {json.dumps(value)}\n")
-        self.site.move(*re.findall(r'listen: "?([\d.:]+)', self.site.file.read_text()), KEY)
+        self.site.follow_init(KEY)
         self.site.launch().await_state("serving")
         return done.stdout
 

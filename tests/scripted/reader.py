@@ -43,6 +43,7 @@ class Reader:
         for command, shown in steps_of(page):
             typed = re.sub(ID, lambda found: self.ids[found[0]], command)
             if typed == "gatekeeper serve":
+                self.site.follow_init(KEY)
                 with self.site.file.open("a") as config:  # no image can be pulled here
                     config.write("    sandbox: {enabled: false}\n")
                 self.site.launch().await_state("serving")

@@ -1,7 +1,6 @@
 """A Compose lane with real vLLM falls sick in each way, under traffic and with no Prometheus."""
 
 import json
-import re
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -72,11 +71,11 @@ def test_each_sickness_is_told_within_two_minutes_and_a_pinned_reply_rejects(scr
     site.engine_url = site.lane_url
     scripted.await_engine()
     assert site.cli("init").returncode == 0
-    site.move(*re.findall(r'listen: "?([\d.:]+)', config := site.file.read_text()), KEY)
+    site.follow_init(KEY)
     (site.folder / "policy.yaml").write_text("gates: [{gate: fit, full_context: false}]")
 
     with receiver() as (url, posts), traffic(site):
-        config = config.replace("hold: run", "hold: run, capture: 200")
+        config = site.file.read_text().replace("hold: run", "hold: run, capture: 200")
         site.file.write_text(
             f"{config}    rehearse: false\nwebhooks: [{{url: {json.dumps(url)}}}]\n"
         )

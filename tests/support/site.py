@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -114,6 +116,14 @@ class Site:
         """Follows a config that the test did not write."""
         self.url, self.lane_url, self.key = f"http://{api}", f"http://{router}", key
         self.http.base_url = f"{self.url}/api/v1"
+
+    def follow_init(self, key):
+        """Follows the config that `init` wrote, whose daily check must not come during a test."""
+        text, far_off = self.file.read_text(), (datetime.now(UTC).hour + 12) % 24
+        self.move(*re.findall(r'listen: "?([\d.:]+)', text), key)
+        text, schedules = re.subn(r'cron: "[^"]+"', f'cron: "0 {far_off} * * *"', text)
+        assert schedules == 1
+        self.file.write_text(text)
 
     def spawn(self):
         arguments, path = ["serve", "-c", self.file], self.folder / "controller.log"
