@@ -99,6 +99,23 @@ def test_a_pass_that_promotes_itself_begins_in_the_trials_place(namespace, site)
     assert len([name for name in started if "job" not in name]) == 2 + 1 + 2
 
 
+def test_a_trial_gives_its_place_back_when_a_replica_beside_it_hangs(namespace, site):
+    site.settings |= {"heartbeat": "1s", "probe_timeout": "5s"}
+    namespace.start(replicas=2)
+    candidate, _ = with_own_faults(site)
+    candidate["args"]["set"] |= SLOW["args"]["set"]
+    run = site.reach(site.submit(candidate), "gating")
+    (other,) = (name for name in names(namespace) if "trial" not in name)
+
+    site.fault_file.write_text("hang")
+    until(lambda: other not in names(namespace), "the replica to be restarted")
+    site.fault_file.write_text("")
+    run = site.finish(run)
+
+    assert ending(run) == ("aborted", "restored") and verified(run), run["reason"]
+    assert f"{other} hangs" in run["reason"] and site.serving() == BASELINE
+
+
 def test_a_trial_gives_its_place_back_when_a_replica_beside_it_is_lost(namespace):
     site = namespace.start(replicas=2)
     run = site.reach(site.submit(SLOW), "gating")

@@ -18,6 +18,7 @@ class ReplicatedWorld(World):
         self.is_held = False
         self.sound_starts = {}  # by model: how many more of its replicas will work
         self.broken = set()  # replicas' names
+        self.hung = set()
 
     def new_runtime(self):
         return ReplicatedRuntime(self)
@@ -42,7 +43,9 @@ class ReplicatedWorld(World):
 
     def remove(self, name):
         pod, others = self.pods.pop(name), {e.url for e in self.pods.values() if e.running}
-        if pod.url in self.listed or not others & set(self.listed) or self.closed:
+        is_needed = not (others & set(self.listed) or name in self.hung)
+        self.hung.discard(name)
+        if pod.url in self.listed or is_needed or self.closed:
             self.violations.append("a replica was stopped that clients used, or that they needed")
 
     def tick(self):
@@ -61,13 +64,16 @@ class ReplicatedWorld(World):
             else next(iter(self.pods.values()))
         )
 
+    def _is_stuck(self, engine):
+        return super()._is_stuck(engine) or (engine and engine.id in self.hung)
+
     def _app(self, engine):
         if not engine:
             return Response(status_code=503)
         model, broken = engine.recipe.args.model, engine.id in self.broken
-        if (model, broken) not in self._apps:
-            self._apps[model, broken] = engine_app(model, *["--sim-fault", "server_error"] * broken)
-        return self._apps[model, broken]
+        if (key := (model, broken, engine.id in self.hung)) not in self._apps:
+            self._apps[key] = engine_app(model, *["--sim-fault", "server_error"] * broken)
+        return self._apps[key]
 
 
 class ReplicatedRuntime(WorldRuntime):

@@ -1,14 +1,38 @@
 """Trials in the place of one replica, which they are compared with, while the others serve."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from gatekeeper.control.errors import Stop
+from gatekeeper.control.errors import RouterFailure, Stop
 from gatekeeper.control.flows.in_place import TrialsInPlace
-from gatekeeper.control.lane.replica_traffic import drain_replica
+from gatekeeper.control.lane.pulse import hung_among
+from gatekeeper.control.lane.replica_traffic import drain_replica, serving_urls
 from gatekeeper.control.lane.roll import ReplicaSlot
+from gatekeeper.runtimes.base import Instance, RuntimeFailure
 
 
 class TrialsOnReplica(TrialsInPlace):
+    @asynccontextmanager
+    async def drained(self) -> AsyncIterator[None]:
+        async with super().drained():
+            watching = asyncio.create_task(self._give_way_to_a_hang())
+            try:
+                yield
+            finally:
+                watching.cancel()
+
+    async def _give_way_to_a_hang(self) -> None:
+        """Ends the trials once a replica that serves hangs, since the lane needs their place."""
+        lane, hung = self.job.lane, list[Instance]()
+        while not hung:
+            await asyncio.sleep(lane.config.heartbeat)
+            with suppress(RouterFailure, RuntimeFailure):  # the trial notices those
+                replicas, serving = await lane.replicas.observe(), await serving_urls(lane)
+                hung = await hung_among(lane, [each for each in replicas if each.url in serving])
+        self.job.interrupt(f"The replica {hung[0].id} hangs, so the trial gave its place back.")
+
     async def _time_while_idle(self) -> None:
         """The replica is timed once it is drained, which costs no outage."""
 

@@ -30,6 +30,10 @@ class NotGenerating(EndpointError):
     """The engine has loaded, and waiting longer will not help. Completes "The engine ..."."""
 
 
+class Hung(NotGenerating):
+    """The engine takes a request, and neither answers nor refuses it."""
+
+
 class StillStarting(Stop):
     """The engine is not ready but still writes to its log, which shows no broken model."""
 
@@ -54,7 +58,7 @@ async def generate(lane: Lane, endpoint: Endpoint, model: str) -> None:
     body = {"model": model, "messages": [user("Say OK.")], "max_tokens": 1}
     reply = await endpoint.chat(body, lane.config.probe_timeout)
     if reply.lost and reply.seconds >= lane.config.probe_timeout:
-        raise NotGenerating(f"hung: no token in {duration(lane.config.probe_timeout)}")
+        raise Hung(f"hung: no token in {duration(lane.config.probe_timeout)}")
     if reply.error and reply.status in (0, 503):
         raise EndpointError(reply.error)
     if reply.error or not (reply.completion_tokens or reply.content or reply.reasoning):

@@ -18,6 +18,7 @@ from gatekeeper.control.lane.converge import vacate
 from gatekeeper.control.lane.journal_format import EngineRecord
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.lane_slot import LaneSlot
+from gatekeeper.control.lane.pulse import hung_among
 from gatekeeper.control.lane.replica_traffic import drain_replica, serve_from, serving_urls
 from gatekeeper.control.lane.reporter import Reporter
 from gatekeeper.control.lane.verify import first_failure, never_ready, verify_directly
@@ -43,6 +44,7 @@ class Roll:
         self.boot_seconds: float | None = None  # of the last replica that it started
         self._admitted: dict[str, Instance] = {}  # by id, each as it was verified
         self._drained: set[str] = set()
+        self._hung: set[str] = set()
         self._restarts = 0 if incoming else RESTARTS
 
     async def run(self) -> tuple[Instance, list[VerificationStep]]:
@@ -78,7 +80,12 @@ class Roll:
         """Returns the replicas, and the URLs of those that serve. The router forgets any others."""
         lane = self._lane
         replicas, listed = await lane.replicas.observe(), await serving_urls(lane)
-        serving = [each.url for each in replicas if each.url in listed and each.running]
+        running = [each for each in replicas if each.url in listed and each.running]
+        for hung in await hung_among(lane, running):
+            self._reporter.note(f"The replica {hung.id} hangs, so it gets no more clients.")
+            self._hung.add(hung.id)
+            running.remove(hung)
+        serving = [each.url for each in running]
         if set(serving) != set(listed):
             await lane.router.command(replicas=serving)
         return replicas, serving
@@ -113,7 +120,10 @@ class Roll:
     async def _admit(self, replica: Instance) -> list[VerificationStep]:
         """Has a replica serve once it is verified. Returns its steps if it fails for good."""
         lane, reporter = self._lane, self._reporter
-        if (boot := await await_boot(ReplicaSlot(lane), replica)).problem:
+        if replica.id in self._hung:
+            self._hung.remove(replica.id)
+            steps = never_ready("it hung after it began to serve")
+        elif (boot := await await_boot(ReplicaSlot(lane), replica)).problem:
             reporter.keep_log(boot.log)
             steps = never_ready(describe_failure(boot, replica.recipe))
         else:

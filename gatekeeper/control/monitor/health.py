@@ -9,6 +9,7 @@ from gatekeeper.control.errors import RouterFailure
 from gatekeeper.control.lane.boot import first_token
 from gatekeeper.control.lane.engine_url import follow_engine_url
 from gatekeeper.control.lane.lane import Lane
+from gatekeeper.control.lane.pulse import require_progress
 from gatekeeper.control.monitor.router import should_be_closed
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.health import Symptom
@@ -22,9 +23,6 @@ log = logging.getLogger(__name__)
 RECHECK_SECONDS = 0.5  # while the engine is silent, so that its return shows soon
 COUNTERS_SECONDS = 1  # a run waits for them
 SHOW_KEY_SECONDS = 5  # the lane's lock is held meanwhile
-# With a probe waiting and every counter still. Even in a long prefill vLLM's KV usage moves.
-STALL_SECONDS = 45
-STALL_POLL_SECONDS = 5
 DOUBT_SECONDS = 20  # for which something may fail to answer, before that is an incident
 
 JUST_STARTED = "The controller has only just started."
@@ -201,19 +199,8 @@ class HealthMonitor:
     async def _answers_or_advances(
         self, engine: Endpoint, recipe: Recipe, before: EngineMetrics
     ) -> bool:
-        """Tells whether a probe is answered, or the engine works on what it is queued behind."""
-        probe = asyncio.create_task(first_token(self._lane, engine, recipe))
-        started, pause = time.monotonic(), min(self._lane.config.heartbeat, STALL_POLL_SECONDS)
         try:
-            while not (await asyncio.wait([probe], timeout=pause))[0]:
-                if (now := await engine.metrics()).advanced_since(before):
-                    return True
-                shows_work = now.kv_usage is not None and before.kv_usage is not None
-                if shows_work and time.monotonic() - started >= STALL_SECONDS:
-                    return False
-            return bool(probe.result())
+            await require_progress(self._lane, engine, recipe, before)
         except EndpointError:
             return False
-        finally:
-            probe.cancel()
-            await asyncio.gather(probe, return_exceptions=True)
+        return True

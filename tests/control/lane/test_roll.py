@@ -102,6 +102,46 @@ def test_the_last_old_replica_stays_if_the_new_one_dies_while_it_drains(play):
     play(scene, count=2)
 
 
+@pytest.mark.fault("A replica hangs while another has made way for a trial")
+def test_a_replica_that_hangs_ends_the_trial_and_is_restarted(play, monkeypatch):
+    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
+
+    async def scene(me, world):
+        world.slow_trials = True
+        run = await me.submit(NEW)
+        await me.rig.until(lambda: any(e.role == "trial" for e in world.running), "the trial")
+        world.hung.add(name := next(iter(world.pods)))
+
+        run = await me.finish(run)
+
+        assert (run.verdict, run.outcome) == ("aborted", "restored"), run.reason
+        assert f"The replica {name} hangs" in run.reason and name not in world.pods
+
+    play(scene)
+
+
+def test_a_replica_that_hangs_in_a_promotion_loses_its_clients_and_is_replaced_next(
+    play, monkeypatch
+):
+    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
+
+    async def scene(me, world):
+        passed, (oldest, middle, _) = await me.finish(await me.submit(NEW)), world.pods
+        fill, left = world.fill, []
+
+        def hang_the_oldest():
+            fill()
+            world.hung |= {oldest} & world.pods.keys()
+            left.append({oldest, middle} & world.pods.keys())
+
+        world.fill = hang_the_oldest
+        run = await me.finish(await me.approve(passed))
+
+        assert run.outcome == "promoted" and {middle} in left and {oldest} not in left
+
+    play(scene)
+
+
 def test_a_long_reply_does_not_undo_a_rollback(play):
     async def scene(me, world):
         await me.finish(await me.approve(await me.finish(await me.submit(NEW))))
