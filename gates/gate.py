@@ -59,6 +59,7 @@ class Gate(Settings, Generic[M]):
     may_abstain: ClassVar[bool] = False  # its judge's `skipped` leaves the verdict to the others
     # It judges the engine's start and survival, so a trial is measured first and again last.
     checks_liveness: ClassVar[bool] = False
+    goes_deep: ClassVar[bool] = False  # it sends prompts as long as the baseline has survived
     companion: ClassVar[str | None] = None  # a gate that a policy gets with it
 
     gate: str

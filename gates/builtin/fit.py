@@ -63,6 +63,7 @@ def _is_longer_prompt(old: bool | None, new: bool | None) -> bool:
 class Fit(Gate[FitSample]):
     sample = FitSample
     checks_liveness = True
+    goes_deep = True
     reusable = False  # each start is judged by itself
 
     gate: Literal["fit"] = "fit"
@@ -112,14 +113,14 @@ class Fit(Gate[FitSample]):
         return result.status == "inconclusive" and now.cold and not now.is_second_start
 
     def needs_long_prompt(self, baseline: list[FitSample], target: Target) -> bool:
-        return target.may_strain and self._is_unproven(baseline[0].context, baseline[0].served)
+        return target.may_strain and self.is_unproven(baseline[0].context, baseline[0].served)
 
-    def _is_unproven(self, context: int | None, served: int) -> bool:
+    def is_unproven(self, context: int | None, served: int) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
         return self.full_context is None and served < _within(LONG_PROMPT, context or 1)
 
     def estimate_seconds(self, baseline: list[FitSample], pace: Pace | None) -> Span | None:
-        """Estimates its long prompts. The starts are counted apart."""
+        """Estimates its long prompt. The starts are counted apart."""
         if self.full_context is False:
             return 0, 0
         if not pace:
@@ -127,8 +128,6 @@ class Fit(Gate[FitSample]):
         tokens = _within(pace.context or 0, pace.context)
         if self.full_context is None:
             tokens = _within(max(pace.longest_served, LONG_PROMPT), pace.context)
-        if self._is_unproven(pace.context, pace.longest_served):
-            tokens *= 2
         return tokens / pace.prefill, tokens / pace.prefill
 
     def longest_prompt(self, samples: list[FitSample]) -> int:
@@ -172,7 +171,7 @@ class Fit(Gate[FitSample]):
 
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
-            if not self._is_unproven(target.context, target.longest_served):
+            if not self.is_unproven(target.context, target.longest_served):
                 return 0
             return _within(LONG_PROMPT, target.context)
         if self.full_context is None:

@@ -36,6 +36,7 @@ class DeepReading(Reading):
 class RepeatedTurns(TimedGate):
     sample = DeepReading
     version = 4
+    goes_deep = True
 
     gate: Literal["repeated_turns"] = "repeated_turns"
     max_ratio: Ceiling[RatioLimit] = 1.25

@@ -45,6 +45,7 @@ TURNS: dict[str, Turn] = {
 class Session(ProbeGate):
     version = 1
     modes = (True,)
+    goes_deep = True
     companion = "repeated_turns"
 
     gate: Literal["session"] = "session"

@@ -1,7 +1,7 @@
 """How long a canary will keep the lane offline, from the baseline's samples, log and pace."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from gatekeeper.config.lane import LaneConfig
@@ -11,10 +11,11 @@ from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.targets import capacity_of, longest_served
 from gatekeeper.records.runs import Outage
 from gatekeeper.runtimes.base import RuntimeFailure
+from gates.builtin.fit import Fit
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import duration
 from gates.judging import GateRun
-from gates.pace import Pace
+from gates.pace import Pace, Span
 from gates.probes.pacing import measure_pace
 from gates.target import Target
 
@@ -38,22 +39,28 @@ def add_up(
     config: LaneConfig, runs: Sequence[GateRun], pace: Pace | None, boot: float | None, trials: int
 ) -> Outage:
     start = None if boot is None else (boot, boot)
-    parts = {"the candidate's start": start}
-    parts |= {run.gate.label: run.gate.estimate_seconds(run.baseline or [], pace) for run in runs}
-    parts = {name: part and (trials * part[0], trials * part[1]) for name, part in parts.items()}
-    parts["the baseline's start"] = start
+    gates = {run.gate.label: run.gate.estimate_seconds(run.baseline or [], pace) for run in runs}
+    parts: dict[str, Span | None] = {}
     timed = [run for run in runs if run.gate.needs_idle_baseline]
     unmeasured = [run.gate for run in timed if not (run.baseline or run.obstacle)]
-    if spans := [span for gate in unmeasured if (span := gate.estimate_seconds([], pace))]:
+    if timing := _total(gate.estimate_seconds([], pace) for gate in unmeasured):
         # It costs nothing if the lane happens to be idle for long enough beforehand.
-        parts = {"timing the baseline": (0, sum(most for _, most in spans)), **parts}
-    known = [part for part in parts.values() if part]
-    return Outage(
-        parts=parts,
-        least=sum(least for least, _ in known),
-        most=sum(most for _, most in known),
-        allowed=config.max_offline,
-    )
+        parts["timing the baseline"] = (0, timing[1])
+    fits = [run.gate for run in runs if isinstance(run.gate, Fit)]
+    if pace and any(fit.is_unproven(pace.context, pace.longest_served) for fit in fits):
+        deep = (gates[run.gate.label] for run in runs if run.gate.goes_deep)
+        parts["the baseline's first long prompts"] = _total(deep)
+    for name, part in {"the candidate's start": start, **gates}.items():
+        parts[name] = _total([part] * trials)
+    parts["the baseline's start"] = start
+    least, most = _total(parts.values()) or (0, 0)
+    return Outage(parts=parts, least=least, most=most, allowed=config.max_offline)
+
+
+def _total(spans: Iterable[Span | None]) -> Span | None:
+    """Adds up those that are known, if any is."""
+    known = [span for span in spans if span]
+    return (sum(span[0] for span in known), sum(span[1] for span in known)) if known else None
 
 
 async def ask_pace(engine: Endpoint, config: LaneConfig) -> Pace | None:

@@ -34,6 +34,7 @@ _WORST_FIRST = ("failed", "inconclusive", "passed", "skipped")
 class Drift(Gate[Logprobs]):
     sample = Logprobs
     may_abstain = True
+    goes_deep = True
     reusable = False  # some templates put the date into every prompt
 
     gate: Literal["drift"] = "drift"

@@ -29,6 +29,20 @@ def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
     assert for_two["decode"][1] == 2 * for_two["timing the baseline"][1]
 
 
+def test_only_the_first_plan_counts_the_baselines_long_prompts_and_only_once(site):
+    site.start()
+    asked = {"candidates": [GOOD, GOOD], "tuning": {"together": True}}
+    asked["policy"] = {"gates": ["fit", "duplicate_calls", "session", "repeated_turns"]}
+
+    parts = site.post("/lanes/agents/plans", asked)["items"][0]["outage"]["parts"]
+    deep = sum(parts[gate][1] for gate in ("fit", "session", "repeated_turns"))
+    assert parts["the baseline's first long prompts"][1] == pytest.approx(deep / 2)
+
+    site.canary(GOOD, policy={"gates": ["fit"]})
+    parts = site.post("/lanes/agents/plans", asked)["items"][0]["outage"]["parts"]
+    assert "the baseline's first long prompts" not in parts
+
+
 @pytest.mark.long
 def test_a_run_says_when_it_times_the_baseline_in_the_outage(site):
     site.settings["runtime"]["command"] += PACED
