@@ -25,7 +25,8 @@ RECONNECT_SECONDS = 120
 class Api:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
-            raise InputError("GATEKEEPER_TOKEN holds characters that a token cannot have.")
+            fix = "Copy it again, with no quotes or spaces."
+            raise InputError(f"GATEKEEPER_TOKEN holds characters that a token cannot have. {fix}")
         self.url = url.rstrip("/")
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
@@ -99,7 +100,10 @@ class Api:
                 if self.run(run_id).phase == "done":
                     return
             time.sleep(0.5)
-        raise Failure(f"The gatekeeper at {self.url} went away during run {run_id}.", NO_VERDICT)
+        fix = f"Once it is back, run `gatekeeper show {run_id}`."
+        raise Failure(
+            f"The gatekeeper at {self.url} went away during run {run_id}. {fix}", NO_VERDICT
+        )
 
 
 def _first_token(path: Path) -> str:

@@ -128,7 +128,10 @@ def read_candidates(
     else:
         found = [Candidate.model_construct(name=source[-120:], model=source)]
     if (service or env_file) and not any(each.compose for each in found):
-        raise InputError("--service and --env-file are for a Compose file, and none is given.")
+        fix = "Name the file."
+        raise InputError(
+            f"--service and --env-file are for a Compose file, and none is given. {fix}"
+        )
     if any(each.line is not None and not each.line.strip() for each in found):
         raise InputError(f"{source}: is empty. Give a `docker run` or `vllm serve` command.")
     given = [each.model_copy(update={"variables": each.variables | variables}) for each in found]

@@ -70,7 +70,7 @@ def show(
     """Report on a run, or compare several, as text, Markdown or JSON. One also as JUnit XML."""
     api, form = Api.connect(config), "json" if as_json else form
     if form == "junit" and len(run_ids) > 1:
-        raise InputError("--format junit is for one run.")
+        raise InputError("--format junit is for one run. Show each run by itself.")
     found = [api.run(run_id) for run_id in run_ids]
     if wait:
         found = list(follow_all(api, found, out if form == "text" else err))

@@ -30,7 +30,8 @@ class Server:
     @asynccontextmanager
     async def connect(self, redactor: Redactor) -> AsyncIterator[Target]:
         if self.key and not (self.key.isascii() and self.key.isprintable()):
-            raise InputError(f"{self.key_flag} holds characters that a key cannot have.")
+            fix = "Copy it again, with no quotes or spaces."
+            raise InputError(f"{self.key_flag} holds characters that a key cannot have. {fix}")
         redactor.add(self.key)
         async with Endpoint(_base(self.url), self.key) as endpoint:
             served = await self._choose_model(endpoint, redactor)

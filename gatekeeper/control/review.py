@@ -19,13 +19,14 @@ from gates.results import Finding
 
 async def frozen_policy(store: Store, run: Run) -> Policy:
     if not (stored := run.policy and await store.policy(run.policy.sha256)):
-        raise Conflict(f"Run {run.id} is a {run.kind}, which runs no gates.")
+        fix = "Name a canary or a check."
+        raise Conflict(f"Run {run.id} is a {run.kind}, which runs no gates. {fix}")
     return await asyncio.to_thread(Policy.model_validate, stored)
 
 
 async def judge_again(store: Store, run: Run, name: str, policy: Policy) -> Rejudged:
     if run.phase != "done":
-        raise Conflict(f"Run {run.id} has not finished.")
+        raise Conflict(f"Run {run.id} has not finished. Try again once it has.")
     old = await frozen_policy(store, run)
     samples = {gate.label: await store.samples(run.id, gate.label) or {} for gate in old.gates}
     was_cut_short = run.verdict in ("aborted", "error")

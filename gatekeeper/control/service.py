@@ -370,7 +370,8 @@ class Service:
     async def compared_with(self, run: Run) -> list[Run]:
         """Returns the runs that were submitted to be ranked, of which this is one."""
         if not run.tuning:
-            raise NotFound(f"The run {run.id} was not submitted to be ranked with others.")
+            fix = "Name the runs that you want to compare."
+            raise NotFound(f"The run {run.id} was not submitted to be ranked with others. {fix}")
         runs = []
         for run_id in run.tuning.runs:
             with suppress(NotFound):  # before 0.3.0, a crash could leave part of a batch

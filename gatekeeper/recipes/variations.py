@@ -24,7 +24,10 @@ def combinations(entries: Sequence[str], source: str) -> list[dict[str, str]]:
         fix = "Give all its values at once: NAME=A,B"
         raise InputError(f"{source} names one setting twice. {fix}.")
     if (number := math.prod(map(len, axes.values()))) > MAX_BATCH:
-        raise InputError(f"{source} makes {number:,} candidates, and the limit is {MAX_BATCH}.")
+        fix = "Give fewer values."
+        raise InputError(
+            f"{source} makes {number:,} candidates, and the limit is {MAX_BATCH}. {fix}"
+        )
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 

@@ -84,8 +84,9 @@ async def pin_candidate(
         reporter.plan(note)
     if recipe.sha256 == baseline.sha256 and not refresh:
         if candidate.changes_anything and not may_be_the_same:
+            fix = f"`gatekeeper recipe --lane {lane.name}` shows that."
             raise InputError(
-                "The candidate comes to the baseline's own recipe, so it changes nothing."
+                f"The candidate comes to the baseline's own recipe, so it changes nothing. {fix}"
             )
         reporter.plan("It is the baseline's own recipe, tried against itself.")
     reject(hopeless_arguments(recipe, baseline, gpus, context))
@@ -125,4 +126,5 @@ def require_mounts(lane: Lane, recipe: Recipe) -> None:
     """Refuses a missing one, in whose place Docker would make an empty folder."""
     files = lane.files_of(recipe)
     if files and (missing := [path for path in files.bind_sources if not os.path.exists(path)]):
-        raise InputError(f"The candidate mounts {missing[0]}, which does not exist.")
+        fix = "Create it, or correct the mount."
+        raise InputError(f"The candidate mounts {missing[0]}, which does not exist. {fix}")

@@ -117,7 +117,10 @@ def _require_allowed(lane: Lane, path: Path, also: list[Path]) -> None:
     if not inside:
         raise _not_allowed(str(real))
     if (real.is_relative_to(state) or state.is_relative_to(real)) and path not in also:
-        raise InputError(f"The candidate asks for {real}, which would show it the state folder.")
+        fix = "Mount a folder that does not hold it."
+        raise InputError(
+            f"The candidate asks for {real}, which would show it the state folder. {fix}"
+        )
 
 
 def _not_allowed(what: str) -> InputError:

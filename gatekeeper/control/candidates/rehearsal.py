@@ -74,7 +74,10 @@ async def rehearse_candidate(
     if not old.arguments:
         return Rehearsed(result, log=new.log)
     if recipe.args.model != serving.args.model and new.args.model == old.args.model:
-        raise InputError(f"Its entrypoint ignores the model, and serves {new.args.model} again.")
+        fix = "Change the model where the script names it."
+        raise InputError(
+            f"Its entrypoint ignores the model, and serves {new.args.model} again. {fix}"
+        )
     changes = compare(*(shown_flags(each.args.settings) for each in (old, new)))
     honoured = {case.name for case in new.cases if case.is_shape and not case.finding}
     return Rehearsed(result, changes, new.log, () if new.is_recalled else honoured)

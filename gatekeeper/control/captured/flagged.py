@@ -57,7 +57,8 @@ class FlaggedReplies:
 
     def unpin(self, reply_id: str) -> None:
         if reply_id not in self.pinned_ids():
-            raise NotFound(f"No reply '{clip(reply_id, 40)}' is pinned.")
+            fix = "`gatekeeper flagged` lists the replies."
+            raise NotFound(f"No reply '{clip(reply_id, 40)}' is pinned. {fix}")
         for suffix in ("json", "exchange"):
             (self._pinned / f"{reply_id}.{suffix}").unlink(missing_ok=True)
 

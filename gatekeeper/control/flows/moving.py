@@ -138,7 +138,8 @@ async def _await_idle(lane: Lane, reporter: Reporter, engine: Instance) -> None:
     async with lane.direct(engine.recipe, engine.url) as endpoint:
         while (metrics := await endpoint.metrics()).busy or metrics.failure:
             if time.monotonic() > deadline:
-                raise Stop("aborted", f"The engine was never idle in {duration(timeout)}.")
+                fix = "Try again at a quieter time."
+                raise Stop("aborted", f"The engine was never idle in {duration(timeout)}. {fix}")
             await asyncio.sleep(IDLE_POLL_SECONDS)
 
 

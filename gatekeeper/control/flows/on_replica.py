@@ -43,7 +43,8 @@ class TrialsOnReplica(TrialsInPlace):
 
     async def _keep_clients_away(self) -> None:
         if not (replica := await ReplicaSlot(self.job.lane).find(self._replica_id)):
-            raise Stop("aborted", "The baseline had a pod replaced during the run.")
+            fix = "Submit the candidate again."
+            raise Stop("aborted", f"The baseline had a pod replaced during the run. {fix}")
         await drain_replica(self.job.lane, self.job, replica)
 
     async def _stop_baseline(self, has_survived: bool) -> None:
@@ -52,7 +53,10 @@ class TrialsOnReplica(TrialsInPlace):
         await super()._stop_baseline(has_survived=True)
         others = await lane.find(self._engine.id)
         if not others or self._replica_id in others.replicas:
-            raise Stop("aborted", f"The replica {self._replica_id} did not give up its place.")
+            fix = "Check who else changes the Deployment."
+            raise Stop(
+                "aborted", f"The replica {self._replica_id} did not give up its place. {fix}"
+            )
         self._runs_as(replace(others, recipe=self._engine.recipe))  # with the node that was timed
 
     @property

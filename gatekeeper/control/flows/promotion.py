@@ -40,8 +40,9 @@ async def promote(job: Job, incoming: EngineRecord, trial: Instance | None = Non
         await job.arm()
     verified = await take_over(lane, job, incoming)
     if adapter := await missing_adapter(lane, verified):
+        fix = "Give the candidate that adapter in `--lora-modules`."
         raise Stop(
-            "rejected", f"{incoming.name} lacks the adapter {adapter!r} in the lane's place."
+            "rejected", f"{incoming.name} lacks the adapter {adapter!r} in the lane's place. {fix}"
         )
     watch, before = lane.config.watch, Traffic.counted_by(await lane.router.state())
     job.raise_if_interrupted()

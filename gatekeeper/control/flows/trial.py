@@ -147,11 +147,17 @@ class Trial:
             self.instance.id, start=True, limit=SEARCHED_LOG_BYTES
         )
         if not log:
-            raise Stop("error", "The candidate's log cannot be read, and expect_log needs it.")
+            fix = "Use a logging driver that can be read, or drop expect_log."
+            raise Stop(
+                "error", f"The candidate's log cannot be read, and expect_log needs it. {fix}"
+            )
         missing = [line for line in candidate.expect_log if line not in log]
         if missing and len(log.encode()) >= SEARCHED_LOG_BYTES:
             size = f"{SEARCHED_LOG_BYTES // 2**20} MiB"
-            raise Stop("error", f"The candidate's log is over the {size} that expect_log reads.")
+            fix = "Have the engine log less, or drop expect_log."
+            raise Stop(
+                "error", f"The candidate's log is over the {size} that expect_log reads. {fix}"
+            )
         return f"never logged {missing[0]!r}" if missing else None
 
     async def _exit_reason(self, endpoint: Endpoint) -> str | None:

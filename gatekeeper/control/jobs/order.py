@@ -60,7 +60,8 @@ def new_run(lane: Lane, kind: Kind, origin: Origin, candidate: EngineSummary | N
 
 def rollback_order(lane: Lane, origin: Origin, force: bool, swap: bool = False) -> Order:
     if not (history := lane.journal.state.history):
-        raise Conflict(f"The lane {lane.name} has no earlier baseline to roll back to.")
+        fix = "Submit the recipe that you want as a candidate."
+        raise Conflict(f"The lane {lane.name} has no earlier baseline to roll back to. {fix}")
     run = new_run(lane, "rollback", origin, lane.describe(history[-1].name, history[-1].recipe))
     run.spare = bool(lane.spare) and not (swap or force)
     return Order(runs=[run], swap=swap or force, force=force, now=True)

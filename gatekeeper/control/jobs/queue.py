@@ -203,8 +203,11 @@ class JobQueue:
             if run.verdict == "aborted":  # a second click
                 return
             if job.can_be_interrupted:
-                raise Conflict(f"Run {run.id} already has its verdict.")
-            raise Conflict(f"Run {run.id} is bringing the lane back, which is never abandoned.")
+                raise Conflict(f"Run {run.id} already has its verdict. Wait for it to end.")
+            fix = "Wait for it to end."
+            raise Conflict(
+                f"Run {run.id} is bringing the lane back, which is never abandoned. {fix}"
+            )
         if job.order.cause:
             self.lane.journal.end_watch()  # or the watch would ask again
         record.conclude("aborted", reason)

@@ -64,7 +64,10 @@ async def converge(
     is_running = instance and instance.running
     if not is_running and (other := await engine_on_port(lane, wanted.recipe)):
         # That one would answer the verification.
-        raise RuntimeFailure(f"The lane's port is taken by another engine, which serves {other}.")
+        fix = "Stop that engine."
+        raise RuntimeFailure(
+            f"The lane's port is taken by another engine, which serves {other}. {fix}"
+        )
     if not instance:
         if wanted.id:
             reporter.note(f"{wanted.name} no longer exists; rebuilding it from its stored recipe.")

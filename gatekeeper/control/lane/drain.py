@@ -64,7 +64,8 @@ async def _await_idle(
         if not failure:
             last_read = time.monotonic()
         elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
-            raise Stop("aborted", f"The engine is not known to be idle, since its {failure}.")
+            fix = "Try again once /metrics answers."
+            raise Stop("aborted", f"The engine is not known to be idle, since its {failure}. {fix}")
         if (at_router or at_engine) and time.monotonic() > deadline:
             raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
         if at_engine and not at_router:

@@ -58,9 +58,11 @@ async def take_over(
     if lane.runtime.capabilities.local:
         await lane.runtime.park(engine.id)  # so that whatever answers now is not ours
     if await has_lost_its_port(lane, replace(engine, running=False)):
-        raise Stop("error", f"{incoming.name} could not start, as the lane's port is taken.")
+        fix = "Free the port, and try again."
+        raise Stop("error", f"{incoming.name} could not start, as the lane's port is taken. {fix}")
     if all(step.status == "passed" or step.step in ROUTED_STEPS for step in steps):
-        raise Stop("error", f"{incoming.name} works, but not through the router ({failure}).")
+        fix = "Run `gatekeeper doctor`."
+        raise Stop("error", f"{incoming.name} works, but not through the router ({failure}). {fix}")
     raise Stop("rejected", f"{incoming.name} failed verification in the lane's place ({failure}).")
 
 

@@ -156,7 +156,8 @@ class Roll:
             await self._drain(old)
             return
         if not (await serving_urls(lane) or self._must_go_on):
-            raise Stop("aborted", f"No replica but {old.id} serves, so it cannot be spared.")
+            fix = "Try again once another is ready, or add --swap."
+            raise Stop("aborted", f"No replica but {old.id} serves, so it cannot be spared. {fix}")
         leaving, run = None if has_room else old.id, lane.journal.intent.run
         recipe = self._wanted.recipe
         self._engine_id = await lane.replicas.replace(leaving, self._engine_id, recipe, run)

@@ -64,7 +64,8 @@ def read_line(text: str, shell: Shell, read_files: bool) -> WholeRecipe:
             document = _docker_run(line, shell, read_files) if in_docker else document
             recipe = _recipe(document, line, shell)
             return with_its_config(recipe, shell) if read_files else recipe
-    raise InputError("There is no `docker run` or `vllm serve` command in this text.")
+    fix = "Give the whole command, or only its flags with --args."
+    raise InputError(f"There is no `docker run` or `vllm serve` command in this text. {fix}")
 
 
 def _lines(text: str, shell: Shell, read_files: bool) -> Iterable[Line]:

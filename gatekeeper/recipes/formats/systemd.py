@@ -21,7 +21,10 @@ def is_unit(text: str) -> bool:
 def read_unit(text: str, shell: Shell, read_files: bool) -> Line:
     commands = section(text, "Service", shell, {"ExecStart"}).get("ExecStart", [])
     if len(commands) != 1:
-        raise InputError(f"The unit has {len(commands)} ExecStart lines, where one is needed.")
+        fix = "Give the engine's command by itself."
+        raise InputError(
+            f"The unit has {len(commands)} ExecStart lines, where one is needed. {fix}"
+        )
     return as_service(words_of(commands[0].lstrip("-+!")), text, shell, read_files)
 
 

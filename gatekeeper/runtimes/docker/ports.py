@@ -19,4 +19,4 @@ def trial_port(besides: int | None, ports: Sequence[int] = PORTS) -> int:
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
-    raise RuntimeFailure(f"No port from {ports[0]} to {ports[-1]} is free for the trial.")
+    raise RuntimeFailure(f"No port from {ports[0]} to {ports[-1]} is free for the trial. Free one.")

@@ -53,7 +53,10 @@ class KubernetesReplicas(Replicas):
 
         def switch(now: Deployment) -> Json | None:
             if now.id != before.id:
-                raise RuntimeFailure(f"Someone else has just changed the Deployment {now.name}.")
+                fix = "Try again once their rollout has ended."
+                raise RuntimeFailure(
+                    f"Someone else has just changed the Deployment {now.name}. {fix}"
+                )
             return _with_updated(now, 1, template, notes)
 
         def advance(now: Deployment) -> Json | None:
@@ -85,7 +88,10 @@ class KubernetesReplicas(Replicas):
         await self._deployment.await_state(lambda now: not _goes_before(now, name))
         deployment = await self._deployment.read()
         if other := _goes_before(deployment, name):
-            raise ClusterFault(f"The pod {other} is not ready, and would be stopped before {name}.")
+            fix = "Try again once it is ready."
+            raise ClusterFault(
+                f"The pod {other} is not ready, and would be stopped before {name}. {fix}"
+            )
         pods = deployment.staying
         notes = (pod.document["metadata"].get("annotations", {}) for pod in pods)
         least = min((int(each.get(DELETION_COST, 0)) for each in notes), default=0)

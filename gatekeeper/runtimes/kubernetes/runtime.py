@@ -161,7 +161,10 @@ class KubernetesRuntime(Runtime):
             if now.id == wanted:
                 return released(now) if now.replicas else now.changed(self._count(), notes=notes)
             if not (now.vacant and template):
-                raise RuntimeFailure(f"Someone else has just changed the Deployment {self._name}.")
+                fix = "Try again once their rollout has ended."
+                raise RuntimeFailure(
+                    f"Someone else has just changed the Deployment {self._name}. {fix}"
+                )
             return now.changed(self._count(), template, notes)
 
         await self._deployment.write(change)

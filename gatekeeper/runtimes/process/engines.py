@@ -75,7 +75,8 @@ class Engine:
         while (left := _living(left) | self._processes()) or self.is_alive:
             if time.monotonic() > deadline:
                 who = ", ".join(str(each.pid) for each in left) or "which this user cannot see"
-                raise RuntimeFailure(f"The engine's processes ({who}) survived SIGKILL.")
+                fix = "Check the GPU's driver in `dmesg`, and reboot if it hangs."
+                raise RuntimeFailure(f"The engine's processes ({who}) survived SIGKILL. {fix}")
             _signal(left, signal.SIGKILL)
             rescan = time.monotonic() + RESCAN_SECONDS
             while _living(left) and time.monotonic() < rescan:
