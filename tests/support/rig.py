@@ -54,7 +54,9 @@ class Rig:
 
     def kill(self):
         self.world.generation += 1
-        self.lane.folder.unlink(missing_ok=True)
+        # A link to nowhere, since a thread that lives on would make a missing folder again.
+        (dead_end := self.folder / "dead end").symlink_to("nowhere")
+        dead_end.replace(self.lane.folder)
 
     @contextmanager
     def mortal(self):
@@ -62,7 +64,7 @@ class Rig:
         generation = self._generation
         try:
             yield
-        except FileNotFoundError:
+        except (FileNotFoundError, FileExistsError):
             if generation != self.world.generation:
                 raise Killed from None
             raise

@@ -96,7 +96,9 @@ def test_an_edited_port_waits_for_an_engine_there(site):
     assert site.engine_url in warning and "gatekeeper stop" in warning
     site.kill()
     site.cli("stop")
-    assert site.start().serving() == BASELINE and not site.lane()["warnings"]
+    assert site.start().serving() == BASELINE
+    (warning,) = until(lambda: site.lane()["warnings"], "the change to be told")
+    assert "no run has put it there" in warning
     assert site.finish(site.post("/lanes/agents/rollback"))["outcome"] == "promoted"
     assert site.serving() == GOOD["model"]
 
