@@ -228,7 +228,8 @@ def _expectation(calls: list[Call], expected: Sequence[ExpectedCall]) -> Iterato
         if fits:
             left.remove(fits[0])
         else:
-            missing.append(exact)
-    for (name, arguments), (got_name, got) in zip(missing, left, strict=True):
-        message = f"called {got_name}({clip(got)}) instead of {name}({clip(arguments)})"
+            takes_any = want.arguments is None
+            missing.append(want.name if takes_any else f"{want.name}({clip(exact[1])})")
+    for wanted, (got_name, got) in zip(missing, left, strict=True):
+        message = f"called {got_name}({clip(got)}) instead of {wanted}"
         yield Finding(code="wrong_value", message=message, excerpt=got)

@@ -44,8 +44,10 @@ class Progress:
             return "starting"
         step = self._steps[self._label]
         facts = [f"'{self.asking}'"] if self.asking else []
+        if step.questions and step.answered >= step.questions:  # nobody knows how many it takes
+            return f"{self._label}: {', '.join([*facts, 'more tries than planned'])}"
         if step.questions:
-            facts.append(f"{min(step.answered + 1, step.questions)} of {step.questions}")
+            facts.append(f"{step.answered + 1} of {step.questions}")
         elif step.replies:
             facts.append(f"{count(step.replies, 'answer')} so far")
         doing = f"{self._label}: {', '.join(facts)}" if facts else self._label

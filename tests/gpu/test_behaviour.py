@@ -20,8 +20,10 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
 DAMAGES = {"4-bit": "4", "5-bit": "5", "wrong-rope": "rope"}
 TRIES = {"itself": 20} | dict.fromkeys(DAMAGES, 3)
+# One server's Python cannot feed the card, so the checks are shared among copies of the model.
+COPIES = [f"copy-{number}" for number in range(min(max(os.cpu_count() // 4, 1), 4))]
 # With a fixed cache, no engine sizes its own by what the others happen to hold as it starts.
-SHARE = ["--gpu-memory-utilization", "0.2", "--kv-cache-memory-bytes", str(3 * 2**30)]
+SHARE = ["--gpu-memory-utilization", "0.1", "--kv-cache-memory-bytes", str(3 * 2**30)]
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def urls(model, serve, tmp_path_factory):
     folder, found, waits = tmp_path_factory.mktemp("engines"), {}, []
     script = [os.environ["GPU_PYTHON"], damage.__file__, model]
     with ExitStack() as stack:
-        for name in TRIES:
+        for name in (*COPIES, *DAMAGES):
             if name in DAMAGES:
                 subprocess.run([*script, folder / name, DAMAGES[name]], check=True)
             port, log = spare_port(), folder / f"{name}.log"
@@ -57,7 +59,7 @@ def urls(model, serve, tmp_path_factory):
             waits.append(partial(is_up, engine, found[name], log))
         for wait in waits:
             until(wait, "an engine", timeout=1800)
-        print(f"The undamaged model is at {found['itself']}.", flush=True)
+        print(f"The undamaged model is at {found[COPIES[0]]}.", flush=True)
         yield found
 
 
@@ -70,8 +72,9 @@ def verdicts(urls, tmp_path_factory):
     (policy := folder / "untimed.json").write_text(json.dumps({"gates": gates}))
 
     def check(name, number):
-        options = ["--against", urls["itself"], "--policy", policy, "--json"]
-        command = [*GATEKEEPER, "check", urls[name], *options]
+        baseline = urls[COPIES[number % len(COPIES)]]
+        options = ["--against", baseline, "--policy", policy, "--json"]
+        command = [*GATEKEEPER, "check", urls.get(name, baseline), *options]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.stdout, done.stderr
         (folder / f"{name}-{number}.json").write_text(done.stdout)
@@ -80,7 +83,9 @@ def verdicts(urls, tmp_path_factory):
         return report["verdict"]
 
     with ThreadPoolExecutor(2 * os.cpu_count()) as pool:
-        started = {name: [pool.submit(check, name, n) for n in range(TRIES[name])] for name in urls}
+        started = {
+            name: [pool.submit(check, name, n) for n in range(TRIES[name])] for name in TRIES
+        }
     return {name: [each.result() for each in checks] for name, checks in started.items()}
 
 

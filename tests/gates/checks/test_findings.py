@@ -67,3 +67,10 @@ async def test_an_endless_stream_is_given_up_at_the_limit():
     app = Starlette(routes=[Route("/v1/chat/completions", endless, methods=["POST"])])
     async with serving(app) as url, Endpoint(url) as endpoint:
         assert "limit of 16 MiB" in (await endpoint.chat({}, timeout=60)).error
+
+
+def test_a_call_that_may_have_any_arguments_is_named_without_them():
+    case = next(each for each in CASES if each.get("expect", {}).get("calls") and not faults(each))
+    calls = [{"name": "write_file"}] * len(case["expect"]["calls"])
+    found = faults(case | {"expect": {"calls": calls}})
+    assert found[0].message.endswith(") instead of write_file")
