@@ -36,7 +36,7 @@ def time_to_finish(
     result.summary = (
         f"the same {len(tasks)} tasks take {tokens.ratio:.2f} times the baseline's tokens "
         f"({figure(round(tokens.candidate or 0))} against {figure(round(tokens.baseline or 0))} "
-        f"each), and {seconds.ratio:.2f} times its seconds"
+        f"each), and {seconds.ratio:.2f} times its seconds, which vary with the load"
     )
     if len({_tokenizer(side) for side in _fit_samples(runs)}) > 1:
         result.summary += "; it has another tokenizer, so that decides nothing"

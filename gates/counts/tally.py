@@ -30,13 +30,12 @@ class Tally:
 
     def add(self, sample: Sample, failures: Sequence[Failure]) -> None:
         items, in_a_pass = sample.questions, not sample.confirming
-        for item in sample.asked_items:
-            self.asked[item] += 1
-            self.asked_in_passes[item] += in_a_pass
-        for item in items:
-            self.tries[item] += 1
-            self.tries_in_passes[item] += in_a_pass
-        self.replies += sample.usage.replies if in_a_pass else 0
+        self.asked.update(sample.asked_items)
+        self.tries.update(items)
+        if in_a_pass:
+            self.asked_in_passes.update(sample.asked_items)
+            self.tries_in_passes.update(items)
+            self.replies += sample.usage.replies
         if failures:
             self._add_failures(failures, items, in_a_pass)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gates.builtin.tool_calls import ToolCalls
+from gates.counts.comparison import Comparison
 from gates.faults.quirks import known_quirk
 from gates.judging import GateRun, inherited_fault_codes, judge
 from gates.policy import Policy
@@ -167,3 +168,19 @@ def test_a_gate_that_is_listed_twice_has_its_own_inherited_faults_each_time():
     big = GateRun(policy.gates[2], tries("a", "." * 36), tries("a", "f" * 4))
     statuses = [judge(policy, run).status for run in (small, big)]
     assert statuses == ["passed", "failed"]
+
+
+def test_a_further_pass_leaves_out_the_items_that_were_never_in_one():
+    gate, (slow,) = ToolCalls(), tries("a long file", ".")
+    slow.confirming = True
+    quick = [f"fact {number}" for number in range(5)]
+    baseline = [slow, *(each for name in quick for each in tries(name, "..."))]
+    comparison = Comparison(gate.failures, gate.allowance, baseline)
+    for name in quick:
+        wrong = Attempt(probe=name, mistake="it is wrong", usage=Usage(replies=1))
+        comparison.add("candidate", wrong)
+    comparison.add("candidate", slow)
+
+    in_a_pass = {each.item for each in comparison.next_tries("candidate") if not each.confirming}
+
+    assert in_a_pass == set(quick)
