@@ -9,6 +9,7 @@ from gates.must_beat import is_named
 from gates.policy import Policy
 from gates.rejudging import stored_run
 from gates.results import GateResult
+from gates.same_model import INHERITED
 
 
 def note_conditions(setup: GateSetup, candidate: EngineRecord) -> None:
@@ -42,7 +43,9 @@ async def take_over_settled(
         if not (is_doubted or gate.left_out(old.candidate, old.baseline)):
             run.baseline, run.candidate = old.baseline, old.candidate
             run.is_measured = run.is_confirmed = True
-    if open_gates := ", ".join(run.gate.label for run in gates if not run.is_measured):
+    inherited = {label for label, result in settled.items() if result.summary == INHERITED.summary}
+    due = (run.gate.label for run in gates if not run.is_measured)
+    if open_gates := ", ".join(label for label in due if label not in inherited):
         record.plan(f"It measures only what run {earlier.id} left undecided: {open_gates}.")
 
 
