@@ -41,7 +41,8 @@ class Series(BaseModel):
         values = [each for p in self.points for each in (p.value, p.limit) if each is not None]
         low, high = min(values, default=0), max(values, default=0)
         low = low if self.gate else min(low, 0)
-        margin = max(high - low, max(abs(low), abs(high)) / 2 or 1) / 10
+        high = high if low or high else 1  # nothing but zeros
+        margin = max(high - low, max(abs(low), abs(high)) / 2) / 10
         return low - margin, high + margin
 
 

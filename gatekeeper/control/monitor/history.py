@@ -42,6 +42,8 @@ class History:
     @property
     def health(self) -> Health:
         recent, since = Figures(), time.time() - RECENT_SECONDS
+        if self._baseline != self._lane.journal.baseline.recipe.sha256:  # until the next reading
+            return Health(recent=recent.summary, usual=recent.summary, previous=recent.summary)
         for period in self._periods:
             if period.start.timestamp() > since:
                 recent.add(period.lane)

@@ -118,6 +118,16 @@ def test_the_watch_undoes_a_promotion_that_has_become_slow(site, told, send, str
     until(lambda: site.lane()["health"]["usual"]["decode"].get("0-8k", 0) > 200, "its usual speed")
 
 
+def test_a_new_baseline_never_shows_the_last_ones_health_as_its_own(site, send):
+    site.start(heartbeat="3s")
+    passed = site.canary(GOOD, policy=ONLY_FIT)
+    until(lambda: send(LONG) and site.lane()["health"]["usual"]["requests"], "some traffic")
+
+    site.finish(site.approve(passed))
+
+    assert not site.lane()["health"]["usual"]["requests"]
+
+
 async def test_a_crash_of_someone_elses_engine_is_over_once_it_is_back(tmp_path):
     async with Rig(tmp_path, heartbeat=0.05, watch="1h") as rig:
         world = rig.world
