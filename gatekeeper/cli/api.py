@@ -25,7 +25,7 @@ RECONNECT_SECONDS = 120
 class Api:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
-            fix = "Copy it again, with no quotes or spaces."
+            fix = "Copy it again, as one line of ASCII."
             raise InputError(f"GATEKEEPER_TOKEN holds characters that a token cannot have. {fix}")
         self.url = url.rstrip("/")
         self._http = httpx.Client(

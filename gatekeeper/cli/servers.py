@@ -30,7 +30,7 @@ class Server:
     @asynccontextmanager
     async def connect(self, redactor: Redactor) -> AsyncIterator[Target]:
         if self.key and not (self.key.isascii() and self.key.isprintable()):
-            fix = "Copy it again, with no quotes or spaces."
+            fix = "Copy it again, as one line of ASCII."
             raise InputError(f"{self.key_flag} holds characters that a key cannot have. {fix}")
         redactor.add(self.key)
         async with Endpoint(_base(self.url), self.key) as endpoint:

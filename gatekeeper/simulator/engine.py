@@ -188,6 +188,7 @@ class Engine:
             "num_requests_waiting": self.waiting,
             "kv_cache_usage_perc": read / (2 * self.profile.context),
             "generation_tokens_total": 0,
+            "prompt_tokens_total": 0,
             "request_success_total": 0,
             "request_decode_time_seconds_sum": self._decode_seconds,
             **self.counters,

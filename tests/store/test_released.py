@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import psycopg
 import pytest
@@ -35,6 +36,10 @@ def test_what_a_release_stored_opens_whole(site, release, request):
     for name, text in kept["files"].items():
         (state / name).parent.mkdir(parents=True, exist_ok=True)
         (state / name).write_text(text)
+    stored = json.loads((state / "schedules.json").read_text())
+    for schedule in stored["schedules"]:  # or it would catch up on each leap day since
+        schedule["handled"] = datetime.now(UTC).isoformat()
+    (state / "schedules.json").write_text(json.dumps(stored))
     if "postgresql" in release.stem:
         site.config["database"] = request.getfixturevalue("postgres").new_database()
         with psycopg.connect(site.config["database"]) as database:

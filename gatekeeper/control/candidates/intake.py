@@ -117,7 +117,7 @@ def _require_allowed(lane: Lane, path: Path, also: list[Path]) -> None:
     if not inside:
         raise _not_allowed(str(real))
     if (real.is_relative_to(state) or state.is_relative_to(real)) and path not in also:
-        fix = "Mount a folder that does not hold it."
+        fix = "Mount a folder that is neither in it nor above it."
         raise InputError(
             f"The candidate asks for {real}, which would show it the state folder. {fix}"
         )

@@ -35,15 +35,17 @@ async def require_progress(
 
 
 async def hung_among(lane: Lane, replicas: list[Instance]) -> list[Instance]:
-    """Returns those that hang. One that fails does not, and one without counters may be busy."""
+    """Returns those that surely hang. One that answers with an error does not."""
 
     async def hangs(replica: Instance) -> bool:
         async with lane.direct(replica.recipe, replica.url) as engine:
             counters = await engine.metrics()
+            if None in (counters.kv_usage, counters.steps):  # it could be busy, and look the same
+                return False
             try:
                 await require_progress(lane, engine, replica.recipe, counters)
             except EndpointError as error:
-                return isinstance(error, Hung) and counters.kv_usage is not None
+                return isinstance(error, Hung)
         return False
 
     found = await asyncio.gather(*map(hangs, replicas))

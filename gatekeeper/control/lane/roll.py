@@ -79,13 +79,13 @@ class Roll:
     async def _look(self) -> tuple[list[Instance], list[str]]:
         """Returns the replicas, and the URLs of those that serve. The router forgets any others."""
         lane = self._lane
-        replicas, listed = await lane.replicas.observe(), await serving_urls(lane)
-        running = [each for each in replicas if each.url in listed and each.running]
-        for hung in await hung_among(lane, running):
+        replicas, router = await lane.replicas.observe(), await lane.router.ensure()
+        listed, running = router.replicas, [each for each in replicas if each.running]
+        used = [each for each in running if each.url in listed or router.at_other_replicas]
+        for hung in await hung_among(lane, [each for each in used if each.id not in self._hung]):
             self._reporter.note(f"The replica {hung.id} hangs, so it gets no more clients.")
             self._hung.add(hung.id)
-            running.remove(hung)
-        serving = [each.url for each in running]
+        serving = [each.url for each in running if each.url in listed and each.id not in self._hung]
         if set(serving) != set(listed):
             await lane.router.command(replicas=serving)
         return replicas, serving
@@ -94,8 +94,9 @@ class Roll:
         return replica.replica_of == self._engine_id and replica.url not in serving
 
     def _first_death(self, replicas: list[Instance]) -> list[VerificationStep]:
-        for now in replicas:
-            if now.id in self._admitted and (ending := exit_reason(self._admitted[now.id], now)):
+        for now in (each for each in replicas if each.id in self._admitted):
+            ending = "hung" if now.id in self._hung else exit_reason(self._admitted[now.id], now)
+            if ending:
                 raise_if_cluster_fault(self._admitted[now.id], now)
                 return never_ready(f"in the pod {now.id}, it {ending} after it began to serve")
         return []
@@ -151,7 +152,7 @@ class Roll:
     async def _replace(self, old: Instance) -> None:
         """Drains it, or else replaces it. The others may have changed while it drained."""
         lane, has_room = self._lane, await self._lane.replicas.has_empty_place()
-        if not (has_room or old.id in self._drained):
+        if not (has_room or old.id in self._drained | self._hung):
             self._drained.add(old.id)
             await self._drain(old)
             return
@@ -168,7 +169,8 @@ class Roll:
         except Stop as stop:
             if not self._must_go_on:
                 raise
-            self._reporter.note(f"{stop} The replica is replaced all the same.")
+            cause = str(stop).partition(". ")[0].rstrip(".")
+            self._reporter.note(f"{cause}. The replica is replaced all the same.")
 
     @property
     def _must_go_on(self) -> bool:

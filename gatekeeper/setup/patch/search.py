@@ -213,8 +213,7 @@ def _read(path: Path) -> str:
     try:
         return path.read_bytes().decode() if path.exists() else ""
     except (OSError, UnicodeDecodeError) as error:
-        fix = "Save it as UTF-8."
-        raise InputError(f"{path} cannot be read as UTF-8 text ({error}). {fix}") from None
+        raise InputError(f"{path} cannot be read as UTF-8 text ({error}).") from None
 
 
 def _is_secret(gap: Change) -> bool:

@@ -129,15 +129,42 @@ def test_a_replica_that_hangs_in_a_promotion_loses_its_clients_and_is_replaced_n
         passed, (oldest, middle, _) = await me.finish(await me.submit(NEW)), world.pods
         fill, left = world.fill, []
 
+        def stuck():
+            """Its clients wait for ever, and count once it is off the router's list."""
+            return oldest in world.pods and world.pods[oldest].url not in world.listed
+
         def hang_the_oldest():
             fill()
             world.hung |= {oldest} & world.pods.keys()
             left.append({oldest, middle} & world.pods.keys())
 
-        world.fill = hang_the_oldest
+        world.fill, world.is_draining = hang_the_oldest, lambda: bool(world.hung) and stuck()
         run = await me.finish(await me.approve(passed))
 
         assert run.outcome == "promoted" and {middle} in left and {oldest} not in left
+
+    play(scene)
+
+
+def test_a_new_replica_that_hangs_undoes_the_promotion_before_another_is_replaced(
+    play, monkeypatch
+):
+    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
+
+    async def scene(me, world):
+        passed, (oldest, middle, _) = await me.finish(await me.submit(NEW)), world.pods
+
+        def hang_in_the_next_drain():
+            new = [pod for pod in world.pods.values() if pod.recipe.args.model == NEW]
+            if new and middle in world.pods and world.pods[middle].url not in world.listed:
+                world.hung.add(new[0].id)
+            return any(world.pods[name].url not in world.listed for name in world.hung)
+
+        world.is_draining = hang_in_the_next_drain
+        run = await me.finish(await me.approve(passed))
+
+        assert (run.verdict, run.outcome) == ("rejected", "restored"), run.reason
+        assert "hung" in run.reason and {oldest, middle} <= world.pods.keys()
 
     play(scene)
 
