@@ -184,6 +184,10 @@ class Gate(Settings, Generic[M]):
         """
         return False
 
+    def has_yet_to_strain(self, pace: Pace) -> bool:
+        """Tells whether it will send the baseline a longer prompt than that has ever served."""
+        return False
+
     def wants_second_start(self, candidate: list[M], result: GateResult) -> bool:
         """Tells whether the result may only be that of a cold start."""
         return False

@@ -113,9 +113,12 @@ class Fit(Gate[FitSample]):
         return result.status == "inconclusive" and now.cold and not now.is_second_start
 
     def needs_long_prompt(self, baseline: list[FitSample], target: Target) -> bool:
-        return target.may_strain and self.is_unproven(baseline[0].context, baseline[0].served)
+        return target.may_strain and self._is_unproven(baseline[0].context, baseline[0].served)
 
-    def is_unproven(self, context: int | None, served: int) -> bool:
+    def has_yet_to_strain(self, pace: Pace) -> bool:
+        return self._is_unproven(pace.context, pace.longest_served)
+
+    def _is_unproven(self, context: int | None, served: int) -> bool:
         """Tells whether the baseline has yet to show that it survives the usual long prompt."""
         return self.full_context is None and served < _within(LONG_PROMPT, context or 1)
 
@@ -171,7 +174,7 @@ class Fit(Gate[FitSample]):
 
     def _prompt_length(self, target: Target) -> int:
         if target.role == "baseline":
-            if not self.is_unproven(target.context, target.longest_served):
+            if not self._is_unproven(target.context, target.longest_served):
                 return 0
             return _within(LONG_PROMPT, target.context)
         if self.full_context is None:

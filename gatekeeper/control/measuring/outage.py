@@ -11,7 +11,6 @@ from gatekeeper.control.measuring.cache import SampleCache
 from gatekeeper.control.measuring.targets import capacity_of, longest_served
 from gatekeeper.records.runs import Outage
 from gatekeeper.runtimes.base import RuntimeFailure
-from gates.builtin.fit import Fit
 from gates.client.endpoint import Endpoint, EndpointError
 from gates.common.units import duration
 from gates.judging import GateRun
@@ -46,8 +45,7 @@ def add_up(
     if timing := _total(gate.estimate_seconds([], pace) for gate in unmeasured):
         # It costs nothing if the lane happens to be idle for long enough beforehand.
         parts["timing the baseline"] = (0, timing[1])
-    fits = [run.gate for run in runs if isinstance(run.gate, Fit)]
-    if pace and any(fit.is_unproven(pace.context, pace.longest_served) for fit in fits):
+    if pace and any(run.gate.has_yet_to_strain(pace) for run in runs):
         deep = (gates[run.gate.label] for run in runs if run.gate.goes_deep)
         parts["the baseline's first long prompts"] = _total(deep)
     for name, part in {"the candidate's start": start, **gates}.items():
