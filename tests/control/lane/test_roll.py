@@ -34,6 +34,11 @@ def play(tmp_path):
     return run
 
 
+@pytest.fixture
+def short_stall(monkeypatch):
+    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
+
+
 def test_a_promotion_and_a_rollback_reach_every_replica(play):
     async def scene(me, world):
         await me.finish(await me.approve(await me.finish(await me.submit(NEW))))
@@ -103,9 +108,7 @@ def test_the_last_old_replica_stays_if_the_new_one_dies_while_it_drains(play):
 
 
 @pytest.mark.fault("A replica hangs while another has made way for a trial")
-def test_a_replica_that_hangs_ends_the_trial_and_is_restarted(play, monkeypatch):
-    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
-
+def test_a_replica_that_hangs_ends_the_trial_and_is_restarted(play, short_stall):
     async def scene(me, world):
         world.slow_trials = True
         run = await me.submit(NEW)
@@ -121,10 +124,8 @@ def test_a_replica_that_hangs_ends_the_trial_and_is_restarted(play, monkeypatch)
 
 
 def test_a_replica_that_hangs_in_a_promotion_loses_its_clients_and_is_replaced_next(
-    play, monkeypatch
+    play, short_stall
 ):
-    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
-
     async def scene(me, world):
         passed, (oldest, middle, _) = await me.finish(await me.submit(NEW)), world.pods
         fill, left = world.fill, []
@@ -147,10 +148,8 @@ def test_a_replica_that_hangs_in_a_promotion_loses_its_clients_and_is_replaced_n
 
 
 def test_a_new_replica_that_hangs_undoes_the_promotion_before_another_is_replaced(
-    play, monkeypatch
+    play, short_stall
 ):
-    monkeypatch.setattr("gatekeeper.control.lane.pulse.STALL_SECONDS", 3)
-
     async def scene(me, world):
         passed, (oldest, middle, _) = await me.finish(await me.submit(NEW)), world.pods
 
