@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median
 
 LEAST_STEADY = 3
-LEAST_SLOWING = 0.06  # of the steady speed; a smaller dip is ordinary noise
-SPREADS = 8  # median deviations of the better half; about two standard deviations of normal noise
+# Between logarithms. A dip under the least is averaged in, since leaving out ordinary noise
+# from one start and not from the next would magnify it.
+LEAST_SLOWING, MOST_SLOWING = 0.15, 0.25
+SPREADS = 12  # times the range of the best samples, which shows how much this start wavers
 
 
 def steady(values: Sequence[float], higher_is_better: bool) -> list[float]:
@@ -14,9 +15,6 @@ def steady(values: Sequence[float], higher_is_better: bool) -> list[float]:
     best_first = sorted(values, reverse=higher_is_better)
     if len(values) <= LEAST_STEADY:
         return best_first
-    logs = [math.log(value) for value in best_first]
-    better = logs[: max(math.ceil(len(logs) / 2), LEAST_STEADY)]
-    level = median(better)
-    room = max(LEAST_SLOWING, SPREADS * median(abs(each - level) for each in better))
-    near = sum(abs(each - level) <= room for each in logs[LEAST_STEADY:])
-    return best_first[: LEAST_STEADY + near]
+    best, level, third, *others = map(math.log, best_first)
+    room = min(max(SPREADS * abs(best - third), LEAST_SLOWING), MOST_SLOWING)
+    return best_first[: LEAST_STEADY + sum(abs(each - level) <= room for each in others)]

@@ -35,6 +35,21 @@ def test_the_candidates_slow_spells_are_not_held_against_it():
     assert GATE.judge(start([325, 330, 328], boot=1), start(STEADY), final=False) is None
 
 
+def test_a_speed_that_wavers_both_ways_is_averaged():
+    """As recorded on a CPU, where only the baseline's starts happened on its best speed."""
+    candidate = start([27.9, 26.7, 28.5, 29.9, 29.8, 28.6, 31.3, 28.3, 29.1, 28.9], boot=1)
+    before = start([30.4, 32.0, 28.2, 27.6, 32.0, 31.7, 32.6, 28.5, 28.4, 27.8])
+    after = start([29.1, 32.8, 30.3, 31.9, 23.6, 26.8, 26.6, 31.9, 31.6, 31.8], boot=2)
+    judgement = GATE.judge(candidate, before + after, final=True)
+    assert judgement.status == "passed"
+    assert judgement.measurements[0].ratio == pytest.approx(0.96, abs=0.01)
+
+
+def test_a_baseline_that_is_mostly_in_slow_spells_is_known_by_the_rest():
+    baseline = start([590, 300, 295, 591, 305, 298, 300, 589, 301, 299])
+    assert GATE.judge(start(STEADY, 0.82, boot=1), baseline, final=True).status == "failed"
+
+
 def test_a_candidate_that_is_slow_most_of_the_time_does_not_pass():
     candidate = start([590, 300, 295, 591, 305, 298, 300, 589, 301, 299], boot=1)
     assert GATE.judge(candidate, start(STEADY), final=True).status == "inconclusive"
