@@ -23,7 +23,7 @@ TRIES = {"itself": 20} | dict.fromkeys(DAMAGES, 3)
 # One server's Python cannot feed the card, so the checks are shared among copies of the model.
 COPIES = [f"copy-{number}" for number in range(min(max(os.cpu_count() // 4, 1), 4))]
 # With a fixed cache, no engine sizes its own by what the others happen to hold as it starts.
-SHARE = ["--gpu-memory-utilization", "0.1", "--kv-cache-memory-bytes", str(3 * 2**30)]
+SHARE = ["--gpu-memory-utilization", "0.05", "--kv-cache-memory-bytes", str(3 * 2**30)]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -26,6 +27,8 @@ def check(model, serve, tmp_path_factory):
     def report_on(name):
         options = ["--against", urls["baseline"], "--policy", policy, "--json"]
         done = subprocess.run([*GATEKEEPER, "check", urls[name], *options], capture_output=True)
+        assert done.stdout, done.stderr
+        (folder / f"{name}-{time.time():.0f}.json").write_bytes(done.stdout)
         report = json.loads(done.stdout)
         print(f"{name}: {report['verdict']}. {report['reason']}", flush=True)
         return report
@@ -41,7 +44,8 @@ def check(model, serve, tmp_path_factory):
 
 
 def test_an_equal_engine_passes_ten_times(check):
-    assert [check("equal")["verdict"] for _ in range(10)] == ["passed"] * 10
+    for _ in range(10):
+        assert check("equal")["verdict"] == "passed"
 
 
 def test_one_without_a_prefix_cache_is_rejected_for_that(check):
