@@ -26,7 +26,7 @@ from gates.pace import Pace
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status
 from gates.same_model import inherit
-from gates.sampling import first_samples, samples_of, start_tries
+from gates.sampling import first_samples, in_turns, samples_of, start_tries
 from gates.sandbox import SandboxError
 from gates.target import Target
 
@@ -44,9 +44,14 @@ async def run_gates(
     report: Callable[[GateRun], None],
     prepare: Callable[[GateRun], Awaitable[None]] | None = None,
     exhaustive: bool = False,
+    beside: Target | None = None,
 ) -> None:
-    """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
-    runner = _Runner(policy, runs, target, report, exhaustive, ConcurrencyLimit(target.at_once))
+    """Reports each gate as it starts (no result yet), as it ends, and if its result changes.
+
+    A baseline that is up `beside` the target is timed here, in turns with it.
+    """
+    limit = ConcurrencyLimit(target.at_once)
+    runner = _Runner(policy, runs, target, beside, report, exhaustive, limit)
     try:
         for position, run in enumerate(runs):
             if run.is_measured and not run.gate.checks_liveness:
@@ -97,6 +102,7 @@ class _Runner:
     policy: Policy
     runs: Sequence[GateRun]
     target: Target
+    beside: Target | None
     report: Callable[[GateRun], None]
     exhaustive: bool
     limit: ConcurrencyLimit
@@ -167,8 +173,14 @@ class _Runner:
             return final_result(self.policy, run)
 
     async def _take_rounds(self, run: GateRun) -> None:
-        (gate, target), is_first = self._subject(run), True
-        async with aclosing(first_samples(gate, target)) as rounds:
+        gate, target = self._subject(run)
+        if self.beside and gate.depends_on_host:
+            run.baseline = run.baseline or []
+            rounds = in_turns(gate, target, self.beside, run.candidate, run.baseline)
+        else:
+            rounds = first_samples(gate, target)
+        is_first = True
+        async with aclosing(rounds):
             async for sample in rounds:
                 run.candidate.append(sample)
                 if self.exhaustive and not (sample.broke or gate.timed):

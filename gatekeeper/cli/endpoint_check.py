@@ -67,7 +67,7 @@ async def check_endpoint(
     runs = [GateRun(gate) for gate in policy.gates]
     facts: dict[str, object] = {}
     shared: dict[str, Any] = {"timeout": policy.request_timeout, "keep": keep}
-    shared |= {"client_settings": _settings(settings), "progress": progress, "occasion": "now"}
+    shared |= {"client_settings": _settings(settings), "progress": progress}
     async with server.connect(redactor) as target:
         shared["sandbox"] = await _sandbox(policy, sandbox_image)
         shown = introduce(target)
@@ -75,17 +75,18 @@ async def check_endpoint(
         _expect_gates(policy, target, bool(baseline))
         try:
             async with showing(progress, console), AsyncExitStack() as stack:
+                theirs = None
                 if baseline:
                     connected = await stack.enter_async_context(baseline.connect(redactor))
                     theirs = replace(connected, **shared)
                     facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
-                    for run in runs:
+                    for run in (each for each in runs if not each.gate.depends_on_host):
                         progress.begin(run.gate.label + ON_BASELINE)
                         await _measure_baseline(policy, run, theirs, redactor)
                 console.print()
-                await run_gates(policy, runs, target, report, exhaustive=everything)
-                if baseline:
-                    await _ask_baseline_again(policy, runs, theirs, report)
+                await run_gates(policy, runs, target, report, exhaustive=everything, beside=theirs)
+                if theirs:
+                    await _ask_again(policy, runs, target, theirs, report)
             decision = decide(policy, runs)
         except asyncio.CancelledError:  # by Ctrl-C
             decision = _so_far(policy, runs, report)
@@ -123,7 +124,7 @@ def _so_far(policy: Policy, runs: list[GateRun], report: Callable[[GateRun], Non
 def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
     for gate in policy.gates:
         expect_gate(gate, target, gate.label)
-        if has_baseline:
+        if has_baseline and not gate.depends_on_host:
             expect_gate(gate, replace(target, role="baseline"), gate.label + ON_BASELINE)
 
 
@@ -139,14 +140,22 @@ async def _measure_baseline(
         raise Failure(redactor.text(str(stop)), verdict_code(stop.verdict)) from None
 
 
-async def _ask_baseline_again(
-    policy: Policy, runs: list[GateRun], target: Target, report: Callable[[GateRun], None]
+async def _ask_again(
+    policy: Policy,
+    runs: list[GateRun],
+    ours: Target,
+    theirs: Target,
+    report: Callable[[GateRun], None],
 ) -> None:
     from gatekeeper.control.measuring import baseline
 
     async def ask(run: GateRun) -> None:
-        target.progress.begin(f"{run.gate.label}{ON_BASELINE} again")
-        await baseline.appeal(policy, run, replace(target, boot_id=1))  # a later look at its speed
+        if run.gate.depends_on_host:
+            run.result = None
+            await run_gates(policy, [run], ours, report, beside=theirs)
+            return
+        theirs.progress.begin(f"{run.gate.label}{ON_BASELINE} again")
+        await baseline.appeal(policy, run, theirs)
         run.result = final_result(policy, run)
         report(run)
 

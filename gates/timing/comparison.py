@@ -127,6 +127,8 @@ def compare(
     now = [each for each in baseline if each.occasion and each.occasion == latest[0].occasion]
     if _has_drifted(around := steady_boots(measure, now), noise):
         each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
+        ends = [end for each in each_alone for end in each.measurement.interval or ()]
+        comparison.measurement.interval = min(ends), max(ends)
         if len({each.status for each in (comparison, *each_alone)}) > 1:
             before, after = (figure(level_of([boot], noise).value) for boot in around[:2])
             comparison.standing, comparison.measurement.status = "probably within", "inconclusive"

@@ -166,7 +166,10 @@ class TimedGate(Gate[Reading]):
         if result.status != "passed":
             return any(each.ratio for each in result.measurements)
         deciding = [each for each in measures if each.decides]
-        return _is_narrow(result) or any(is_slower_than_before(e, baseline) for e in deciding)
+        return _is_narrow(result) or any(
+            is_slower_than_before(each, baseline) or _gains_on_wavering(each, result, baseline)
+            for each in deciding
+        )
 
     def judge(
         self, candidate: list[Reading], baseline: list[Reading] | None, final: bool
@@ -280,6 +283,14 @@ def _is_narrow(passed: Judgement) -> bool:
             if room < NARROW_BOOTS * each.boot_noise:
                 return True
     return False
+
+
+def _gains_on_wavering(measure: Measure, result: GateResult, baseline: list[Reading]) -> bool:
+    """Tells whether it reads better than a baseline that was timed once, on an unsteady host."""
+    boots, sign = steady_boots(measure, baseline), 1 if measure.better == "higher" else -1
+    rows = [each for each in result.measurements if each.name == measure.name and each.ratio]
+    has_gained = any(min(sign * (end - 1) for end in row.interval or (1,)) > 0 for row in rows)
+    return has_gained and len(boots) == 1 and sampling_error(boots[0]) > PRECISE
 
 
 def _slow_spells(

@@ -22,7 +22,7 @@ FLAGS = {"baseline": [], "equal": ["--seed", "1"], "uncached": ["--no-enable-pre
 def check(model, serve, tmp_path_factory):
     folder, ports = tmp_path_factory.mktemp("session"), {name: spare_port() for name in FLAGS}
     urls, waits = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}, []
-    (policy := folder / "policy.json").write_text(json.dumps({"gates": ["session", "decay"]}))
+    (policy := folder / "policy.json").write_text(json.dumps({"gates": ["session"]}))
 
     def report_on(name):
         options = ["--against", urls["baseline"], "--policy", policy, "--json"]

@@ -2,14 +2,20 @@
 
 import time
 from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 
 from gates.builtin.decode import Decode
 from gates.builtin.prefill import Prefill
-from gates.runner import measure_all
+from gates.client.endpoint import Endpoint
+from gates.judging import GateRun
+from gates.policy import Policy
+from gates.results import GateResult
+from gates.runner import measure_all, run_gates
 from gates.timing.comparison import Reading
 from gates.timing.gate import SAMPLE_SECONDS
+from gates.verdict import decide
 from tests.support.simulated import simulated
 
 GATE = Decode(kinds=["prose"])
@@ -77,6 +83,58 @@ def test_a_host_that_slows_during_the_trial_is_named_and_not_the_candidate():
     baseline = start(STEADY) + start(STEADY, 0.8, boot=2)
     judgement = GATE.judge(start(STEADY, 0.8, boot=1), baseline, final=True)
     assert judgement.status == "inconclusive" and "the host's speed changed" in judgement.summary
+
+
+def test_a_gain_over_a_baseline_that_wavered_is_checked_and_then_not_claimed():
+    """As recorded on an H200, whose CPU lost speed while the baseline was timed."""
+    candidate = start([464, 485, 474], boot=1)
+    wavered = start([470, 425, 434, 429, 435, 407, 416, 354, 391, 352])
+
+    def result(baseline):
+        return GateResult(gate="decode", **dict(GATE.judge(candidate, baseline, final=True)))
+
+    assert result(wavered).measurements[0].interval[0] > 1
+    assert GATE.doubts_baseline(result(wavered), wavered)
+    twice = wavered + start([470, 478, 474, 481], boot=2)
+    low, high = result(twice).measurements[0].interval
+    assert result(twice).status == "passed" and low < 1 and high > 1.15
+    assert not GATE.doubts_baseline(result(steady := start(STEADY, 0.7)), steady)
+
+
+class OnASlowingHost(Decode):
+    """Decodes as many tokens a second as its context has, less 2% for each round of either side."""
+
+    rounds: ClassVar[list[str]] = []
+
+    async def _take_watched(self, target, number):
+        self.rounds.append(target.role)
+        return Reading(values={"prose decode": 0.98 ** len(self.rounds) * target.context})
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [(1000, "passed"), (700, "rejected")])
+async def test_two_engines_that_are_both_up_are_timed_in_turns(speed, verdict):
+    OnASlowingHost.rounds.clear()
+    gate = OnASlowingHost(kinds=["prose"], tokens=16, min_ratio=0.8)
+    policy, runs = Policy(gates=["decode"]).model_copy(update={"gates": [gate]}), [GateRun(gate)]
+    async with simulated() as target:
+        ours, theirs = replace(target, role="trial", context=speed), replace(target, context=1000)
+        await run_gates(policy, runs, ours, lambda run: None, beside=theirs)
+
+    assert gate.rounds == ["baseline", "trial"] * gate.samples
+    assert decide(policy, runs).verdict == verdict
+    assert runs[0].result.measurements[0].ratio == pytest.approx(speed / 1000, rel=0.04)
+
+
+async def test_a_baseline_that_dies_in_its_turn_is_not_held_against_the_candidate():
+    policy = Policy(gates=[Decode(tokens=16)])
+    runs = [GateRun(policy.gates[-1])]
+    async with simulated() as ours:
+        async with simulated() as gone:
+            url = gone.endpoint.url
+        async with Endpoint(url) as endpoint:
+            theirs = replace(ours, endpoint=endpoint)
+            await run_gates(policy, runs, ours, lambda run: None, beside=theirs)
+    assert runs[0].result.status == "error" and "the baseline" in runs[0].result.summary
 
 
 async def test_a_quick_request_is_repeated_until_the_contention_meter_can_see_it():
