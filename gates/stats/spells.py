@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 LEAST_STEADY = 3
 # Between logarithms. A dip under the least is averaged in, since leaving out ordinary noise
@@ -15,6 +16,8 @@ def steady(values: Sequence[float], higher_is_better: bool) -> list[float]:
     best_first = sorted(values, reverse=higher_is_better)
     if len(values) <= LEAST_STEADY:
         return best_first
-    best, level, third, *others = map(math.log, best_first)
-    room = min(max(SPREADS * abs(best - third), LEAST_SLOWING), MOST_SLOWING)
-    return best_first[: LEAST_STEADY + sum(abs(each - level) <= room for each in others)]
+    logs = [math.log(value) for value in best_first]
+    level = median(logs[: max(math.ceil(len(logs) / 2), LEAST_STEADY)])
+    room = min(max(SPREADS * abs(logs[0] - logs[LEAST_STEADY - 1]), LEAST_SLOWING), MOST_SLOWING)
+    sign = 1 if higher_is_better else -1
+    return best_first[: max(sum(sign * (level - each) <= room for each in logs), LEAST_STEADY)]

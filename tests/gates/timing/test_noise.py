@@ -56,6 +56,13 @@ def test_a_baseline_that_is_mostly_in_slow_spells_is_known_by_the_rest():
     assert GATE.judge(start(STEADY, 0.82, boot=1), baseline, final=True).status == "failed"
 
 
+def test_two_samples_that_read_too_fast_do_not_make_slow_spells_of_the_rest():
+    """A client that was held up gets its chunks in a burst."""
+    baseline = start([*STEADY * 3, 900, 950])
+    judgement = GATE.judge(start(STEADY, boot=1), baseline, final=True)
+    assert judgement.measurements[0].ratio > 0.95 and not judgement.findings
+
+
 def test_a_candidate_that_is_slow_most_of_the_time_does_not_pass():
     candidate = start([590, 300, 295, 591, 305, 298, 300, 589, 301, 299], boot=1)
     assert GATE.judge(candidate, start(STEADY), final=True).status == "inconclusive"
