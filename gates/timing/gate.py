@@ -167,7 +167,7 @@ class TimedGate(Gate[Reading]):
             return any(each.ratio for each in result.measurements)
         deciding = [each for each in measures if each.decides]
         return _is_narrow(result) or any(
-            is_slower_than_before(each, baseline) or _gains_on_wavering(each, result, baseline)
+            is_slower_than_before(each, baseline) or _is_unproven_gain(each, result, baseline)
             for each in deciding
         )
 
@@ -285,12 +285,15 @@ def _is_narrow(passed: Judgement) -> bool:
     return False
 
 
-def _gains_on_wavering(measure: Measure, result: GateResult, baseline: list[Reading]) -> bool:
-    """Tells whether it reads better than a baseline that was timed once, on an unsteady host."""
+def _is_unproven_gain(measure: Measure, result: GateResult, baseline: list[Reading]) -> bool:
+    """Tells whether it beats one timing of the baseline, which was its first or which wavered."""
     boots, sign = steady_boots(measure, baseline), 1 if measure.better == "higher" else -1
     rows = [each for each in result.measurements if each.name == measure.name and each.ratio]
     has_gained = any(min(sign * (end - 1) for end in row.interval or (1,)) > 0 for row in rows)
-    return has_gained and len(boots) == 1 and sampling_error(boots[0]) > PRECISE
+    if not has_gained or len(boots) != 1:
+        return False
+    is_first = len(steady_boots(measure, baseline, stale=True)) == 1
+    return is_first or sampling_error(boots[0]) > PRECISE
 
 
 def _slow_spells(

@@ -95,7 +95,8 @@ def test_a_host_that_slows_during_the_trial_is_named_and_not_the_candidate():
 def test_a_gain_over_a_baseline_that_wavered_is_checked_and_then_not_claimed():
     """As recorded on an H200, whose CPU lost speed while the baseline was timed."""
     candidate = start([464, 485, 474], boot=1)
-    wavered = start([470, 425, 434, 429, 435, 407, 416, 354, 391, 352])
+    wavered = start(STEADY, 0.72, occasion="yesterday", stale=True)
+    wavered += start([470, 425, 434, 429, 435, 407, 416, 354, 391, 352])
 
     def result(baseline):
         return GateResult(gate="decode", **dict(GATE.judge(candidate, baseline, final=True)))
@@ -105,7 +106,18 @@ def test_a_gain_over_a_baseline_that_wavered_is_checked_and_then_not_claimed():
     twice = wavered + start([470, 478, 474, 481], boot=2)
     low, high = result(twice).measurements[0].interval
     assert result(twice).status == "passed" and low < 1 and high > 1.15
-    assert not GATE.doubts_baseline(result(steady := start(STEADY, 0.7)), steady)
+
+
+def test_a_slower_candidate_does_not_pass_for_a_cap_on_the_baselines_first_timing():
+    candidate, capped = start(STEADY, 0.78, boot=1), start(STEADY, 0.6)
+
+    def result(baseline):
+        return GateResult(gate="decode", **dict(GATE.judge(candidate, baseline, final=True)))
+
+    assert GATE.doubts_baseline(result(capped), capped)
+    assert result(capped + start(STEADY, boot=2)).status == "inconclusive"
+    usual = start(STEADY, 0.6, occasion="yesterday", stale=True) + capped
+    assert not GATE.doubts_baseline(result(usual), usual)
 
 
 class OnASlowingHost(Decode):

@@ -71,7 +71,7 @@ def test_a_second_attempt_settles_what_one_could_not():
     )
 
 
-@pytest.mark.parametrize(("rate", "doubted"), [(50, True), (96, True), (105, False)])
+@pytest.mark.parametrize(("rate", "doubted"), [(50, True), (96, True), (102, False)])
 def test_only_a_clear_pass_counts_without_timing_the_baseline_again(rate, doubted):
     assert Decode(kinds=["prose"]).doubts_baseline(decoded(rate), readings(100)) == doubted
 
