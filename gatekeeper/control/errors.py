@@ -26,16 +26,18 @@ class RouterFailure(Exception):
 class Stop(Exception):
     """Ends a run early, with its verdict and the reason."""
 
-    def __init__(self, verdict: Verdict, reason: str, evidence: str | None = None) -> None:
-        super().__init__(reason)
+    def __init__(
+        self, verdict: Verdict, cause: str, evidence: str | None = None, advice: str = ""
+    ) -> None:
+        super().__init__(f"{cause} {advice}" if advice else cause)
         self.verdict = verdict
+        self.cause = cause  # without the advice, for a caller that goes on all the same
         self.evidence = evidence  # a link to the reply that caused it
 
 
 class SpareUnusable(Stop):
     def __init__(self, cause: str) -> None:
-        super().__init__("error", f"{cause} To take the lane offline instead, add --swap.")
-        self.cause = cause
+        super().__init__("error", cause, advice="To take the lane offline instead, add --swap.")
 
 
 # Their messages are for the operator. Any other exception is a bug of ours.

@@ -64,10 +64,10 @@ async def _await_idle(
         if not failure:
             last_read = time.monotonic()
         elif not at_router and time.monotonic() > min(deadline, last_read + UNREAD_SECONDS):
-            fix = "Try again once /metrics answers."
-            raise Stop("aborted", f"The engine is not known to be idle, since its {failure}. {fix}")
+            cause = f"The engine is not known to be idle, since its {failure}."
+            raise Stop("aborted", cause, advice="Try again once /metrics answers.")
         if (at_router or at_engine) and time.monotonic() > deadline:
-            raise Stop("aborted", _still_busy(at_router, at_engine, settings.timeout))
+            raise _still_busy(at_router, at_engine, settings.timeout)
         if at_engine and not at_router:
             unexplained += 1
             if unexplained == STUCK_POLLS:
@@ -101,10 +101,11 @@ async def _engine_urls(lane: Lane) -> list[str]:
     return pods or [lane.engine_url]
 
 
-def _still_busy(at_router: int, at_engine: int, timeout: float) -> str:
-    cause = (
-        f"{count(at_router, 'request')} still in flight; raise drain.timeout or try a quieter hour"
-        if at_router
-        else f"the engine still runs {count(at_engine, 'request')} that bypassed the router"
-    )
-    return f"The lane did not drain in {duration(timeout)}: {cause}."
+def _still_busy(at_router: int, at_engine: int, timeout: float) -> Stop:
+    if at_router:
+        what = f"{count(at_router, 'request')} still in flight"
+        fix = "Raise drain.timeout, or try a quieter hour."
+    else:
+        what = f"the engine still runs {count(at_engine, 'request')} that bypassed the router"
+        fix = "Point that client at the router."
+    return Stop("aborted", f"The lane did not drain in {duration(timeout)}: {what}.", advice=fix)

@@ -43,7 +43,9 @@ async def serve_from(lane: Lane, urls: Iterable[str]) -> None:
     while missing := set(wanted) - set(await serving_urls(lane)):
         if time.monotonic() > deadline:
             fix = "Give it a route to pods and this release, or take the lane offline with --swap."
-            raise Stop("error", f"The router cannot reach the replica at {min(missing)}. {fix}")
+            raise Stop(
+                "error", f"The router cannot reach the replica at {min(missing)}.", advice=fix
+            )
         await asyncio.sleep(POLL_SECONDS)
 
 

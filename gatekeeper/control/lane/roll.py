@@ -169,8 +169,7 @@ class Roll:
         except Stop as stop:
             if not self._must_go_on:
                 raise
-            cause = str(stop).partition(". ")[0].rstrip(".")
-            self._reporter.note(f"{cause}. The replica is replaced all the same.")
+            self._reporter.note(f"{stop.cause} The replica is replaced all the same.")
 
     @property
     def _must_go_on(self) -> bool:

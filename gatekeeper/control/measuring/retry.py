@@ -9,7 +9,6 @@ from gates.must_beat import is_named
 from gates.policy import Policy
 from gates.rejudging import stored_run
 from gates.results import GateResult
-from gates.same_model import INHERITED
 
 
 def note_conditions(setup: GateSetup, candidate: EngineRecord) -> None:
@@ -34,16 +33,18 @@ async def take_over_settled(
         record.plan(f"Too much has changed since run {earlier.id}, so every gate runs.")
         return
     settled = {e.gate: e for e in earlier.gates if _is_settled(setup.policy, earlier, e)}
+    inherited = set()
     for run in filter(lambda each: each.gate.label in settled, gates):
         gate = run.gate
         old = stored_run(gate, await store.samples(earlier.id, gate.label) or {})
+        if gate.tests_only_the_model and not old.candidate:
+            inherited.add(gate.label)
         if not old.candidate or any(sample.run in voided for sample in old.candidate):
             continue
         is_doubted = old.baseline and gate.doubts_baseline(settled[gate.label], old.baseline)
         if not (is_doubted or gate.left_out(old.candidate, old.baseline)):
             run.baseline, run.candidate = old.baseline, old.candidate
             run.is_measured = run.is_confirmed = True
-    inherited = {label for label, result in settled.items() if result.summary == INHERITED.summary}
     due = (run.gate.label for run in gates if not run.is_measured)
     if open_gates := ", ".join(label for label in due if label not in inherited):
         record.plan(f"It measures only what run {earlier.id} left undecided: {open_gates}.")
