@@ -26,7 +26,7 @@ from gates.pace import Pace
 from gates.policy import Policy
 from gates.results import GateResult, Judgement, Sample, Status
 from gates.same_model import inherit
-from gates.sampling import first_samples, in_turns, samples_of, start_tries
+from gates.sampling import first_samples, samples_of, start_tries
 from gates.sandbox import SandboxError
 from gates.target import Target
 
@@ -44,17 +44,12 @@ async def run_gates(
     report: Callable[[GateRun], None],
     prepare: Callable[[GateRun], Awaitable[None]] | None = None,
     exhaustive: bool = False,
-    beside: Target | None = None,
 ) -> None:
-    """Reports each gate as it starts (no result yet), as it ends, and if its result changes.
-
-    A baseline that is up `beside` the target is timed here, in turns with it.
-    """
-    limit = ConcurrencyLimit(target.at_once)
-    runner = _Runner(policy, runs, target, beside, report, exhaustive, limit)
+    """Reports each gate as it starts (no result yet), as it ends, and if its result changes."""
+    runner = _Runner(policy, runs, target, report, exhaustive, ConcurrencyLimit(target.at_once))
     try:
         for position, run in enumerate(runs):
-            if run.is_measured and not run.gate.checks_liveness:
+            if _is_measured(run):
                 run.result = runner.judge(run)
             elif halt := runner.halted_by(run):
                 run.obstacle = Judgement(status="skipped", summary=f"not run, since {halt}")
@@ -102,7 +97,6 @@ class _Runner:
     policy: Policy
     runs: Sequence[GateRun]
     target: Target
-    beside: Target | None
     report: Callable[[GateRun], None]
     exhaustive: bool
     limit: ConcurrencyLimit
@@ -146,7 +140,7 @@ class _Runner:
 
     async def take(self, run: GateRun) -> GateResult:
         """Measures one gate until it can be judged."""
-        if not run.obstacle:
+        if not (run.obstacle or _is_measured(run)):
             try:
                 await (self._ask_items if isinstance(run.gate, ItemGate) else self._take_rounds)(
                     run
@@ -173,14 +167,8 @@ class _Runner:
             return final_result(self.policy, run)
 
     async def _take_rounds(self, run: GateRun) -> None:
-        gate, target = self._subject(run)
-        if self.beside and gate.depends_on_host:
-            run.baseline = run.baseline or []
-            rounds = in_turns(gate, target, self.beside, run.candidate, run.baseline)
-        else:
-            rounds = first_samples(gate, target)
-        is_first = True
-        async with aclosing(rounds):
+        (gate, target), is_first = self._subject(run), True
+        async with aclosing(first_samples(gate, target)) as rounds:
             async for sample in rounds:
                 run.candidate.append(sample)
                 if self.exhaustive and not (sample.broke or gate.timed):
@@ -220,6 +208,11 @@ class _Runner:
     def _subject(self, run: GateRun) -> tuple[Gate[Any], Target]:
         target = replace(self.target, baseline=run.baseline or ())
         return with_waivers(self.policy, run.gate), target
+
+
+def _is_measured(run: GateRun) -> bool:
+    """Tells whether it has all its samples. Every start of an engine is watched for survival."""
+    return run.is_measured and not run.gate.checks_liveness
 
 
 def obstacle_for(run: GateRun, error: Exception) -> Judgement:

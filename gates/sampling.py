@@ -5,7 +5,6 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from gates.client.endpoint import EndpointError
 from gates.common.side_by_side import ConcurrencyLimit, SideBySide
 from gates.counts.comparison import Try
 from gates.gate import Gate, ItemGate
@@ -18,29 +17,6 @@ def first_samples(gate: Gate[Any], target: Target) -> AsyncGenerator[Sample, Non
     if isinstance(gate, ItemGate):
         return samples_of(gate, target, gate.first_tries(target))
     return _rounds(gate, target)
-
-
-async def in_turns(
-    gate: Gate[Any], candidate: Target, baseline: Target, ours: list[Sample], theirs: list[Sample]
-) -> AsyncGenerator[Sample, None]:
-    """Alternates two engines' rounds, so that a host whose speed wanders slows both alike.
-
-    It adds them to `ours` and `theirs` until the baseline has had all of its own, and then
-    yields the rest of the candidate's.
-    """
-    own = first_samples(gate, replace(candidate, baseline=theirs))
-    others = first_samples(gate, replace(baseline, role="baseline"))
-    async with aclosing(own), aclosing(others):
-        async for sample in others:
-            if fatal := next((each for each in sample.findings if each.fatal), None):
-                raise EndpointError(f"the baseline could not be measured: {fatal.sentence}")
-            theirs.append(sample)
-            if reply := await anext(own, None):
-                ours.append(reply)
-                if reply.broke:
-                    return
-        async for sample in own:
-            yield sample
 
 
 async def samples_of(

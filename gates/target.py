@@ -145,6 +145,7 @@ class Target:
     role: Literal["baseline", "serving", "trial"] = "serving"
     may_strain: bool = False  # it is about to be stopped, so a prompt may be too much for it
     is_bare: bool = False  # the user has named its URL, to be asked all that a trial is
+    takes_turns: bool = False  # with the other side, so it is timed for as many rounds as that
     baseline: Sequence[Sample] = ()  # the baseline's samples for that gate
 
     observed: Observed = field(default_factory=Observed)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gatekeeper.cli.candidates import pairs
@@ -24,9 +25,10 @@ from gates.common.units import count
 from gates.judging import GateRun, final_result
 from gates.policy import Policy
 from gates.results import PROTOCOL_FAULTS, Evidence, GateResult, Judgement
-from gates.runner import expect_gate, run_gates
+from gates.runner import expect_gate, measure_all, run_gates
 from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
+from gates.turns import measure_in_turns
 from gates.verdict import Decision, decide
 
 MAX_SHOWN = 3000
@@ -55,7 +57,7 @@ async def check_endpoint(
     def report(run: GateRun) -> None:
         if run.result:
             console.print(terminal.gate_line(masked(run.result)), soft_wrap=True)
-        else:
+        elif not run.is_measured:
             progress.begin(run.gate.label)
 
     def introduce(target: Target, prefix: str = "") -> str:
@@ -75,18 +77,16 @@ async def check_endpoint(
         _expect_gates(policy, target, bool(baseline))
         try:
             async with showing(progress, console), AsyncExitStack() as stack:
-                theirs = None
+                prepare = None
                 if baseline:
                     connected = await stack.enter_async_context(baseline.connect(redactor))
                     theirs = replace(connected, **shared)
                     facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
-                    for run in (each for each in runs if not each.gate.depends_on_host):
-                        progress.begin(run.gate.label + ON_BASELINE)
-                        await _measure_baseline(policy, run, theirs, redactor)
+                    prepare = partial(_measure_baseline, policy, target, theirs, redactor)
                 console.print()
-                await run_gates(policy, runs, target, report, exhaustive=everything, beside=theirs)
-                if theirs:
-                    await _ask_again(policy, runs, target, theirs, report)
+                await run_gates(policy, runs, target, report, prepare, exhaustive=everything)
+                if baseline:
+                    await _ask_baseline_again(policy, runs, theirs, report)
             decision = decide(policy, runs)
         except asyncio.CancelledError:  # by Ctrl-C
             decision = _so_far(policy, runs, report)
@@ -123,39 +123,39 @@ def _so_far(policy: Policy, runs: list[GateRun], report: Callable[[GateRun], Non
 
 def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
     for gate in policy.gates:
-        expect_gate(gate, target, gate.label)
-        if has_baseline and not gate.depends_on_host:
+        takes_turns = has_baseline and gate.depends_on_host
+        expect_gate(gate, target, gate.label, passes=2 if takes_turns else 1)
+        if has_baseline and not takes_turns:
             expect_gate(gate, replace(target, role="baseline"), gate.label + ON_BASELINE)
 
 
 async def _measure_baseline(
-    policy: Policy, run: GateRun, target: Target, redactor: Redactor
+    policy: Policy, ours: Target, theirs: Target, redactor: Redactor, run: GateRun
 ) -> None:
+    """Comes just before the candidate's part of each gate, so that both have done the same work."""
     from gatekeeper.control.measuring import baseline  # the controller is slow to import
 
+    if run.gate.depends_on_host:
+        ours.progress.begin(run.gate.label)
+        measuring = measure_in_turns(policy, run, ours, theirs)
+    else:
+        theirs.progress.begin(run.gate.label + ON_BASELINE)
+        measuring = measure_all(run.gate, theirs)
     try:
-        run.baseline = await baseline.take(run, target)
-        baseline.require_comparable(policy, [run])
+        run.baseline = await baseline.take(run, measuring)
+        baseline.require_comparable(policy, [GateRun(run.gate, run.baseline)])
     except Stop as stop:
         raise Failure(redactor.text(str(stop)), verdict_code(stop.verdict)) from None
 
 
-async def _ask_again(
-    policy: Policy,
-    runs: list[GateRun],
-    ours: Target,
-    theirs: Target,
-    report: Callable[[GateRun], None],
+async def _ask_baseline_again(
+    policy: Policy, runs: list[GateRun], target: Target, report: Callable[[GateRun], None]
 ) -> None:
     from gatekeeper.control.measuring import baseline
 
     async def ask(run: GateRun) -> None:
-        if run.gate.depends_on_host:
-            run.result = None
-            await run_gates(policy, [run], ours, report, beside=theirs)
-            return
-        theirs.progress.begin(f"{run.gate.label}{ON_BASELINE} again")
-        await baseline.appeal(policy, run, theirs)
+        target.progress.begin(f"{run.gate.label}{ON_BASELINE} again")
+        await baseline.appeal(policy, run, replace(target, boot_id=1))  # a later look at its speed
         run.result = final_result(policy, run)
         report(run)
 

@@ -20,7 +20,7 @@ from gates.gate import Gate, ItemGate
 from gates.judging import GateRun
 from gates.policy import Policy
 from gates.results import Sample, Usage
-from gates.runner import expect_gate
+from gates.runner import expect_gate, measure_all
 from gates.target import Target
 
 CHECK = "first run"
@@ -80,7 +80,7 @@ async def _measure(lane: Lane, policy: Policy, run: GateRun, target: Target) -> 
     if isinstance(gate, ItemGate) and _is_asked_whole(gate):
         samples = await _each_once(gate, target)
         if baseline.refusal(policy, [GateRun(gate, samples)]):  # more tries may clear it
-            samples = await baseline.take(run, target) or []
+            samples = await baseline.take(run, measure_all(gate, target)) or []
     else:
         samples = await _until_usable(policy, gate, target)
     stop = baseline.refusal(policy, [GateRun(gate, samples)])

@@ -105,7 +105,8 @@ class TimedGate(Gate[Reading]):
             else:
                 number += 1
             yield reading
-            if target.role == "baseline" and self.clocked and self._is_precise(taken):
+            may_stop = target.role == "baseline" and self.clocked and not target.takes_turns
+            if may_stop and self._is_precise(taken):
                 return
 
     def _placed(self, reading: Reading, target: Target) -> Reading:
@@ -160,15 +161,18 @@ class TimedGate(Gate[Reading]):
         return lack.summary if lack else None
 
     def doubts_baseline(self, result: GateResult, baseline: list[Reading]) -> bool:
-        measures = self._comparable(baseline)
-        if self._lack(measures, _fresh(baseline)):
+        if self._lack(self._comparable(baseline), _fresh(baseline)):
             return result.status == "inconclusive"
         if result.status != "passed":
             return any(each.ratio for each in result.measurements)
-        deciding = [each for each in measures if each.decides]
-        return _is_narrow(result) or any(
-            is_slower_than_before(each, baseline) or _is_unproven_gain(each, result, baseline)
-            for each in deciding
+        return self._may_be_flattered(result, baseline)
+
+    def _may_be_flattered(self, passed: Judgement, baseline: list[Reading]) -> bool:
+        """Tells whether a baseline that was slow as it was timed could account for a pass."""
+        return _is_narrow(passed) or any(
+            is_slower_than_before(each, baseline) or _is_unproven_gain(each, passed, baseline)
+            for each in self._comparable(baseline)
+            if each.decides
         )
 
     def judge(
@@ -216,9 +220,9 @@ class TimedGate(Gate[Reading]):
         second = [each for each in now if each.boot == now[-1].boot != now[0].boot]
         if not second or not self._lack(self._comparable(baseline), second):
             return None
-        return (
-            disturbance(second) if judgement.status == "failed" or _is_narrow(judgement) else None
-        )
+        first = [each for each in baseline if each not in second]
+        is_needed = judgement.status == "failed" or self._may_be_flattered(judgement, first)
+        return disturbance(second) if is_needed else None
 
     def _shared_heats(
         self, measures: list[Measure], ours: list[Reading], theirs: list[Reading] | None
@@ -285,7 +289,7 @@ def _is_narrow(passed: Judgement) -> bool:
     return False
 
 
-def _is_unproven_gain(measure: Measure, result: GateResult, baseline: list[Reading]) -> bool:
+def _is_unproven_gain(measure: Measure, result: Judgement, baseline: list[Reading]) -> bool:
     """Tells whether it beats one timing of the baseline, which was its first or which wavered."""
     boots, sign = steady_boots(measure, baseline), 1 if measure.better == "higher" else -1
     rows = [each for each in result.measurements if each.name == measure.name and each.ratio]

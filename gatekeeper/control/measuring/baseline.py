@@ -1,6 +1,6 @@
 """The baseline's side of each comparison: measured once, and reused while it still holds."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from gatekeeper.control.errors import Stop
@@ -31,7 +31,8 @@ async def measure(setup: GateSetup, run: GateRun, target: Target, again: bool = 
     if not gate.checks_liveness:  # that takes no time
         what = "the baseline again" if again else "the baseline"
         setup.reporter.note(f"Measuring {what}: {gate.label}.")
-    if (taken := await take(run, replace(target, baseline=run.baseline or ()))) is None:
+    target = replace(target, baseline=run.baseline or ())
+    if (taken := await take(run, measure_all(gate, target))) is None:
         return
     earlier = run.baseline
     if gate.timed and not earlier:
@@ -79,11 +80,11 @@ def untested(runs: Sequence[GateRun]) -> list[str]:
     return [f"Under {run.gate.label}, {note}." for run, note in notes if note]
 
 
-async def take(run: GateRun, target: Target) -> list[Sample] | None:
+async def take(run: GateRun, measuring: Awaitable[list[Sample]]) -> list[Sample] | None:
     """Returns the samples. Trouble ends the run, or for an advisory gate becomes its obstacle."""
     gate = run.gate
     try:
-        taken = await measure_all(gate, target)
+        taken = await measuring
     except (SandboxError, EndpointError) as error:
         if not gate.advisory:
             cause = f"The baseline could not be measured for {gate.label}: {error}."

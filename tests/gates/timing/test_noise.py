@@ -2,20 +2,16 @@
 
 import time
 from dataclasses import replace
-from typing import ClassVar
 
 import pytest
 
 from gates.builtin.decode import Decode
 from gates.builtin.prefill import Prefill
-from gates.client.endpoint import Endpoint
-from gates.judging import GateRun
-from gates.policy import Policy
 from gates.results import GateResult
-from gates.runner import measure_all, run_gates
+from gates.runner import measure_all
 from gates.timing.comparison import Reading
+from gates.timing.disturbances import disturbed
 from gates.timing.gate import SAMPLE_SECONDS
-from gates.verdict import decide
 from tests.support.simulated import simulated
 
 GATE = Decode(kinds=["prose"])
@@ -120,40 +116,10 @@ def test_a_slower_candidate_does_not_pass_for_a_cap_on_the_baselines_first_timin
     assert not GATE.doubts_baseline(result(usual), usual)
 
 
-class OnASlowingHost(Decode):
-    """Decodes as many tokens a second as its context has, less 2% for each round of either side."""
-
-    rounds: ClassVar[list[str]] = []
-
-    async def _take_watched(self, target, number):
-        self.rounds.append(target.role)
-        return Reading(values={"prose decode": 0.98 ** len(self.rounds) * target.context})
-
-
-@pytest.mark.parametrize(("speed", "verdict"), [(1000, "passed"), (700, "rejected")])
-async def test_two_engines_that_are_both_up_are_timed_in_turns(speed, verdict):
-    OnASlowingHost.rounds.clear()
-    gate = OnASlowingHost(kinds=["prose"], tokens=16, min_ratio=0.8)
-    policy, runs = Policy(gates=["decode"]).model_copy(update={"gates": [gate]}), [GateRun(gate)]
-    async with simulated() as target:
-        ours, theirs = replace(target, role="trial", context=speed), replace(target, context=1000)
-        await run_gates(policy, runs, ours, lambda run: None, beside=theirs)
-
-    assert gate.rounds == ["baseline", "trial"] * gate.samples
-    assert decide(policy, runs).verdict == verdict
-    assert runs[0].result.measurements[0].ratio == pytest.approx(speed / 1000, rel=0.04)
-
-
-async def test_a_baseline_that_dies_in_its_turn_is_not_held_against_the_candidate():
-    policy = Policy(gates=[Decode(tokens=16)])
-    runs = [GateRun(policy.gates[-1])]
-    async with simulated() as ours:
-        async with simulated() as gone:
-            url = gone.endpoint.url
-        async with Endpoint(url) as endpoint:
-            theirs = replace(ours, endpoint=endpoint)
-            await run_gates(policy, runs, ours, lambda run: None, beside=theirs)
-    assert runs[0].result.status == "error" and "the baseline" in runs[0].result.summary
+def test_a_gain_does_not_count_if_the_baselines_second_timing_was_disturbed():
+    spoiled = [Reading(findings=[disturbed("the host was busy")], boot=2, occasion="today")] * 6
+    judgement = GATE.judge(start(STEADY, 0.78, boot=1), start(STEADY, 0.6) + spoiled, final=True)
+    assert judgement.status == "inconclusive" and "could not be timed again" in judgement.summary
 
 
 async def test_a_quick_request_is_repeated_until_the_contention_meter_can_see_it():
