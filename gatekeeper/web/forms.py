@@ -23,7 +23,7 @@ from gates.common.units import Seconds
 from gates.policy import Policy, load_policy
 
 VARY = "Values to try"
-_NUMBERS = re.compile(r"[\d.]+[kKmM]?(,[\d.]+[kKmM]?)+")
+_SEVERAL = re.compile(r"\w[\w.-]*(,\w[\w.-]*)+")
 
 
 class ActionForm(BaseModel):
@@ -82,7 +82,7 @@ class CandidateForm(TrialForm):
         """Returns what all its candidates share, by the name that was typed or else a stand-in."""
         words = split_arguments(self.arguments)
         for flag, value in pairwise(split_arguments(re.sub(r", +", ",", self.arguments))):
-            if flag.startswith("-") and _NUMBERS.fullmatch(value):
+            if flag.startswith("-") and _SEVERAL.fullmatch(value):
                 several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'"
                 raise InputError(f"{several}. If it is one value, write {flag}={value}.")
         lines = [line.strip().partition("=") for line in _lines(self.variables)]
