@@ -18,12 +18,13 @@ def model():
 
 @pytest.fixture(scope="session")
 def serve():
-    """Returns a function from a model's folder and a port to the command that serves it."""
+    """Returns a function from a model's folder and more flags to the command that serves it."""
     if not (vllm := shutil.which("vllm")):
         pytest.exit("`vllm` must be on the PATH.")
 
-    def command(folder, port):
-        place = ["--served-model-name", "lane", "--host", "127.0.0.1", "--port", str(port)]
-        return [vllm, "serve", str(folder), *place, *shlex.split(os.environ.get("GPU_FLAGS", ""))]
+    def command(folder, flags=""):
+        place = ["--served-model-name", "lane", "--host", "127.0.0.1"]
+        usual = os.environ.get("GPU_FLAGS", "")
+        return [vllm, "serve", str(folder), *place, *shlex.split(f"{usual} {flags}")]
 
     return command

@@ -1,29 +1,15 @@
 """Whole canaries under `screen`, on a process lane that has the card to itself."""
 
-import json
-from contextlib import closing
-
 import pytest
 
-from tests.support.site import GATEKEEPER, Site, ending, verified
+from tests.gpu.engines import follow, process_lane
+from tests.support.site import ending, verified
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
 
-def follow(site, *arguments):
-    done = site.cli(*arguments, "--wait", timeout=3600)
-    print(done.stdout, done.stderr, sep="\n", flush=True)
-    run = site.get(f"/runs/{site.get('/runs')['items'][0]['id']}")
-    (site.folder / f"run-{run['id']}.json").write_text(json.dumps(run))
-    return run
-
-
 def test_a_harmless_flag_passes_three_times_and_is_promoted_and_rolled_back(model, serve, tmp_path):
-    with closing(Site(tmp_path)) as site:
-        site.program = GATEKEEPER
-        runtime = {"kind": "process", "command": serve(model, site.engine_port)}
-        site.start(False, runtime=runtime, policy="screen", startup_timeout="30m", drain={})
-        site.await_state("serving", timeout=1800)
+    with process_lane(serve(model), tmp_path, policy="screen", drain={}) as site:
         original = site.lane()["baseline"]["sha256"]
 
         runs = [follow(site, "submit", f"--args=--seed {seed}") for seed in (1, 2, 3)]

@@ -3,10 +3,7 @@
 import asyncio
 import json
 import os
-import shlex
-from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
@@ -15,11 +12,8 @@ from gates.client.endpoint import Endpoint
 from gates.results import ModelChanges
 from gates.runner import measure_all
 from gates.target import Target
-from tests.gpu.test_behaviour import SHARE, is_up, running
-from tests.gpu.test_canaries import follow
-from tests.support import until
-from tests.support.ports import spare_port
-from tests.support.site import GATEKEEPER, Site, ending
+from tests.gpu.engines import follow, process_lane, side_by_side
+from tests.support.site import ending
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
@@ -54,19 +48,8 @@ async def is_same_model(baseline, candidate):
 
 
 def test_an_equal_engine_and_other_kernels_are_the_same_model_ten_times(model, serve, tmp_path):
-    ports, waits = {name: spare_port() for name in FLAGS}, []
-    urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
-    with ExitStack() as stack:
-        for name, flags in FLAGS.items():
-            command, log = (
-                [*serve(model, ports[name]), *SHARE, *shlex.split(flags)],
-                tmp_path / name,
-            )
-            waits.append(
-                partial(is_up, stack.enter_context(running(command, log)), urls[name], log)
-            )
-        for wait in waits:
-            until(wait, "an engine", timeout=1800)
+    commands = {name: serve(model, flags) for name, flags in FLAGS.items()}
+    with side_by_side(commands, tmp_path) as urls:
         for name in ("equal", "other kernel"):
             assert all(asyncio.run(is_same_model(urls["baseline"], urls[name])) for _ in range(10))
 
@@ -78,14 +61,7 @@ def test_a_canary_inherits_its_packs_and_one_with_a_hidden_fault_is_rejected(
     (tmp_path / "faulty" / "sitecustomize.py").write_text(WRONG_ROPE)
     (tmp_path / "policy.json").write_text(json.dumps({"gates": GATES}))
     path = os.pathsep.join(filter(None, [f"{tmp_path}/faulty", os.environ.get("PYTHONPATH")]))
-    with closing(Site(tmp_path)) as site:
-        site.program = GATEKEEPER
-        runtime = {"kind": "process", "command": serve(model, site.engine_port)}
-        site.start(
-            False, runtime=runtime, policy="policy.json", startup_timeout="30m", rehearse=False
-        )
-        site.await_state("serving", timeout=1800)
-
+    with process_lane(serve(model), tmp_path, policy="policy.json", rehearse=False) as site:
         same = follow(site, "submit", f"--args={OTHER_KERNEL}")
         wrong = follow(site, "submit", "-e", f"PYTHONPATH={path}")
 

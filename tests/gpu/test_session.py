@@ -3,25 +3,20 @@
 import json
 import subprocess
 import time
-from contextlib import ExitStack
-from functools import partial
 
 import pytest
 
-from tests.gpu.test_behaviour import SHARE, is_up, running
-from tests.support import until
-from tests.support.ports import spare_port
+from tests.gpu.engines import side_by_side
 from tests.support.site import GATEKEEPER
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
-FLAGS = {"baseline": [], "equal": ["--seed", "1"], "uncached": ["--no-enable-prefix-caching"]}
+FLAGS = {"baseline": "", "equal": "--seed 1", "uncached": "--no-enable-prefix-caching"}
 
 
 @pytest.fixture(scope="module")
 def check(model, serve, tmp_path_factory):
-    folder, ports = tmp_path_factory.mktemp("session"), {name: spare_port() for name in FLAGS}
-    urls, waits = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}, []
+    folder = tmp_path_factory.mktemp("session")
     (policy := folder / "policy.json").write_text(json.dumps({"gates": ["session"]}))
 
     def report_on(name):
@@ -33,13 +28,8 @@ def check(model, serve, tmp_path_factory):
         print(f"{name}: {report['verdict']}. {report['reason']}", flush=True)
         return report
 
-    with ExitStack() as stack:
-        for name, flags in FLAGS.items():
-            log = folder / f"{name}.log"
-            engine = stack.enter_context(running([*serve(model, ports[name]), *SHARE, *flags], log))
-            waits.append(partial(is_up, engine, urls[name], log))
-        for wait in waits:
-            until(wait, "an engine", timeout=1800)
+    commands = {name: serve(model, flags) for name, flags in FLAGS.items()}
+    with side_by_side(commands, folder) as urls:
         yield report_on
 
 
