@@ -35,6 +35,11 @@ class GateRun:
     can_appeal: bool = True  # the baseline can be asked again, as it cannot in a lane's check
     max_findings: int | None = MAX_FINDINGS  # in its result
 
+    @property
+    def has_ended(self) -> bool:
+        """Tells whether the candidate can be asked no more, which settles the gate."""
+        return bool(self.obstacle) or any(each.broke for each in self.candidate)
+
 
 def final_result(policy: Policy, run: GateRun) -> GateResult:
     """Returns a gate's result on the samples that it has."""

@@ -4,13 +4,15 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from gates.judging import GateRun, final_result, judge, with_waivers
+from gates.judging import GateRun, judge, with_waivers
 from gates.must_beat import may_yet_beat
 from gates.policy import Policy
 from gates.results import Sample
 from gates.runner import obstacle_for
 from gates.sampling import first_samples
 from gates.target import Target
+from gates.timing.comparison import Reading
+from gates.timing.disturbances import disturbance, disturbed
 from gates.timing.gate import PRECISE_ROUNDS
 
 
@@ -21,9 +23,10 @@ async def measure_in_turns(
     theirs = list[Sample]()
     run.baseline, run.is_measured, run.is_confirmed = theirs, True, True
     await _alternate(policy, run, candidate, baseline, theirs)
-    can_go_on = not (_has_ended(run) or theirs[-1].broke or run.gate.unusable(theirs))
-    if can_go_on and final_result(policy, run).status == "inconclusive":  # no lane waits for this
-        await _alternate(policy, run, candidate, baseline, theirs)
+    if not (run.has_ended or any(each.broke for each in theirs)):
+        result = judge(policy, run, final=False)
+        if not result or result.status == "inconclusive":  # no lane waits for more rounds
+            await _alternate(policy, run, candidate, baseline, theirs)
     return theirs
 
 
@@ -38,27 +41,36 @@ async def _alternate(
             theirs.append(sample)
             if sample.broke:
                 return
-            if not _has_ended(run):
-                await _take_turn(run, own)
-            is_usable = len(theirs) >= PRECISE_ROUNDS and not gate.unusable(theirs)
-            if is_usable and (_has_ended(run) or _is_settled(policy, run, theirs)):
+            if not (partner := await _take_turn(run, own)):
+                theirs.pop()
+                return
+            run.candidate.append(partner)
+            _spoil_together(sample, partner)
+            if run.has_ended or _is_settled(policy, run, theirs):
                 return
 
 
-async def _take_turn(run: GateRun, rounds: AsyncIterator[Sample]) -> None:
+async def _take_turn(run: GateRun, rounds: AsyncIterator[Sample]) -> Sample | None:
     try:
-        if sample := await anext(rounds, None):
-            run.candidate.append(sample)
+        return await anext(rounds, None)
     except Exception as error:
         run.obstacle = obstacle_for(run, error)
+        return None
 
 
-def _has_ended(run: GateRun) -> bool:
-    return bool(run.obstacle) or any(each.broke for each in run.candidate)
+def _spoil_together(*pair: Sample) -> None:
+    """Drops a round whose partner was disturbed, so that both sides cover the same time."""
+    if cause := disturbance(pair):
+        for each in pair:
+            if isinstance(each, Reading) and not each.spoiled:
+                each.values = {}
+                each.findings.append(disturbed(f"in the other server's turn, {cause}"))
 
 
 def _is_settled(policy: Policy, run: GateRun, baseline: list[Sample]) -> bool:
     """The turns go on wherever a canary would time the baseline again."""
+    if len(baseline) < PRECISE_ROUNDS or run.gate.unusable(baseline):
+        return False
     if not (result := judge(policy, run, final=False)):
         return False
     return not (

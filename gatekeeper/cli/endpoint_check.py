@@ -29,7 +29,7 @@ from gates.runner import expect_gate, measure_all, run_gates
 from gates.sandbox import NoSandbox, Sandbox
 from gates.target import Target
 from gates.turns import measure_in_turns
-from gates.verdict import Decision, decide
+from gates.verdict import Decision, conclude, decide
 
 MAX_SHOWN = 3000
 ON_BASELINE = ", on the baseline"
@@ -82,14 +82,14 @@ async def check_endpoint(
                     connected = await stack.enter_async_context(baseline.connect(redactor))
                     theirs = replace(connected, **shared)
                     facts["against"] = {"url": introduce(theirs, "against "), "model": theirs.model}
-                    prepare = partial(_measure_baseline, policy, target, theirs, redactor)
+                    prepare = partial(_measure_baseline, policy, target, theirs)
                 console.print()
                 await run_gates(policy, runs, target, report, prepare, exhaustive=everything)
                 if baseline:
                     await _ask_baseline_again(policy, runs, theirs, report)
             decision = decide(policy, runs)
-        except asyncio.CancelledError:  # by Ctrl-C
-            decision = _so_far(policy, runs, report)
+        except (asyncio.CancelledError, Stop) as cause:  # by Ctrl-C, or the baseline's trouble
+            decision = _ended_early(policy, runs, report, cause)
     verdict, reason = decision.verdict, redactor.text(decision.reason)
     results = [masked(each) for each in decision.results]
     for result in results[len(runs) :]:
@@ -106,19 +106,27 @@ async def check_endpoint(
     return verdict_code(verdict)
 
 
-def _so_far(policy: Policy, runs: list[GateRun], report: Callable[[GateRun], None]) -> Decision:
-    """Gives each gate that an interruption has left open the findings that it has."""
+def _ended_early(
+    policy: Policy, runs: list[GateRun], report: Callable[[GateRun], None], cause: BaseException
+) -> Decision:
+    """Gives each open gate the findings that it has. The baseline's trouble undoes no failure."""
     ended = sum(bool(run.result) for run in runs)
     for run in runs:
         if not run.result:
             found = [finding for sample in run.candidate for finding in sample.findings]
             summary = f"interrupted after {count(len(run.candidate), 'sample')}"
-            run.obstacle = Judgement(status="skipped", summary=summary, findings=found)
+            run.obstacle = run.obstacle or Judgement(
+                status="skipped", summary=summary, findings=found
+            )
             run.result = final_result(policy, run)
-            if run.candidate:
+            if run.candidate or run.result.status != "skipped":
                 report(run)
-    reason = f"It was interrupted after {ended} of {count(len(runs), 'gate')}."
-    return Decision("aborted", reason, [run.result for run in runs if run.result])
+    results = [run.result for run in runs if run.result]
+    if not isinstance(cause, Stop):
+        reason = f"It was interrupted after {ended} of {count(len(runs), 'gate')}."
+        return Decision("aborted", reason, results)
+    so_far = Decision(*conclude(results), results)
+    return so_far if so_far.verdict == "rejected" else Decision(cause.verdict, str(cause), results)
 
 
 def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
@@ -129,9 +137,7 @@ def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
             expect_gate(gate, replace(target, role="baseline"), gate.label + ON_BASELINE)
 
 
-async def _measure_baseline(
-    policy: Policy, ours: Target, theirs: Target, redactor: Redactor, run: GateRun
-) -> None:
+async def _measure_baseline(policy: Policy, ours: Target, theirs: Target, run: GateRun) -> None:
     """Comes just before the candidate's part of each gate, so that both have done the same work."""
     from gatekeeper.control.measuring import baseline  # the controller is slow to import
 
@@ -143,9 +149,11 @@ async def _measure_baseline(
         measuring = measure_all(run.gate, theirs)
     try:
         run.baseline = await baseline.take(run, measuring)
-        baseline.require_comparable(policy, [GateRun(run.gate, run.baseline)])
+        if not run.has_ended:
+            baseline.require_comparable(policy, [GateRun(run.gate, run.baseline)])
     except Stop as stop:
-        raise Failure(redactor.text(str(stop)), verdict_code(stop.verdict)) from None
+        run.obstacle = Judgement(status="error", summary=str(stop))
+        raise
 
 
 async def _ask_baseline_again(

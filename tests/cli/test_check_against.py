@@ -5,13 +5,13 @@ import json
 import pytest
 
 from gatekeeper.cli.endpoint_check import check_endpoint
-from gatekeeper.cli.options import Failure
 from gatekeeper.cli.servers import Server
 from gates.builtin.decode import Decode
 from gates.client.endpoint import EndpointError
 from gates.policy import Policy
 from gates.results import Finding
 from gates.timing.comparison import Reading
+from gates.timing.disturbances import disturbed
 from tests.support.simulated import engine_app, serving
 
 DECODE = {"gate": "decode", "kinds": ["prose"], "tokens": 16}
@@ -50,6 +50,14 @@ def reading(rate):
     return Reading(values={"prose decode": rate})
 
 
+def spoiled():
+    return Reading(findings=[disturbed("a sample overlapped someone else's request")])
+
+
+def death():
+    return Reading(findings=[Finding(code="server_error", message="it died", fatal=True)])
+
+
 @pytest.mark.parametrize(("share", "verdict"), [(1, "passed"), (0.7, "rejected")])
 @pytest.mark.parametrize("host", [lambda n: 0.99**n, lambda n: 1.5 if n > 8 else 1])
 async def test_a_host_that_changes_its_speed_changes_both_sides(
@@ -63,6 +71,29 @@ async def test_a_host_that_changes_its_speed_changes_both_sides(
 async def test_rounds_that_leave_it_undecided_are_followed_by_more(check, rounds):
     sides = rounds(lambda is_baseline, n: reading(500 if is_baseline or n > 20 else 460))
     assert (await check([DECODE]))["verdict"] == "passed" and len(sides) > 20
+
+
+async def test_a_narrow_failure_is_followed_by_more_rounds(check, rounds):
+    sides = rounds(lambda is_baseline, n: reading(500 if is_baseline or n > 20 else 445))
+    assert (await check([DECODE]))["verdict"] != "rejected" and len(sides) > 20
+
+
+@pytest.mark.parametrize("side", [True, False], ids=["baseline", "candidate"])
+async def test_a_side_that_is_disturbed_for_a_while_is_timed_afterwards(check, rounds, side):
+    rounds(lambda is_baseline, n: spoiled() if is_baseline == side and n <= 12 else reading(500))
+    assert (await check([DECODE]))["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("side", [True, False], ids=["baseline", "candidate"])
+async def test_a_round_whose_partner_was_disturbed_is_not_compared(check, rounds, side):
+    def take(is_baseline, number):
+        if number <= 6:
+            return reading(500)
+        return spoiled() if is_baseline == side else reading(700)
+
+    rounds(take)
+    [measured] = (await check([DECODE]))["gates"][-1]["measurements"]
+    assert measured["ratio"] == pytest.approx(1)
 
 
 async def test_both_engines_have_done_the_same_work_when_they_are_timed(check, monkeypatch):
@@ -83,24 +114,40 @@ async def test_both_engines_have_done_the_same_work_when_they_are_timed(check, m
 )
 async def test_a_baseline_that_cannot_be_compared_with_is_refused(check, fault, strict, words):
     flags = ["--sim-fault", fault]
-    with pytest.raises(Failure, match=words):
-        await check([{"gate": "decay", "samples": 4}], flags, flags, zero_tolerance=strict)
+    report = await check([{"gate": "decay", "samples": 4}], flags, flags, zero_tolerance=strict)
+    assert report["verdict"] == "error" and words in report["reason"]
 
 
-async def test_a_baseline_that_fails_in_its_turn_is_named(check, rounds):
-    def take(is_baseline, number):
-        if is_baseline and number > 2:
+@pytest.mark.parametrize(
+    ("share", "verdict", "words"),
+    [(1, "error", "The baseline could not be measured for second"), (0.5, "rejected", "decode")],
+)
+async def test_a_baseline_that_fails_ends_the_check_and_undoes_no_rejection(
+    check, monkeypatch, share, verdict, words
+):
+    async def take_watched(gate, target, number):
+        if gate.label == "second":
             raise EndpointError("it does not answer")
-        return reading(500)
+        return reading(500 if target.role == "baseline" else 500 * share)
 
-    rounds(take)
-    with pytest.raises(Failure, match="The baseline could not be measured for decode"):
-        await check([DECODE])
+    monkeypatch.setattr(Decode, "_take_watched", take_watched)
+    report = await check([DECODE, DECODE | {"name": "second"}, "duplicate_calls"])
+    assert report["verdict"] == verdict and words in report["reason"]
+    assert "it does not answer" in report["gates"][-2]["summary"]
+    assert report["gates"][-1]["status"] == "skipped"
 
 
-async def test_a_candidate_that_dies_in_its_turn_is_rejected_and_asked_no_more(check, rounds):
-    died = Reading(findings=[Finding(code="server_error", message="it died", fatal=True)])
-    sides = rounds(lambda is_baseline, number: reading(500) if is_baseline else died)
+@pytest.mark.parametrize("last_round", [1, 7])
+async def test_an_advisory_gate_says_that_its_baseline_died(check, rounds, last_round):
+    rounds(lambda is_baseline, number: death() if number == last_round else reading(500))
+    report = await check(["duplicate_calls", DECODE | {"advisory": True}])
+    [result] = [each for each in report["gates"] if each["gate"] == "decode"]
+    assert result["status"] == "error"
+    assert result["summary"] == "the baseline could not be measured: it died"
+
+
+async def test_a_candidate_that_dies_in_its_turn_is_rejected_at_once(check, rounds):
+    sides = rounds(lambda is_baseline, number: reading(500) if is_baseline else death())
     report = await check([DECODE])
     assert report["verdict"] == "rejected" and "it died" in report["reason"]
-    assert sides.count("serving") == 1
+    assert sides == ["baseline", "serving"]

@@ -92,9 +92,14 @@ async def take(run: GateRun, measuring: Awaitable[list[Sample]]) -> list[Sample]
             raise Stop(verdict, cause) from None
         summary = f"the baseline could not be measured: {error}"
     else:
-        if not (gate.advisory and (flaw := gate.unusable(taken))):
+        if not gate.advisory or run.has_ended:
             return taken
-        summary = f"the baseline cannot be compared with: {flaw}"
+        if fatal := [each for sample in taken for each in sample.findings if each.fatal]:
+            summary = f"the baseline could not be measured: {fatal[0].sentence}"
+        elif flaw := gate.unusable(taken):
+            summary = f"the baseline cannot be compared with: {flaw}"
+        else:
+            return taken
     run.obstacle = Judgement(status="error", summary=summary)
     return None
 
