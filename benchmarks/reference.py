@@ -1,7 +1,8 @@
 """The minutes that a canary takes the reference lane offline, and where they go.
 
 The lane is the simulated engine, played 25 times faster than a 27B model on two RTX 3090s. Times
-are multiplied by 25 again, and the controller's own overhead with them.
+are multiplied by 25 again, and the controller's own overhead with them. That engine never varies,
+so the extra tries and rounds of an unsteady one come from the dice of `benchmarks.verdicts`.
 
 python -m benchmarks.reference [screen|init]
 """
@@ -16,13 +17,19 @@ from pathlib import Path
 
 import httpx
 
+from benchmarks.verdicts import policy_named, simulate, work_in
 from gatekeeper.records.runs import Event
 from gatekeeper.setup.init import policy_text
 from gates.common.prose import prose
+from gates.gate import ItemGate
+from gates.results import Sample
 from tests.support.site import GOOD, Site, faulty
 
 SPEED_UP = 25
 CONTEXT = 262_144
+DICE_RUNS = 200
+UNSTEADY = "Equal, 95% and 85% right"
+SAME_AND_UNSTEADY = "The same model: equal, 95% and 85% right"
 ENGINE = {
     "--sim-decode": 72 * SPEED_UP,
     "--sim-prefill": 1000 * SPEED_UP,
@@ -56,7 +63,20 @@ def split(site: Site, run: dict) -> dict[str, float]:
     return parts
 
 
-def report(site: Site, title: str, candidate: dict) -> None:
+def if_unsteady(site: Site, run: dict, policy: str, world: str) -> None:
+    """Prices the mean work of that world's canaries at what each gate's work took in this run."""
+    counts, parts = simulate(policy, world, range(DICE_RUNS)), split(site, run)
+    extra = {}
+    for gate in policy_named(policy).gates:
+        if counts[gate.label] and (gate.timed or isinstance(gate, ItemGate)):
+            found = site.get(f"/runs/{run['id']}/samples/{gate.label}")["candidate"]
+            steady = work_in(gate, [Sample(usage=each["usage"]) for each in found])
+            extra[gate.label] = parts[gate.label] * (counts[gate.label] / DICE_RUNS / steady - 1)
+    print(f"  {world}: about {minutes(run['offline_seconds'] + sum(extra.values()))} min")
+    print("  of which extra", {name: minutes(each) for name, each in extra.items()}, flush=True)
+
+
+def report(site: Site, title: str, candidate: dict) -> dict:
     (plan,) = site.post("/lanes/agents/plans", {"candidates": [candidate]})["items"]
     started = site.submit(candidate)
     site.http.get(f"/runs/{started['id']}/events", timeout=None)  # ends with the run
@@ -66,6 +86,7 @@ def report(site: Site, title: str, candidate: dict) -> None:
     print(f"  planned {minutes(outage['least'])} to {minutes(outage['most'])}: {planned}")
     print("  took", {name: minutes(seconds) for name, seconds in split(site, run).items()})
     print(f"  {run['reason']}", flush=True)
+    return run
 
 
 def fill_the_context(site: Site) -> None:
@@ -82,8 +103,10 @@ def main(site: Site, policy: str) -> None:
     (site.folder / "init").write_text(policy_text(CONTEXT, speculates=True))
     site.start(policy=policy, drain={"poll": 1 / SPEED_UP})
     report(site, "the lane's first canary", GOOD)
-    report(site, "a later one", GOOD | {"model": "simulated/later"})
-    report(site, "the same model", {"name": "a flag", "args": {"set": {"seed": 1}}})
+    later = report(site, "a later one", GOOD | {"model": "simulated/later"})
+    if_unsteady(site, later, policy, UNSTEADY)
+    same = report(site, "the same model", {"name": "a flag", "args": {"set": {"seed": 1}}})
+    if_unsteady(site, same, policy, SAME_AND_UNSTEADY)
     report(site, "a plain fault", faulty("duplicate_call"))
     fill_the_context(site)
     report(site, "once clients have filled the context", GOOD | {"model": "simulated/last"})

@@ -16,9 +16,10 @@ from ruamel.yaml import YAML
 from benchmarks.dice import Model, on_dice, target_for
 from gatekeeper.setup.init import policy_text
 from gates.appeal import hear, hear_all
+from gates.gate import Gate, ItemGate
 from gates.judging import GateRun
 from gates.policy import Policy, load_policy
-from gates.results import ModelChanges
+from gates.results import ModelChanges, Sample
 from gates.runner import measure_all, run_gates
 from gates.verdict import decide
 
@@ -79,23 +80,32 @@ def policy_named(name: str) -> Policy:
     return on_dice(Policy(**YAML(typ="safe").load(policy_text(262_144, speculates=True))))
 
 
+def work_in(gate: Gate, samples: list[Sample]) -> int:
+    """Counts what a gate's time grows with: its replies, or else its rounds."""
+    if isinstance(gate, ItemGate):
+        return sum(sample.usage.replies for sample in samples)
+    return len(samples)
+
+
 async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
-    """Plays one run as the controller does, and counts its verdict and its cost."""
+    """Plays one run as the controller does, and counts its verdict and each gate's work."""
     dice, model = random.Random(seed), Model(seed, **world.baseline)
     before, after = target_for(model, dice), target_for(model, dice)
     trial = replace(target_for(replace(model, **world.change), dice), role="trial")
     trial = replace(trial, changes=ModelChanges(numerical=[] if world.is_same_model else ["model"]))
     runs = [GateRun(gate, await measure_all(gate, before)) for gate in policy.gates]
     await run_gates(policy, runs, trial, report=lambda run: None)
+    work = Counter({run.gate.label: work_in(run.gate, run.candidate) for run in runs})
 
     async def ask_again(run: GateRun) -> None:
-        run.baseline += await hear(policy, run, after)
+        run.baseline += (taken := await hear(policy, run, after))
+        work[run.gate.label] += len(taken) * run.gate.timed  # the others wait for an open lane
 
     await hear_all(policy, runs, ask_again)
     decision = decide(policy, runs)
     assert decision.verdict != "error", decision.reason
     costs = {"offline": trial.endpoint.replies, "asked again": bool(after.endpoint.replies)}
-    return Counter({decision.verdict: 1, **costs})
+    return Counter({decision.verdict: 1, **costs, **work})
 
 
 def simulate(policy: str, title: str, seeds: range) -> Counter[str]:
