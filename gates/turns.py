@@ -58,13 +58,13 @@ async def _take_turn(run: GateRun, rounds: AsyncIterator[Sample]) -> Sample | No
         return None
 
 
-def _spoil_together(*pair: Sample) -> None:
+def _spoil_together(theirs: Sample, own: Sample) -> None:
     """Drops a round whose partner was disturbed, so that both sides cover the same time."""
-    if cause := disturbance(pair):
-        for each in pair:
-            if isinstance(each, Reading) and not each.spoiled:
-                each.values = {}
-                each.findings.append(disturbed(f"in the other server's turn, {cause}"))
+    for side, sample, partner in (("baseline", theirs, own), ("candidate", own, theirs)):
+        cause = disturbance([sample])
+        if cause and isinstance(partner, Reading) and not partner.spoiled:
+            partner.values = {}
+            partner.findings.append(disturbed(f"in the {side}'s turn, {cause}"))
 
 
 def _is_settled(policy: Policy, run: GateRun, baseline: list[Sample]) -> bool:

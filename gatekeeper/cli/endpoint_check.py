@@ -17,7 +17,7 @@ from gatekeeper.control.errors import Stop
 from gatekeeper.recipes.redaction import Redactor
 from gatekeeper.reports import terminal
 from gatekeeper.reports.figures import printable
-from gates.appeal import hear_all
+from gates.appeal import appeals, hear_all
 from gates.checks.reproducer import reproducer
 from gates.common.errors import InputError
 from gates.common.progress import Progress
@@ -109,15 +109,13 @@ async def check_endpoint(
 def _ended_early(
     policy: Policy, runs: list[GateRun], report: Callable[[GateRun], None], cause: BaseException
 ) -> Decision:
-    """Gives each open gate the findings that it has. The baseline's trouble undoes no failure."""
+    """Gives each open gate the findings that it has. A gate's settled failure still rejects."""
     ended = sum(bool(run.result) for run in runs)
     for run in runs:
         if not run.result:
-            found = [finding for sample in run.candidate for finding in sample.findings]
             summary = f"interrupted after {count(len(run.candidate), 'sample')}"
-            run.obstacle = run.obstacle or Judgement(
-                status="skipped", summary=summary, findings=found
-            )
+            run.obstacle = run.obstacle or Judgement(status="skipped", summary=summary)
+            run.obstacle.findings = [found for each in run.candidate for found in each.findings]
             run.result = final_result(policy, run)
             if run.candidate or run.result.status != "skipped":
                 report(run)
@@ -125,7 +123,8 @@ def _ended_early(
     if not isinstance(cause, Stop):
         reason = f"It was interrupted after {ended} of {count(len(runs), 'gate')}."
         return Decision("aborted", reason, results)
-    so_far = Decision(*conclude(results), results)
+    unheard = {run.gate.label for run in appeals(policy, runs, timed=True)}
+    so_far = Decision(*conclude([each for each in results if each.gate not in unheard]), results)
     return so_far if so_far.verdict == "rejected" else Decision(cause.verdict, str(cause), results)
 
 

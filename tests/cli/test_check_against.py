@@ -75,7 +75,7 @@ async def test_rounds_that_leave_it_undecided_are_followed_by_more(check, rounds
 
 async def test_a_narrow_failure_is_followed_by_more_rounds(check, rounds):
     sides = rounds(lambda is_baseline, n: reading(500 if is_baseline or n > 20 else 445))
-    assert (await check([DECODE]))["verdict"] != "rejected" and len(sides) > 20
+    assert (await check([DECODE]))["verdict"] in ("passed", "inconclusive") and len(sides) > 20
 
 
 @pytest.mark.parametrize("side", [True, False], ids=["baseline", "candidate"])
@@ -94,6 +94,14 @@ async def test_a_round_whose_partner_was_disturbed_is_not_compared(check, rounds
     rounds(take)
     [measured] = (await check([DECODE]))["gates"][-1]["measurements"]
     assert measured["ratio"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("side", ["baseline", "candidate"])
+async def test_a_side_that_is_always_disturbed_is_the_one_that_is_named(check, rounds, side):
+    rounds(lambda is_baseline, n: spoiled() if is_baseline == (side == "baseline") else reading(5))
+    report = await check([DECODE])
+    assert report["verdict"] == "inconclusive"
+    assert ("in the candidate's turn" in report["reason"]) == (side == "candidate")
 
 
 async def test_both_engines_have_done_the_same_work_when_they_are_timed(check, monkeypatch):
@@ -135,6 +143,26 @@ async def test_a_baseline_that_fails_ends_the_check_and_undoes_no_rejection(
     assert report["verdict"] == verdict and words in report["reason"]
     assert "it does not answer" in report["gates"][-2]["summary"]
     assert report["gates"][-1]["status"] == "skipped"
+
+
+async def test_the_gate_in_which_the_baseline_dies_keeps_the_candidates_findings(check, rounds):
+    noted = reading(500)
+    noted.findings.append(Finding(code="slow_spell", severity="warning", message="it stalled"))
+    rounds(lambda is_baseline, n: death() if n == 5 else reading(500) if is_baseline else noted)
+    report = await check([DECODE])
+    assert report["verdict"] == "error"
+    assert {each["message"] for each in report["gates"][-1]["findings"]} == {"it stalled"}
+
+
+async def test_a_failure_that_waits_for_a_dead_baseline_is_no_rejection(check, monkeypatch):
+    async def take_watched(gate, target, number):
+        if gate.label == "second":
+            raise EndpointError("it does not answer")
+        return reading(500 if target.role == "baseline" else 250)
+
+    monkeypatch.setattr(Decode, "_take_watched", take_watched)
+    monkeypatch.setattr(Decode, "depends_on_host", False)  # so it takes no turns, as `speculation`
+    assert (await check([DECODE, DECODE | {"name": "second"}]))["verdict"] == "error"
 
 
 @pytest.mark.parametrize("last_round", [1, 7])
