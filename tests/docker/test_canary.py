@@ -320,7 +320,6 @@ def test_a_patch_in_a_volume_is_promoted_only_as_it_was_tested(docker_site, dock
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_volumes_that_cannot_be_looked_at_take_the_operators_word(docker_site):
     site = docker_site
     site.run_engine("--volume=patches:/patches", "--env=PATH=/has-no-python")

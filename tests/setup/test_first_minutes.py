@@ -28,7 +28,6 @@ def test_a_slow_check_logs_what_it_asks_and_the_time_left(site):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_checking_everything_does_not_advise_it(site):
     site.start().fault_file.write_text("duplicate_call")
     assert "--all" in site.cli("check", site.engine_url).stdout
@@ -45,7 +44,6 @@ def test_checking_everything_does_not_advise_it(site):
         ("", {"gates": ["fit"]}, {"routed_url": "http://127.0.0.1:9", "probe_timeout": "1s"}),
     ],
 )
-@pytest.mark.long
 @pytest.mark.long
 def test_doctor_says_what_a_run_would(site, fault, policy, settings):
     (site.folder / "own.json").write_text(json.dumps(policy))

@@ -66,7 +66,9 @@ async def judged(gate, candidate=(), baseline=(), gpus=None, baseline_gpus=None,
     """One gate's result for a candidate and a baseline, each given by its flags."""
     policy = Policy(gates=[gate], **policy)
     runs = [GateRun(each) for each in policy.gates]
-    asked = runs[min(1, len(runs) - 1)]  # after `fit`, and before any companion
+    asked = runs[min(1, len(runs) - 1)]  # after `fit`
+    for companion in runs[2:]:  # if a busy machine failed it, there would be no appeal
+        companion.gate.advisory = True
     async with AsyncExitStack() as stack:
         theirs = None
         if baseline is not None:

@@ -70,7 +70,6 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone(site, page):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_a_lane_with_a_spare_says_that_it_stays_open_and_offers_the_swap(site, page):
     site.kill()
     site.start(spare={}, router=site.settings["router"] | {"hold": "run"})

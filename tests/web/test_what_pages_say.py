@@ -106,7 +106,6 @@ def test_a_runs_page_leads_with_what_failed_and_every_finding_opens(site, page):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_an_overruled_pass_awaits_nothing(site, page):
     passed = site.canary(GOOD)
     site.fault_file.write_text("duplicate_call:stream")

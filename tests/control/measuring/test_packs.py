@@ -40,7 +40,6 @@ def test_a_system_prompt_is_judged_apart_and_never_promoted(site):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_a_hook_makes_the_reckless_model_safe_and_counts_only_if_the_clients_use_it(site):
     guard = {"command": [sys.executable, "-m", "gatekeeper.simulator.example_hook"]}
     hooks = {"guard": guard, "typo": {"command": [sys.executable, "missing.py"]}}

@@ -19,7 +19,6 @@ def asked_of_the_baseline(site, run):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_it_shares_its_depth_and_its_prefill_with_fit_and_follows_the_clients(site):
     site.settings["runtime"]["command"] += ["--max-model-len", "131072"]
     first = site.start().canary(GOOD, policy=SESSION)
@@ -66,7 +65,6 @@ def test_doctor_does_not_strain_the_engine(site):
     assert site.serving() == BASELINE and [each.boot for each in site.engines()] == [before.boot]
 
 
-@pytest.mark.long
 @pytest.mark.long
 def test_the_baseline_on_a_spare_is_timed_again_as_deep_as_the_candidate(site):
     turns = TURNS | {"advisory": False, "min_decode_ratio": 9}

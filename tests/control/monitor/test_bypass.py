@@ -33,7 +33,6 @@ def test_short_requests_past_the_router_are_told_everywhere(site):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_one_is_noticed_among_busy_clients_and_nothing_else_is_taken_for_one(site):
     site.start(heartbeat="0.05s")
     with live_traffic(site.lane_url, "agent", every=0.02) as tally:

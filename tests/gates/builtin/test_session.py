@@ -67,7 +67,6 @@ async def test_an_api_that_the_baseline_serves_is_needed_and_no_other():
     [(2048, 1000, 1600), (16384, 8000, 10_000), (65536, 31_500, 34_000)],
 )
 @pytest.mark.long
-@pytest.mark.long
 async def test_it_goes_as_deep_as_the_context_allows_and_says_so(context, least, most):
     flags = [*THINKS, "--max-model-len", str(context)]
     result = await judged("session", flags, flags)
@@ -118,7 +117,6 @@ async def test_a_lane_that_serves_is_sent_nothing_that_it_is_not_known_to_surviv
         ("other_call_id", "another call_id in response.completed"),
     ],
 )
-@pytest.mark.long
 @pytest.mark.long
 async def test_an_option_is_judged_by_its_effect(name, cause):
     result = await judged("compatibility", [*THINKS, *fault(name)], THINKS)
