@@ -7,6 +7,7 @@ so the extra tries and rounds of an unsteady one come from the dice of `benchmar
 python -m benchmarks.reference [screen|init]
 """
 
+import asyncio
 import sys
 import tempfile
 from contextlib import redirect_stdout
@@ -17,12 +18,11 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.verdicts import policy_named, simulate, work_in
+from benchmarks.verdicts import World, canary, policy_named, simulate, work_in
 from gatekeeper.records.runs import Event
 from gatekeeper.setup.init import policy_text
 from gates.common.prose import prose
 from gates.gate import ItemGate
-from gates.results import Sample
 from tests.support.site import GOOD, Site, faulty
 
 SPEED_UP = 25
@@ -66,17 +66,19 @@ def split(site: Site, run: dict) -> dict[str, float]:
 def if_unsteady(site: Site, run: dict, policy: str, world: str) -> None:
     """Prices the mean work of that world's canaries at what each gate's work took in this run."""
     counts, parts = simulate(policy, world, range(DICE_RUNS)), split(site, run)
-    extra = {}
+    steady, extra = asyncio.run(canary(policy_named(policy), World({}), seed=0)), {}
     for gate in policy_named(policy).gates:
+        if gate.timed:  # even a model that never errs has timing noise on dice
+            rounds = site.get(f"/runs/{run['id']}/samples/{gate.label}")["candidate"]
+            steady[gate.label] = work_in(gate, rounds)
         if counts[gate.label] and (gate.timed or isinstance(gate, ItemGate)):
-            found = site.get(f"/runs/{run['id']}/samples/{gate.label}")["candidate"]
-            steady = work_in(gate, [Sample(usage=each["usage"]) for each in found])
-            extra[gate.label] = parts[gate.label] * (counts[gate.label] / DICE_RUNS / steady - 1)
+            growth = counts[gate.label] / DICE_RUNS / steady[gate.label] - 1
+            extra[gate.label] = parts[gate.label] * growth
     print(f"  {world}: about {minutes(run['offline_seconds'] + sum(extra.values()))} min")
     print("  of which extra", {name: minutes(each) for name, each in extra.items()}, flush=True)
 
 
-def report(site: Site, title: str, candidate: dict) -> dict:
+def report(site: Site, title: str, candidate: dict, verdict: str = "passed") -> dict:
     (plan,) = site.post("/lanes/agents/plans", {"candidates": [candidate]})["items"]
     started = site.submit(candidate)
     site.http.get(f"/runs/{started['id']}/events", timeout=None)  # ends with the run
@@ -86,6 +88,9 @@ def report(site: Site, title: str, candidate: dict) -> dict:
     print(f"  planned {minutes(outage['least'])} to {minutes(outage['most'])}: {planned}")
     print("  took", {name: minutes(seconds) for name, seconds in split(site, run).items()})
     print(f"  {run['reason']}", flush=True)
+    if run["verdict"] != verdict:
+        gates = [gate for gate in run["gates"] if gate["status"] != "passed"]
+        sys.exit(f"These minutes hold only for a run that is {verdict}. Its other gates: {gates}")
     return run
 
 
@@ -107,7 +112,7 @@ def main(site: Site, policy: str) -> None:
     if_unsteady(site, later, policy, UNSTEADY)
     same = report(site, "the same model", {"name": "a flag", "args": {"set": {"seed": 1}}})
     if_unsteady(site, same, policy, SAME_AND_UNSTEADY)
-    report(site, "a plain fault", faulty("duplicate_call"))
+    report(site, "a plain fault", faulty("duplicate_call"), "rejected")
     fill_the_context(site)
     report(site, "once clients have filled the context", GOOD | {"model": "simulated/last"})
 

@@ -81,10 +81,10 @@ def policy_named(name: str) -> Policy:
 
 
 def work_in(gate: Gate, samples: list[Sample]) -> int:
-    """Counts what a gate's time grows with: its replies, or else its rounds."""
+    """Counts what a gate's time grows with: its replies, or else its rounds and their warm-up."""
     if isinstance(gate, ItemGate):
         return sum(sample.usage.replies for sample in samples)
-    return len(samples)
+    return len(samples) + 1 if samples else 0
 
 
 async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
@@ -99,7 +99,8 @@ async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
 
     async def ask_again(run: GateRun) -> None:
         run.baseline += (taken := await hear(policy, run, after))
-        work[run.gate.label] += len(taken) * run.gate.timed  # the others wait for an open lane
+        if run.gate.timed:  # the others wait for an open lane
+            work[run.gate.label] += work_in(run.gate, taken)
 
     await hear_all(policy, runs, ask_again)
     decision = decide(policy, runs)
