@@ -40,6 +40,7 @@ class World:
     passed: tuple[float, float] = (0.95, 1)  # the target, at least and at most
     rejected: tuple[float, float] = (0, 0.02)
     is_same_model: bool = False  # only the engine is new, so the packs are inherited
+    is_first_run: bool = False  # no earlier run has timed the baseline
 
 
 def worse(baseline: dict, passes: float, rejected: float = 0, **change: float) -> World:
@@ -71,6 +72,10 @@ WORLDS |= {
         "Faults in 5%, against none",
     )
 }
+WORLDS |= {
+    f"A first run: {title[0].lower()}{title[1:]}": replace(WORLDS[title], is_first_run=True)
+    for title in ("Equal, 95% and 85% right", "Decode at 0.892")
+}
 
 
 @cache
@@ -94,6 +99,11 @@ async def canary(policy: Policy, world: World, seed: int) -> Counter[str]:
     trial = replace(target_for(replace(model, **world.change), dice), role="trial")
     trial = replace(trial, changes=ModelChanges(numerical=[] if world.is_same_model else ["model"]))
     runs = [GateRun(gate, await measure_all(gate, before)) for gate in policy.gates]
+    if not world.is_first_run:
+        earlier = replace(target_for(model, dice), occasion="an earlier run")
+        for run in filter(lambda each: each.gate.depends_on_host, runs):
+            samples = await measure_all(run.gate, earlier)
+            run.baseline[:0] = [each.model_copy(update={"stale": True}) for each in samples]
     await run_gates(policy, runs, trial, report=lambda run: None)
     work = Counter({run.gate.label: work_in(run.gate, run.candidate) for run in runs})
 

@@ -140,6 +140,12 @@ def compare(
     return comparison
 
 
+def is_first_timing(measure: Measure, baseline: Sequence[Reading]) -> bool:
+    """Tells whether a canary has no other timing of the baseline, which could show a slow host."""
+    of_canaries = [each for each in baseline if each.occasion]
+    return len(by_boot(measure.name, of_canaries, stale=True)) == 1
+
+
 def is_slower_than_before(measure: Measure, baseline: Sequence[Reading]) -> bool:
     """Tells whether the baseline was much slower on this occasion than on some earlier one."""
     now = steady_boots(measure, baseline)

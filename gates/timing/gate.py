@@ -24,6 +24,7 @@ from gates.timing.comparison import (
     Reading,
     compare,
     enough,
+    is_first_timing,
     is_slower_than_before,
     slow_samples,
     steady_boots,
@@ -170,7 +171,9 @@ class TimedGate(Gate[Reading]):
     def _may_be_flattered(self, passed: Judgement, baseline: list[Reading]) -> bool:
         """Tells whether a baseline that was slow as it was timed could account for a pass."""
         return _is_narrow(passed) or any(
-            is_slower_than_before(each, baseline) or _is_unproven_gain(each, passed, baseline)
+            is_first_timing(each, baseline)
+            or is_slower_than_before(each, baseline)
+            or _is_unproven_gain(each, passed, baseline)
             for each in self._comparable(baseline)
             if each.decides
         )
@@ -290,14 +293,11 @@ def _is_narrow(passed: Judgement) -> bool:
 
 
 def _is_unproven_gain(measure: Measure, result: Judgement, baseline: list[Reading]) -> bool:
-    """Tells whether it beats one timing of the baseline, which was its first or which wavered."""
+    """Tells whether it beats a single timing of the baseline, which wavered."""
     boots, sign = steady_boots(measure, baseline), 1 if measure.better == "higher" else -1
     rows = [each for each in result.measurements if each.name == measure.name and each.ratio]
     has_gained = any(min(sign * (end - 1) for end in row.interval or (1,)) > 0 for row in rows)
-    if not has_gained or len(boots) != 1:
-        return False
-    is_first = len(steady_boots(measure, baseline, stale=True)) == 1
-    return is_first or sampling_error(boots[0]) > PRECISE
+    return has_gained and len(boots) == 1 and sampling_error(boots[0]) > PRECISE
 
 
 def _slow_spells(

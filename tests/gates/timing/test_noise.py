@@ -104,15 +104,16 @@ def test_a_gain_over_a_baseline_that_wavered_is_checked_and_then_not_claimed():
     assert result(twice).status == "passed" and low < 1 and high > 1.15
 
 
-def test_a_slower_candidate_does_not_pass_for_a_cap_on_the_baselines_first_timing():
-    candidate, capped = start(STEADY, 0.78, boot=1), start(STEADY, 0.6)
+@pytest.mark.parametrize("cap", [0.6, 0.76, 0.78])
+def test_a_slower_candidate_does_not_pass_for_a_cap_on_the_baselines_first_timing(cap):
+    candidate, capped = start(STEADY, 0.78, boot=1), start(STEADY, cap)
 
     def result(baseline):
         return GateResult(gate="decode", **dict(GATE.judge(candidate, baseline, final=True)))
 
     assert GATE.doubts_baseline(result(capped), capped)
     assert result(capped + start(STEADY, boot=2)).status == "inconclusive"
-    usual = start(STEADY, 0.6, occasion="yesterday", stale=True) + capped
+    usual = start(STEADY, cap, occasion="yesterday", stale=True) + capped
     assert not GATE.doubts_baseline(result(usual), usual)
 
 
