@@ -51,6 +51,9 @@ def add_up(
     for name, part in {"the candidate's start": start, **gates}.items():
         parts[name] = _total([part] * trials)
     parts["the baseline's start"] = start
+    if again := _total(gates[run.gate.label] for run in timed if run.gate.depends_on_host):
+        # It follows a baseline's first timing, and any result that a slow host could explain.
+        parts["timing the baseline again"] = (0, again[1])
     least, most = _total(parts.values()) or (0, 0)
     return Outage(parts=parts, least=least, most=most, allowed=config.max_offline)
 

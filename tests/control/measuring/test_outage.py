@@ -21,12 +21,14 @@ def test_the_first_plan_has_a_figure_for_every_step_and_warns(site):
     parts = plan["outage"]["parts"]
     assert all(parts.values()) and parts["fit"][0] >= 0.9 * 9_000_000 / 20_000
     assert parts["timing the baseline"] == [0, parts["decode"][1]]
+    assert parts["timing the baseline again"] == [0, parts["decode"][1]]
     assert "would outlast some clients" in plan["warnings"][0]
     assert "hold: run" in plan["warnings"][0]
 
     shared = {"candidates": [GOOD, GOOD], "policy": policy, "tuning": {"together": True}}
     for_two = site.post("/lanes/agents/plans", shared)["items"][0]["outage"]["parts"]
     assert for_two["decode"][1] == 2 * for_two["timing the baseline"][1]
+    assert for_two["timing the baseline again"] == for_two["timing the baseline"]
 
 
 def test_only_the_first_plan_counts_the_baselines_long_prompts_and_only_once(site):
