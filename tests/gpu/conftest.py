@@ -3,9 +3,12 @@
 import os
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.support import damage
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +17,20 @@ def model():
     if not (folder / "config.json").exists():
         pytest.exit("GPU_MODEL must name a folder that holds a model's config.json and weights.")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def damaged(model, tmp_path_factory):
+    """Returns a function from a kind of damage to a copy of the model that has it."""
+    folder = tmp_path_factory.mktemp("models", numbered=False)
+
+    def copy_with(kind):
+        if not (copy := folder / f"{model.name}-{kind}").exists():
+            script = [os.environ["GPU_PYTHON"], damage.__file__]
+            subprocess.run([*script, model, copy, kind], check=True)
+        return copy
+
+    return copy_with
 
 
 @pytest.fixture(scope="session")

@@ -9,26 +9,21 @@ import pytest
 
 from gates.policy import load_policy
 from tests.gpu.engines import side_by_side
-from tests.support import damage
 from tests.support.site import GATEKEEPER
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
-DAMAGES = {"4-bit": "4", "5-bit": "5", "wrong-rope": "rope"}
+DAMAGES = ["4-bit", "5-bit", "wrong-rope"]
 TRIES = {"itself": 20} | dict.fromkeys(DAMAGES, 3)
 # One server's Python cannot feed the card, so the checks are shared among copies of the model.
 COPIES = [f"copy-{number}" for number in range(min(max(os.cpu_count() // 4, 1), 4))]
 
 
 @pytest.fixture(scope="module")
-def urls(model, serve, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("engines")
-    for name, harm in DAMAGES.items():
-        script = [os.environ["GPU_PYTHON"], damage.__file__]
-        subprocess.run([*script, model, folder / name, harm], check=True)
+def urls(model, damaged, serve, tmp_path_factory):
     commands = {name: serve(model) for name in COPIES}
-    commands |= {name: serve(folder / name) for name in DAMAGES}
-    with side_by_side(commands, folder) as found:
+    commands |= {name: serve(damaged(name)) for name in DAMAGES}
+    with side_by_side(commands, tmp_path_factory.mktemp("engines")) as found:
         yield found
 
 

@@ -8,19 +8,30 @@ from tests.support.site import ending, verified
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
 
-def test_a_harmless_flag_passes_three_times_and_is_promoted_and_rolled_back(model, serve, tmp_path):
-    with process_lane(serve(model), tmp_path, policy="screen", drain={}) as site:
-        original = site.lane()["baseline"]["sha256"]
+@pytest.fixture(scope="module")
+def lane(model, serve, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lane")
+    with process_lane(serve(model), folder, policy="screen", drain={}) as site:
+        yield site
 
-        runs = [follow(site, "submit", f"--args=--seed {seed}") for seed in (1, 2, 3)]
 
-        assert [ending(run) for run in runs] == [("passed", "restored")] * 3
-        assert {gate["status"] for run in runs for gate in run["gates"]} == {"passed"}
+def test_a_harmless_flag_passes_three_times_and_is_promoted_and_rolled_back(lane):
+    original = lane.lane()["baseline"]["sha256"]
 
-        promotion = follow(site, "approve", runs[-1]["id"])
-        assert ending(promotion) == ("passed", "promoted")
-        assert site.lane()["baseline"]["sha256"] == runs[-1]["candidate"]["sha256"]
+    runs = [follow(lane, "submit", f"--args=--seed {seed}") for seed in (1, 2, 3)]
 
-        rollback = follow(site, "rollback")
-        assert site.lane()["baseline"]["sha256"] == original
-        assert all(map(verified, [*runs, promotion, rollback]))
+    assert [ending(run) for run in runs] == [("passed", "restored")] * 3
+    assert {gate["status"] for run in runs for gate in run["gates"]} == {"passed"}
+
+    promotion = follow(lane, "approve", runs[-1]["id"])
+    assert ending(promotion) == ("passed", "promoted")
+    assert lane.lane()["baseline"]["sha256"] == runs[-1]["candidate"]["sha256"]
+
+    rollback = follow(lane, "rollback")
+    assert lane.lane()["baseline"]["sha256"] == original
+    assert all(map(verified, [*runs, promotion, rollback]))
+
+
+def test_weights_rounded_to_4_bits_are_rejected(lane, damaged):
+    run = follow(lane, "submit", damaged("4-bit"))
+    assert ending(run) == ("rejected", "restored") and verified(run)

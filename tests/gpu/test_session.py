@@ -34,8 +34,7 @@ def check(model, serve, tmp_path_factory):
 
 
 def test_an_equal_engine_passes_ten_times(check):
-    for _ in range(10):
-        assert check("equal")["verdict"] == "passed"
+    assert [check("equal")["verdict"] for _ in range(10)] == ["passed"] * 10
 
 
 def test_one_without_a_prefix_cache_is_rejected_for_that(check):

@@ -1,6 +1,6 @@
 """Makes a damaged copy of a model. It runs under vLLM's own Python, which has torch.
 
-damage.py MODEL COPY 4|5|rope
+damage.py MODEL COPY 4-bit|5-bit|wrong-rope
 """
 
 import json
@@ -34,10 +34,10 @@ def main(model, folder, damage):
     folder.mkdir()
     for source in model.iterdir():
         copy = folder / source.name
-        if damage == "rope" and source.name == "config.json":
+        if damage == "wrong-rope" and source.name == "config.json":
             shrink_rope_base(source, copy)
-        elif damage != "rope" and source.suffix == ".safetensors":
-            round_layers(source, copy, int(damage))
+        elif damage != "wrong-rope" and source.suffix == ".safetensors":
+            round_layers(source, copy, int(damage.removesuffix("-bit")))
         else:
             copy.symlink_to(os.path.relpath(source, folder))
 

@@ -57,7 +57,7 @@ def test_a_damaged_model_is_rejected_for_what_it_answers(vllm_site, _dockerd):
     whole = rig() / MODEL.lstrip("/")
     if not (rounded := whole.with_name("4-bit")).exists():
         subprocess.run(
-            [rig() / "venv/bin/python", damage.__file__, whole, rounded, "4"], check=True
+            [rig() / "venv/bin/python", damage.__file__, whole, rounded, "4-bit"], check=True
         )
     candidate = {"name": "4-bit", "model": "/models/4-bit"}
     (site.folder / "candidate.json").write_text(json.dumps(candidate))
