@@ -15,7 +15,12 @@ from gatekeeper.control.lane.restorable import require_restorable
 from gatekeeper.control.lane.settle import bring_back, reopen
 from gatekeeper.control.measuring.baseline import refusal, require_comparable
 from gatekeeper.control.measuring.longest_prompt import remember_longest_prompt
-from gatekeeper.control.measuring.outage import estimate_outage, time_to_spend, within_max_offline
+from gatekeeper.control.measuring.outage import (
+    estimate_outage,
+    restore_seconds,
+    time_to_spend,
+    within_max_offline,
+)
 from gatekeeper.control.measuring.targets import baseline_target
 from gatekeeper.runtimes.base import Instance
 from gates.judging import GateRun
@@ -26,6 +31,8 @@ class _ClientCame(Exception):
 
 
 class TrialsInPlace(Trials):
+    _limit: asyncio.Timeout  # of the outage
+
     async def measure_baseline(self) -> None:
         untimed = [run for run in self.gates if not run.gate.needs_idle_baseline]
         await self._measure(untimed)
@@ -42,7 +49,7 @@ class TrialsInPlace(Trials):
         outage = await estimate_outage(lane, self.setup.cache, due, trials)
         seconds = time_to_spend(lane, outage)
         await preload_weights(lane, self.attempts[0].candidate.recipe)
-        async with within_max_offline(lane, seconds):
+        async with within_max_offline(lane, seconds) as self._limit:
             self.deadline = time.monotonic() + seconds
             await self._drain(min(outage.most + trials * job.order.keep, lane.config.max_offline))
             yield
@@ -81,6 +88,8 @@ class TrialsInPlace(Trials):
 
     async def with_baseline(self, work: Work, alone: bool) -> None:
         job, node = self.job, self._engine.recipe.placement.node
+        if alone:  # the time that was set aside for the restore is spent now
+            self._limit.reschedule((self._limit.when() or 0) + restore_seconds(job.lane))
         self._runs_as(await (bring_back if alone else reopen)(job.lane, job))
         if alone and self._engine.recipe.placement.node != node:
             reason = "The baseline came back on another node, so it cannot be timed again."

@@ -90,11 +90,14 @@ async def _pace(lane: Lane, cache: SampleCache, log: str, may_ask: bool) -> Pace
 
 
 def time_to_spend(lane: Lane, outage: Outage) -> float:
-    """Returns what is left of max_offline once the restore has been set aside."""
-    config, boot = lane.config, lane.journal.baseline.boot_seconds
-    reserve = boot * RESTORE_MARGIN if boot else min(config.startup_timeout, config.max_offline / 2)
+    """Returns what is left of max_offline once the restore has been set aside, with a margin."""
     require_fits(outage)
-    return config.max_offline - reserve
+    return lane.config.max_offline - RESTORE_MARGIN * restore_seconds(lane)
+
+
+def restore_seconds(lane: Lane) -> float:
+    guess = min(lane.config.startup_timeout, lane.config.max_offline / 2) / RESTORE_MARGIN
+    return lane.journal.baseline.boot_seconds or guess
 
 
 def require_fits(outage: Outage) -> None:

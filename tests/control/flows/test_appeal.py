@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.site import BASELINE, GOOD, ending, faulty, verified
+from tests.support.site import BASELINE, GOOD, PACED, ending, faulty, verified
 
 PROBES = {"gates": [{"gate": "fit", "full_context": False}, "duplicate_calls", "exact_text"]}
 SOMETIMES = "wrong_text:3"  # too seldom to be plain against the baseline's first tries
@@ -75,3 +75,17 @@ def test_a_second_start_still_has_the_baseline_timed_again(site):
     run = site.start().canary({"name": "cold and narrow", "args": {"set": flags}}, policy=policy)
 
     assert run["verdict"] == "passed" and "verifying baseline" in phases(run)
+
+
+@pytest.mark.long
+def test_the_restore_before_a_second_timing_counts_once_against_max_offline(site):
+    site.settings["runtime"]["command"] += [*PACED, "--sim-boot-seconds", "12"]
+    decode = {"gate": "decode", "kinds": ["prose"], "tokens": 64, "samples": 3, "min_ratio": 0.1}
+    quick = {"name": "quick to start", "args": {"set": {"sim-boot-seconds": 0}}}
+
+    run = site.start(max_offline="30s").canary(
+        quick, policy={"gates": [decode | {"max_contention": None}]}
+    )
+
+    assert ending(run) == ("passed", "restored") and "verifying baseline" in phases(run)
+    assert run["offline_seconds"] < 30
