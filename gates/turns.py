@@ -7,7 +7,7 @@ from dataclasses import replace
 from gates.judging import GateRun, judge, with_waivers
 from gates.must_beat import may_yet_beat
 from gates.policy import Policy
-from gates.results import Sample
+from gates.results import GateResult, Sample
 from gates.runner import obstacle_for
 from gates.sampling import first_samples
 from gates.target import Target
@@ -19,15 +19,24 @@ from gates.timing.gate import PRECISE_ROUNDS
 async def measure_in_turns(
     policy: Policy, run: GateRun, candidate: Target, baseline: Target
 ) -> list[Sample]:
-    """Takes all of one gate's samples, and returns the baseline's. Only its errors are raised."""
+    """Gives `run` all of its samples from both sides, and returns the baseline's.
+
+    The baseline's errors are raised. The candidate's become the gate's obstacle.
+    """
     theirs = list[Sample]()
     run.baseline, run.is_measured, run.is_confirmed = theirs, True, True
     await _alternate(policy, run, candidate, baseline, theirs)
     if not (run.has_ended or any(each.broke for each in theirs)):
         result = judge(policy, run, final=False)
-        if not result or result.status == "inconclusive":  # no lane waits for more rounds
+        if not result or _is_doubtful(result):  # no lane waits for more rounds
             await _alternate(policy, run, candidate, baseline, theirs)
     return theirs
+
+
+def _is_doubtful(result: GateResult) -> bool:
+    """A slow spell that begins between two turns may be left out on one side only."""
+    had_spells = any(each.code == "slow_spell" for each in result.findings)
+    return result.status == "inconclusive" or (result.status == "failed" and had_spells)
 
 
 async def _alternate(

@@ -68,6 +68,13 @@ async def test_a_host_that_changes_its_speed_changes_both_sides(
     assert sides == ["baseline", "serving"] * (len(sides) // 2)
 
 
+@pytest.mark.parametrize("turn", range(3, 9))
+@pytest.mark.parametrize("speed", [0.6, 0.75])
+async def test_a_host_that_slows_between_two_turns_rejects_nobody(check, rounds, speed, turn):
+    rounds(lambda is_baseline, n: reading(500 * (speed if n > turn else 1)))
+    assert (await check([DECODE]))["verdict"] in ("passed", "inconclusive")
+
+
 async def test_rounds_that_leave_it_undecided_are_followed_by_more(check, rounds):
     sides = rounds(lambda is_baseline, n: reading(500 if is_baseline or n > 20 else 460))
     assert (await check([DECODE]))["verdict"] == "passed" and len(sides) > 20
