@@ -16,6 +16,8 @@ def model():
     folder = Path(os.environ.get("GPU_MODEL", "")).expanduser()
     if not (folder / "config.json").exists():
         pytest.exit("GPU_MODEL must name a folder that holds a model's config.json and weights.")
+    if not shutil.which(os.environ.get("GPU_PYTHON", "")):
+        pytest.exit("GPU_PYTHON must name the Python that runs vLLM.")
     return folder.resolve()
 
 

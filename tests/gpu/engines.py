@@ -45,9 +45,11 @@ def process_lane(command, folder, **settings):
 
 def follow(site, *arguments):
     """Runs a command to its verdict, and keeps the run's record in the site's folder."""
+    earlier = site.get("/runs")["items"]
     done = site.cli(*arguments, "--wait", timeout=3600)
     print(done.stdout, done.stderr, sep="\n", flush=True)
     run = site.get(f"/runs/{site.get('/runs')['items'][0]['id']}")
+    assert run["id"] not in [each["id"] for each in earlier], done.stderr
     (site.folder / f"run-{run['id']}.json").write_text(json.dumps(run))
     return run
 

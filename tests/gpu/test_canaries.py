@@ -19,17 +19,17 @@ def test_a_harmless_flag_passes_three_times_and_is_promoted_and_rolled_back(lane
     original = lane.lane()["baseline"]["sha256"]
 
     runs = [follow(lane, "submit", f"--args=--seed {seed}") for seed in (1, 2, 3)]
+    approved = max(runs, key=lambda run: run["verdict"] == "passed")
 
-    assert [ending(run) for run in runs] == [("passed", "restored")] * 3
-    assert {gate["status"] for run in runs for gate in run["gates"]} == {"passed"}
-
-    promotion = follow(lane, "approve", runs[-1]["id"])
+    promotion = follow(lane, "approve", approved["id"])
     assert ending(promotion) == ("passed", "promoted")
-    assert lane.lane()["baseline"]["sha256"] == runs[-1]["candidate"]["sha256"]
+    assert lane.lane()["baseline"]["sha256"] == approved["candidate"]["sha256"]
 
     rollback = follow(lane, "rollback")
     assert lane.lane()["baseline"]["sha256"] == original
     assert all(map(verified, [*runs, promotion, rollback]))
+    assert [ending(run) for run in runs] == [("passed", "restored")] * 3
+    assert {gate["status"] for run in runs for gate in run["gates"]} == {"passed"}
 
 
 def test_weights_rounded_to_4_bits_are_rejected(lane, damaged):
