@@ -30,14 +30,14 @@ class GateRun:
     candidate: list[Sample] = field(default_factory=list)  # begins with earlier attempts' samples
     obstacle: Judgement | None = None  # why it was not measured, and what it counts as
     result: GateResult | None = None  # as last reported, while the gates run
-    is_measured: bool = False  # an earlier start has settled it, so it is not asked again
-    is_confirmed: bool = False  # an earlier run has settled the baseline's side too
+    is_measured: bool = False  # the candidate's samples are complete, so it is not asked again
+    is_confirmed: bool = False  # the baseline's samples are complete too
     can_appeal: bool = True  # the baseline can be asked again, as it cannot in a lane's check
     max_findings: int | None = MAX_FINDINGS  # in its result
 
     @property
     def has_ended(self) -> bool:
-        """Tells whether the candidate can be asked no more, which settles the gate."""
+        """Tells whether an obstacle, or a candidate that broke, has ended the sampling."""
         return bool(self.obstacle) or any(each.broke for each in self.candidate)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gates.common.units import count
+from gates.common.units import count, listing
 from gates.judging import GateRun, final_result
 from gates.must_beat import must_beat
 from gates.policy import Policy
@@ -35,7 +35,7 @@ def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
     if policy.must_beat:
         results.append(must_beat(policy.must_beat, results[: len(runs)]))
     verdict, reason = conclude(results)
-    if verdict == "passed" and (inherited := " and ".join(inherited_gates(runs))):
+    if verdict == "passed" and (inherited := listing(inherited_gates(runs))):
         reason += f" It is the same model, so it inherits {inherited} from the baseline."
     return Decision(verdict, reason, results)
 
@@ -47,7 +47,7 @@ def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:
         if found := [result for result in deciding if result.status == status]:
             first, *others = found
             summary = first.summary.rstrip(".")
-            names = " and ".join(each.gate for each in others)
+            names = listing(each.gate for each in others)
             if others and status == "failed":
                 summary += f"; {names} failed too"
             elif others and status == "inconclusive":

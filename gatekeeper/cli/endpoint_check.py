@@ -109,7 +109,7 @@ async def check_endpoint(
 def _ended_early(
     policy: Policy, runs: list[GateRun], report: Callable[[GateRun], None], cause: BaseException
 ) -> Decision:
-    """Gives each open gate the findings that it has. A gate's settled failure still rejects."""
+    """Gives each open gate its findings. A settled failure outranks the baseline's trouble."""
     ended = sum(bool(run.result) for run in runs)
     for run in runs:
         if not run.result:
@@ -137,7 +137,10 @@ def _expect_gates(policy: Policy, target: Target, has_baseline: bool) -> None:
 
 
 async def _measure_baseline(policy: Policy, ours: Target, theirs: Target, run: GateRun) -> None:
-    """Comes just before the candidate's part of each gate, so that both have done the same work."""
+    """Comes just before the candidate's part of each gate, so that both have done the same work.
+
+    A gate that depends on the host takes the candidate's samples here too, in turns.
+    """
     from gatekeeper.control.measuring import baseline  # the controller is slow to import
 
     if run.gate.depends_on_host:

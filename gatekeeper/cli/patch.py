@@ -14,6 +14,7 @@ from gatekeeper.records.runs import Run
 from gatekeeper.reports.figures import printable
 from gatekeeper.reports.terminal import text
 from gates.common.errors import InputError
+from gates.common.units import listing
 
 if TYPE_CHECKING:
     from gatekeeper.setup.patch.search import Patch
@@ -62,7 +63,7 @@ def _show(found: "Patch", config: Config, name: str, apply: bool) -> None:
     print(printable(found.diff.replace("\r\n", "\n")), end="", flush=True)
     if found.files and apply:
         backups = found.apply(config.make_state_folder())
-        changed = " and ".join(path.name for path in found.files)
+        changed = listing(path.name for path in found.files)
         restart = "The next `compose up` may restart the engine once, so run it at a quiet time."
         err.print(text(f"Changed {changed}. {restart}"))
         if backups:

@@ -1,6 +1,7 @@
 """Quantities as people write them: `10m` or `600`, `0.9` or `90%`, `49152` or `48k`."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -100,6 +101,12 @@ def depth(tokens: int) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
+
+
+def listing(names: Iterable[str]) -> str:
+    """Joins names as a sentence does: "a, b and c"."""
+    *others, last = [*names] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def plain_text(text: str) -> str:

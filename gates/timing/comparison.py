@@ -141,7 +141,7 @@ def compare(
 
 
 def is_first_timing(measure: Measure, baseline: Sequence[Reading]) -> bool:
-    """Tells whether a canary has no other timing of the baseline, which could show a slow host."""
+    """Tells whether canaries have timed the baseline only once, perhaps on a slow host."""
     of_canaries = [each for each in baseline if each.occasion]
     return len(by_boot(measure.name, of_canaries, stale=True)) == 1
 

@@ -9,6 +9,7 @@ from gatekeeper.control.flows.conclusion import conclude, judge_so_far
 from gatekeeper.control.flows.trials import Trials
 from gatekeeper.control.measuring import baseline
 from gates.appeal import appeals, reopen_skipped
+from gates.common.units import listing
 from gates.judging import GateRun
 from gates.target import Target
 
@@ -27,7 +28,7 @@ async def time_baseline_again(trials: Trials) -> None:
     labels = {run.gate.label for runs in waiting.values() for run in runs}
     shared = {run.gate.label: run for run in trials.gates if run.gate.label in labels}
     for attempt, runs in waiting.items():
-        names = " and ".join(run.gate.label for run in runs)
+        names = listing(run.gate.label for run in runs)
         attempt.record.note(f"The baseline is timed again, to be sure of {names}.")
 
     async def time_again(target: Target) -> None:

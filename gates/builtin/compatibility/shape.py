@@ -13,7 +13,7 @@ from gates.client.dialects.chat import REASONING_FIELDS
 from gates.client.reply import Reply
 from gates.client.wire import Json
 from gates.common.prose import prose
-from gates.common.units import clip
+from gates.common.units import clip, listing
 from gates.gate import WAIVABLE
 from gates.probes.probe import CALL_TOKENS
 from gates.target import Exchange, Target
@@ -104,8 +104,7 @@ class Shape(ABC):
 
     @property
     def senders(self) -> str:
-        *others, last = (CLIENT_NAMES[each] for each in self.clients)
-        return f"{', '.join(others)} and {last}" if others else last
+        return listing(CLIENT_NAMES[each] for each in self.clients)
 
     @abstractmethod
     async def ask(self, sender: Sender) -> Outcome: ...
