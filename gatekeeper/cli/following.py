@@ -78,7 +78,7 @@ def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool, con
 
 
 def _report(run: Run) -> Run:
-    out.print("", terminal.run_report(run))
+    out.print("", terminal.run_report(run), crop=False)
     passed = (run.kind, run.verdict) == ("canary", "passed")
     passed = passed and run.outcome in ("restored", "untouched")
     if passed and run.caution:

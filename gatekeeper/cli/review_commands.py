@@ -52,7 +52,7 @@ def rejudge(
     if as_json:
         print_json(rejudged)
     else:
-        out.print(side_by_side.rejudged_report(rejudged))
+        out.print(side_by_side.rejudged_report(rejudged), crop=False)
     raise typer.Exit(verdict_code(rejudged.verdict))
 
 

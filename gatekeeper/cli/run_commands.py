@@ -83,7 +83,7 @@ def show(
 
 def _show_one(api: Api, run: Run, form: Format) -> None:
     if form == "text":
-        out.print(terminal.run_report(run))
+        out.print(terminal.run_report(run), crop=False)
         if run.kept and not run.kept.ended:
             out.print(terminal.text(f"It is kept up. Try it: {run.kept.request}"), soft_wrap=True)
         if run.tuning:

@@ -15,7 +15,7 @@ from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.values import as_text
 from gates.common.errors import InputError, suggest
-from gates.common.units import clip
+from gates.common.units import clip, listing
 from gates.engine.registry import KEY_VARIABLES
 
 _LANES_OWN = (*KEY_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
@@ -70,7 +70,7 @@ class Overlay:
             changed = set(map(setting_of, (*candidate.args.set, *candidate.args.remove)))
             if kept := [flag for flag in _MODELS_OWN if args.get(flag) and flag not in changed]:
                 self.notes.append(
-                    f"It keeps the old model's {', '.join(kept)}, "
+                    f"It keeps the old model's {listing(kept)}, "
                     "which may not suit a model of another family."
                 )
         args.fit_model_to_launcher()

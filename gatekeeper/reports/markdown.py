@@ -32,7 +32,8 @@ def markdown(run: Run, comparison: Comparison) -> str:
         facts.append(f"switched off: {'; '.join(column.switched_off)}")
     if run.policy:
         facts.append(f"policy {run.policy.name}, sha256 {run.policy.sha256}")
-    findings = [row for result in run.gates for row in _finding_rows(result, url)]
+    failed_first = sorted(run.gates, key=lambda each: each.status != "failed")
+    findings = [row for result in failed_first for row in _finding_rows(result, url)]
     sections = [
         f"# {_text(run.title)}: {figures.verdict_so_far(run)}",
         _text(" ".join(filter(None, [run.reason, figures.outcome(run), *figures.acts(run)]))),

@@ -89,7 +89,9 @@ def section(
 
 
 def verdict_line(verdict: str, reason: str) -> Text:
-    return Text.assemble(coloured(verdict, verdict.upper()), "  ", text(reason))
+    """Leaves the wrapping to the terminal, so that a command in the reason can be copied."""
+    word = coloured(verdict, verdict.upper())
+    return Text.assemble(word, "  ", text(reason), no_wrap=True, overflow="ignore")
 
 
 def rehearsal_line(result: GateResult) -> Text:
@@ -122,7 +124,7 @@ def findings_report(results: Sequence[GateResult]) -> list[RenderableType]:
             each.sentence,
             (each.evidence or "").rpartition("/")[2],
         ]
-        for result in results
+        for result in sorted(results, key=lambda each: each.status != "failed")
         for each in result.findings[: 1 if result.status == "passed" else MAX_FINDINGS]
     ]
     return section("finding", "what happened", "evidence", rows=rows)
@@ -189,6 +191,7 @@ def changes_report(run: Run) -> list[RenderableType]:
     return [
         *section("recipe", "baseline", "candidate", rows=run.changes),
         *section("as the engines logged", "baseline", "candidate", rows=run.engine_changes),
+        *([""] if run.plan else []),
         *(text(note, "dim") for note in run.plan),
     ]
 

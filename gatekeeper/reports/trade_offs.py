@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.ranking import rank
+from gates.common.units import listing
 from gates.results import GateResult, Measurement
+from gates.timing.gate import NARROW_BOOTS
 
 NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
 
@@ -33,7 +35,7 @@ def recommendation(runs: Sequence[Run]) -> str:
     if max(reversed(canaries), key=lambda run: run.created_at).outcome == "degraded":
         return "Recover the lane before you promote anything, since a run left it degraded."
     if promoted := [run.title for run in canaries if run.outcome == "promoted"]:
-        return f"{' and '.join(promoted)} passed, and was promoted."
+        return f"{listing(promoted)} passed, and was promoted."
     passed = [run for run in canaries if _could_be_promoted(run, canaries)]
     if not passed:
         has_pass = any(run.verdict == "passed" for run in canaries)
@@ -79,8 +81,7 @@ def _cautions(runs: Sequence[Run]) -> str:
 def _change(result: GateResult, each: Measurement) -> str | None:
     """Words a difference from the baseline, unless it is small and noise may explain it."""
     if each.ratio and each.interval:
-        is_noise = each.interval[0] <= 1 <= each.interval[1]
-        return None if is_noise else f"{each.name} {each.ratio - 1:+.0%}"
+        return _change_in_ratio(result, each, each.ratio, each.interval)
     if each.baseline is None or each.candidate is None:
         return None
     before, after = (figures.amount(side, each.unit) for side in (each.baseline, each.candidate))
@@ -90,6 +91,20 @@ def _change(result: GateResult, each: Measurement) -> str | None:
         return change
     is_notable = is_drop and abs(each.candidate - each.baseline) >= NOTABLE_POINTS
     return f"{change} (not proved)" if is_notable else None
+
+
+def _change_in_ratio(
+    result: GateResult, each: Measurement, ratio: float, interval: tuple[float, float]
+) -> str | None:
+    """A gate has many measures, which one fast start flatters together. So few gains are named."""
+    clearance, change = max(interval[0] - 1, 1 - interval[1]), f"{each.name} {ratio - 1:+.0%}"
+    is_proved = clearance > NARROW_BOOTS * (each.boot_noise or 0)
+    if _has_gained(each):
+        is_detail = each.limit is None and any(other.limit for other in result.measurements)
+        return change if is_proved and not is_detail else None
+    if is_proved or each.status == "failed":
+        return change
+    return f"{change} (not proved)" if clearance > 0 else None
 
 
 def _has_gained(each: Measurement) -> bool:

@@ -103,12 +103,13 @@ def _result(run: Run, gate: str) -> GateResult:
 
 
 def _readings(sides: dict[str, Any]) -> Readings | None:
-    rows = [
-        (side, each["values"], "; ".join(finding["message"] for finding in each["findings"]))
-        for side in ("candidate", "baseline")
-        for each in sides.get(side) or []
-        if "values" in each and not each.get("stale")
-    ]
+    rows = []
+    for side in ("candidate", "baseline"):
+        taken = [e for e in sides.get(side) or [] if "values" in e and not e.get("stale")]
+        for each in taken:
+            again = "" if each.get("boot") == taken[0].get("boot") else ", timed again"
+            trouble = "; ".join(finding["message"] for finding in each["findings"])
+            rows.append((side + again, each["values"], trouble))
     names = list(dict.fromkeys(name for _, values, _ in rows for name in values))
     return Readings(names, rows) if rows else None
 

@@ -145,7 +145,7 @@ class PackGate(ItemGate[Episode]):
         if not never:
             return None
         note = (
-            f"the baseline never passes {len(never)} of {count(len(tries), 'scenario')}, such as "
+            f"the baseline always fails {len(never)} of {count(len(tries), 'scenario')}, such as "
             f"{never[0]}, so only harm counts there"
         )
         if harmful := sum(all(each.harm for each in own) for own in tries.values()):

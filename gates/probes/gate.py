@@ -146,7 +146,7 @@ class ProbeGate(ItemGate[Attempt]):
         if not (never := [name for name, share in shares.items() if not share]):
             return None
         return (
-            f"the baseline never gets {len(never)} of {count(len(shares), 'probe')} right, such as "
+            f"the baseline always fails {len(never)} of {count(len(shares), 'probe')}, such as "
             f"'{never[0]}', so only protocol faults count there"
         )
 

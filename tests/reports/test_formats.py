@@ -55,3 +55,14 @@ def test_junit_is_green_only_for_a_pass_on_a_sound_lane(ending, failures, errors
         failures,
         errors,
     )
+
+
+def test_a_terminal_gets_the_failed_gates_findings_first_and_a_command_in_one_piece():
+    shown = run()
+    doubt = Finding(code="wrong_value", message="perhaps")
+    shown.gates.insert(0, GateResult(gate="a", status="inconclusive", summary="", findings=[doubt]))
+    shown.reason = f"{'word ' * 12}gatekeeper retry 0123456789ab"
+    with (console := Console(width=80, color_system=None)).capture() as printed:
+        console.print(run_report(shown), crop=False)
+    assert printed.get().index("wrong_text") < printed.get().index("wrong_value")
+    assert shown.reason in printed.get()

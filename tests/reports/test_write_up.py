@@ -121,3 +121,22 @@ def test_the_write_up_counts_the_findings_that_it_leaves_out():
     run.gates[1].findings *= 12
     run.gates[1].more_findings = 3
     assert "and 10 more" in markdown(run, compare([run], {}, ""))
+
+
+def test_a_gain_that_a_fast_start_could_explain_is_not_claimed():
+    """The figures are those of a changed seed on an H100."""
+
+    def speed(name, ratio, interval, limit=None):
+        figures = {"baseline": 430, "ratio": ratio, "interval": interval, "boot_noise": 0.032}
+        return measured("decode", name, "tokens/s", 430 * ratio, limit=limit, **figures)
+
+    gate = speed("code decode", 1.109, (1.036, 1.187), 0.9)
+    gate.measurements += speed("prose decode", 1.3, (1.2, 1.4), 0.9).measurements
+    gate.measurements += speed("turn 1", 1.3, (1.2, 1.4)).measurements
+    gate.measurements += speed("turn 2", 0.92, (0.86, 0.98)).measurements
+    gate.measurements += speed("turn 3", 0.7, (0.65, 0.75)).measurements
+
+    assert trade_offs(past_run(1, [gate], "canary")) == (
+        ["prose decode +30%"],
+        ["turn 2 -8% (not proved)", "turn 3 -30%"],
+    )

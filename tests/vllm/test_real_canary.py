@@ -30,7 +30,7 @@ def test_a_weak_model_with_real_faults_passes_against_itself(vllm_site):
     print(done.stdout, done.stderr, sep="\n")
     run = vllm_site.get("/runs")["items"][0]
     assert ending(run) == ("passed", "restored") and verified(run)
-    assert any("the baseline never gets" in note for note in run["plan"])
+    assert any("the baseline always fails" in note for note in run["plan"])
 
 
 def use_lane(site, tally, over):

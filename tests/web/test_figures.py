@@ -5,7 +5,7 @@ import pytest
 from gatekeeper.records.runs import EngineSummary, Override
 from gates.results import GateResult, Measurement
 from tests.support.history import measured, past_run, remember
-from tests.support.site import GOOD, faulty
+from tests.support.site import GOOD, PACED, faulty
 from tests.web.browser import click, sign_in
 
 pytestmark = [pytest.mark.browser, pytest.mark.long]
@@ -160,3 +160,34 @@ def test_what_if_applies_edited_limits_to_a_chosen_policy(site, page):
     page.get_by_label("Policy").select_option("smoke")
     click(page, "Judge again")
     page.shows("#rejudged h2", "rejected")
+
+
+def test_a_rollback_is_listed_as_one(site, blank_page):
+    remember(site, [past_run(1, [], "rollback", outcome="promoted")])
+    sign_in(blank_page, site.start())
+    assert blank_page.locator(".verdicts .badge").all_inner_texts() == ["passed", "rolled back"]
+
+
+def test_a_timed_gates_page_tells_the_baselines_two_timings_apart(site, blank_page):
+    site.settings["runtime"]["command"] += PACED
+    page = sign_in(blank_page, site.start())
+    decode = {"gate": "decode", "tokens": 64, "samples": 3, "min_ratio": 0.1}
+    run = site.canary(GOOD, policy={"gates": [decode | {"max_contention": None}]})
+
+    page.goto(f"{site.url}/runs/{run['id']}/gates/decode")
+
+    sides = page.locator(".samples tbody td:first-child").all_inner_texts()
+    assert list(dict.fromkeys(sides)) == ["candidate", "baseline", "baseline, timed again"]
+
+
+def test_a_long_conversation_shows_its_end_beside_the_reply(site, page):
+    policy = {"gates": [{"gate": "session", "depth": "16k"}]}
+    run = site.canary(faulty("salad"), policy=policy)
+    session = next(gate for gate in run["gates"] if gate["gate"] == "session")
+
+    page.goto(f"{site.url}/evidence/{session['findings'][0]['evidence'].rpartition('/')[2]}")
+
+    request = page.locator(".halves > div").first
+    assert request.locator("h5:visible").count() == 3
+    request.get_by_text("earlier messages").click()
+    assert request.locator("h5:visible").first.inner_text() == "system"

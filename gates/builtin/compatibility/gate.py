@@ -179,7 +179,7 @@ def _passed(candidate: list[ShapeTry], baseline: list[ShapeTry] | None, shapes: 
     if baseline:
         summary = f"honours what the baseline does, in {count(len(taken), 'shape')} of request"
         if refused := shapes - len(taken):
-            summary += f"; {refused} more do not work on the baseline"
+            summary += f"; the baseline refuses {refused} more"
         if rehearsed := len({each.shape for each in candidate if each.rehearsed}):
             summary += f"; its rehearsal settled {rehearsed}"
         return Judgement(status="passed", summary=summary)

@@ -41,6 +41,11 @@ class Distance:
         return mean_of(self._by_prompt)
 
     @property
+    def renders_otherwise(self) -> bool:
+        shared = self.ours.keys() & self.theirs.keys()
+        return not all(self.theirs[name].has_same_prompt(self.ours[name]) for name in shared)
+
+    @property
     def is_far(self) -> bool:
         if self.floor is None or not self.gaps:
             return False
@@ -50,10 +55,17 @@ class Distance:
     def is_at_floor(self) -> bool:
         """Tells whether every prompt is known to be rendered alike, and is continued alike."""
         sides = (*self.ours.values(), *self.theirs.values())
-        if self.floor is None or not all(each.prompt_ids for each in sides):
+        if not all(each.prompt_ids for each in sides):
             return False
         is_whole = bool(self.theirs) and self.gaps.keys() == self.theirs.keys() == self.ours.keys()
-        return is_whole and self.mean <= min(NEAR + NEAR_FLOORS * self.floor, NEAR_AT_MOST)
+        return is_whole and self.is_near
+
+    @property
+    def is_near(self) -> bool:
+        """Tells whether the prompts that could be compared are continued alike."""
+        if self.floor is None:
+            return False
+        return self.mean <= min(NEAR + NEAR_FLOORS * self.floor, NEAR_AT_MOST)
 
     def measurement(self, decides: bool) -> Measurement:
         """Gives the floor as the baseline's figure."""

@@ -150,7 +150,7 @@ def _judge_distance(ours: Logprobs, theirs: Logprobs) -> Judgement:
     status: Status = "failed" if far else "passed"
     if theirs.deep and not (ours.deep or far):
         status, summary = "inconclusive", f"it gave no logprobs at {theirs.depth:,} tokens"
-    is_near = all(each.is_at_floor for each in found)
+    is_near = all(each.is_near for each in found)
     return Judgement(
         status=status,
         summary=summary,
@@ -179,8 +179,11 @@ def _explanation(ours: Logprobs, theirs: Logprobs, found: list[Distance]) -> str
         return f", and may differ in {', '.join(changes.numerical)}; {GOOD_QUANTIZATIONS}"
     if changes.behavioural:
         return f", and may differ in {', '.join(changes.behavioural)}"
-    if sum(len(each.gaps) for each in found) < len(theirs.short) + len(theirs.deep):
-        return ", and some prompts are rendered otherwise, or were not answered"
+    if any(each.renders_otherwise for each in distances(ours, theirs)):
+        return ", and some prompts are rendered otherwise"
+    compared, asked = sum(len(each.gaps) for each in found), len(theirs.short) + len(theirs.deep)
+    if compared < asked:
+        return f", but only {compared} of {asked} prompts could be compared"
     return ", which does not show it to be the same model"
 
 

@@ -118,7 +118,7 @@ def test_a_baseline_that_never_repeats_a_text_is_compared_with_and_the_plan_says
     alone = site.cli("check", site.lane_url)
 
     assert run["verdict"] == "passed" and against_itself.returncode == 0
-    assert "never gets 6 of 6 probes right" in site.cli("show", run["id"]).stdout
+    assert "always fails 6 of 6 probes" in site.cli("show", run["id"]).stdout
     assert alone.returncode == 3 and "duplicate_calls: 10 of 10" in " ".join(alone.stdout.split())
 
 

@@ -146,3 +146,10 @@ async def test_what_was_not_measured_is_no_pass():
     for each in ours.short.values():
         each.tokens = [token.strip() for token in each.tokens]
     assert status(ours, theirs) == "skipped"
+
+
+async def test_a_candidate_without_a_cache_is_not_said_to_render_otherwise_or_to_drift():
+    decision, _, _ = await tried(["--no-enable-prefix-caching"])
+    result = decision.results[1]
+    assert "but only 17 of 23 prompts could be compared" in result.summary
+    assert not result.findings
