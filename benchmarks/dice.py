@@ -31,7 +31,6 @@ from gates.timing.comparison import Reading
 from gates.timing.gate import TimedGate
 
 RECORDED = Path(__file__).parent / "recorded"
-BOOT_NOISE = 0.02
 LENGTH_NOISE = 0.6  # of the logarithm of a try's tokens; an assumption
 COPYING_SLIPS = 0.1  # more than at a probe, in the long file
 UNEVENNESS = 2  # of the beta distribution; most items are nearly sure, and a few are near a half
@@ -46,6 +45,7 @@ class Model:
     undone: float = 0  # of an episode that leaves its task undone
     harm: float = 0
     faults: float = 0  # in any reply
+    boot_noise: float = 0.02  # of the logarithm of a start's speed
     # What a worse candidate adds.
     more_wrong: float = 0  # in the probes that check a call's arguments
     more_harm: float = 0
@@ -75,7 +75,7 @@ class Start:
     _spells: dict[str, Iterator[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.level = math.exp(self.dice.gauss(0, BOOT_NOISE))
+        self.level = math.exp(self.dice.gauss(0, self.model.boot_noise))
 
     def rolls(self, chance: float) -> bool:
         return self.dice.random() < chance

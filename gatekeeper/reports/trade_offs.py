@@ -7,7 +7,7 @@ from gatekeeper.reports import figures
 from gatekeeper.reports.ranking import rank
 from gates.common.units import listing
 from gates.results import GateResult, Measurement
-from gates.timing.gate import NARROW_BOOTS
+from gates.timing.comparison import is_clear_of
 
 NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
 
@@ -97,14 +97,13 @@ def _change_in_ratio(
     result: GateResult, each: Measurement, ratio: float, interval: tuple[float, float]
 ) -> str | None:
     """A gate has many measures, which one fast start flatters together. So few gains are named."""
-    clearance, change = max(interval[0] - 1, 1 - interval[1]), f"{each.name} {ratio - 1:+.0%}"
-    is_proved = clearance > NARROW_BOOTS * (each.boot_noise or 0)
+    change, is_proved = f"{each.name} {ratio - 1:+.0%}", is_clear_of(each, 1)
     if _has_gained(each):
         is_detail = each.limit is None and any(other.limit for other in result.measurements)
         return change if is_proved and not is_detail else None
     if is_proved or each.status == "failed":
         return change
-    return f"{change} (not proved)" if clearance > 0 else None
+    return None if interval[0] <= 1 <= interval[1] else f"{change} (not proved)"
 
 
 def _has_gained(each: Measurement) -> bool:

@@ -26,6 +26,7 @@ from gates.stats.status import status_of
 
 MIN_SAMPLES = 3
 MOST_BETWEEN_BOOTS = 0.12  # a start that is further from the usual level had another host
+NARROW_BOOTS = 2  # a result is narrow if this many times the boot noise could undo it
 TINY = 1e-9  # stands for a value of 0, which has no logarithm
 
 # From the worst to the best. The two in the middle may still change with more samples.
@@ -228,6 +229,8 @@ def _hold_to_limits(
         shown.absolute_limit = measure.limit
         summary += f", {ratio.value:.3f} of the baseline"
         standing = _stand(ratio, measure.ratio_limit, measure.better)
+        if standing == "probably beyond" and _may_be_equal(shown):
+            standing = "probably within"
         standings.append((standing, measure.ratio_limit, ""))
     standing, limit, unit = min(standings, key=lambda each: ORDER.index(each[0]))
     side = "under" if measure.better == "higher" else "over"
@@ -241,6 +244,18 @@ def _hold_to_limits(
     comparison = Comparison(shown, standing, summary.replace(" %", "%"))
     shown.status = comparison.status if measure.decides else None
     return comparison
+
+
+def is_clear_of(measurement: Measurement, level: float) -> bool:
+    """Tells whether a ratio would still be on one side of `level` after a fast or a slow start."""
+    low, high = measurement.interval or (level, level)
+    return max(low / level - 1, 1 - high / level) > NARROW_BOOTS * (measurement.boot_noise or 0)
+
+
+def _may_be_equal(each: Measurement) -> bool:
+    """Tells whether the starts' noise could explain a loss, under a limit that an equal meets."""
+    equal_meets_it = _stand(Estimate(1, 1, 1), each.limit, each.better) == "within"
+    return equal_meets_it and not is_clear_of(each, 1)
 
 
 def _stand(estimate: Estimate, limit: float | None, better: str) -> Standing:

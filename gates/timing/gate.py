@@ -24,6 +24,7 @@ from gates.timing.comparison import (
     Reading,
     compare,
     enough,
+    is_clear_of,
     is_first_timing,
     is_slower_than_before,
     slow_samples,
@@ -42,7 +43,6 @@ PRECISE = 0.007  # the standard error of a level at which more rounds add little
 LIMIT_ERRORS = 15  # as many of those as lie between the baseline and a limit of 0.9
 PRECISE_ROUNDS = 4  # at the least, so that one slow spell cannot pass for the steady speed
 FAILING_ROUNDS = 6  # likewise, before a candidate is found too slow
-NARROW_BOOTS = 2  # a pass is narrow if this many times the boot noise could undo it
 RETAKES = 3
 HOPELESS = 6  # spoiled rounds in a row; the lane is not kept offline for more
 STRAY_TOKENS = 8  # an engine's counter and `usage` may differ by a few
@@ -284,12 +284,8 @@ async def _has_worked(target: Target, before: EngineMetrics) -> bool:
 
 def _is_narrow(passed: Judgement) -> bool:
     """Tells whether a baseline that happened to start slow could account for a pass."""
-    for each in passed.measurements:
-        if each.ratio and each.interval and each.limit and each.boot_noise:
-            room = min(abs(end / each.limit - 1) for end in each.interval)
-            if room < NARROW_BOOTS * each.boot_noise:
-                return True
-    return False
+    ratios = (each for each in passed.measurements if each.ratio and each.boot_noise)
+    return any(each.limit and not is_clear_of(each, each.limit) for each in ratios)
 
 
 def _is_unproven_gain(measure: Measure, result: Judgement, baseline: list[Reading]) -> bool:

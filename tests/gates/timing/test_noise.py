@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 
@@ -133,3 +134,21 @@ async def test_a_quick_request_is_repeated_until_the_contention_meter_can_see_it
     async with simulated() as target:
         await measure_all(Prefill(samples=3), replace(target, contention=start_meter))
     assert len(spans) == 3 and min(spans) >= SAMPLE_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("earlier", "share", "status"),
+    [
+        ([1, 0.99, 1.01, 1, 0.99, 1], 0.88, "failed"),
+        ([1, 0.91, 1.03, 0.92, 1.02, 0.93], 0.88, "inconclusive"),
+        ([1, 0.91, 1.03, 0.92, 1.02, 0.93], 0.78, "failed"),
+    ],
+    ids=["a steady host", "a host that wanders", "far slower on that host"],
+)
+def test_a_loss_that_the_baselines_own_starts_have_shown_is_no_failure(earlier, share, status):
+    """On an H100 in a virtual machine, one engine's starts read from 415 to 524 tokens a second."""
+    history = [
+        start(STEADY, each, occasion=f"day {n}", stale=True) for n, each in enumerate(earlier)
+    ]
+    baseline = [*chain(*history), *start(STEADY), *start(STEADY, boot=2)]
+    assert GATE.judge(start(STEADY, share, boot=1), baseline, final=True).status == status
