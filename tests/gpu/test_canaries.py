@@ -7,6 +7,9 @@ from tests.support.site import ending, verified
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(7200)]
 
+RETRIES = 2
+TIMED = {"decode", "prefill", "repeated_turns", "decay"}
+
 
 @pytest.fixture(scope="module")
 def lane(model, serve, tmp_path_factory):
@@ -15,10 +18,20 @@ def lane(model, serve, tmp_path_factory):
         yield site
 
 
+def decided(lane, *arguments):
+    """A small model's speed follows the host's CPU, which may leave a timed gate undecided."""
+    run = follow(lane, "submit", *arguments)
+    for _ in range(RETRIES):
+        undecided = {gate["gate"] for gate in run["gates"] if gate["status"] == "inconclusive"}
+        if run["verdict"] == "inconclusive" and undecided <= TIMED:
+            run = follow(lane, "retry", run["id"])
+    return run
+
+
 def test_a_harmless_flag_passes_three_times_and_is_promoted_and_rolled_back(lane):
     original = lane.lane()["baseline"]["sha256"]
 
-    runs = [follow(lane, "submit", f"--args=--seed {seed}") for seed in (1, 2, 3)]
+    runs = [decided(lane, f"--args=--seed {seed}") for seed in (1, 2, 3)]
     approved = max(runs, key=lambda run: run["verdict"] == "passed")
 
     promotion = follow(lane, "approve", approved["id"])
