@@ -1,6 +1,7 @@
 """Several replicas on a real cluster, under streaming traffic."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -94,9 +95,9 @@ def test_a_pass_that_promotes_itself_begins_in_the_trials_place(namespace, site)
 
     assert ending(run) == ("passed", "promoted") and verified(run), run["reason"]
     assert set(tally) == {BASELINE, "simulated/new"} and unhindered(site)
-    events = namespace.get("Event")["items"]
-    started = {each["involvedObject"]["name"] for each in events if each["reason"] == "Started"}
-    assert len([name for name in started if "job" not in name]) == 2 + 1 + 2
+    # Kubernetes scales before it rolls, so an old pod may exist for a moment. None is waited for.
+    notes = re.findall(r"is verified, and serves (\S+)\.", site.log)
+    assert notes == ["good", "good"] and "is restoring" not in site.log
 
 
 def test_a_trial_gives_its_place_back_when_a_replica_beside_it_hangs(namespace, site):
