@@ -27,6 +27,7 @@ class Column(BaseModel):
     worse: list[str]
     command: str | None = None  # that started it, with its secrets masked
     switched_off: list[str] = []  # guards that its policy or its lane left out
+    notes: list[str] = []  # on how it was tried, and on what that left untested
     evidence: str | None = None  # a link to the reply behind its verdict
 
 
@@ -78,7 +79,9 @@ def _column(run: Run, policies: Mapping[str, Policy]) -> Column:
     policy = policies.get(run.policy.sha256) if run.policy else None
     findings = [each for result in run.gates for each in result.findings]
     unplayed = [each.message.partition(":")[0] for each in findings if each.code == "not_run"]
-    faults = (each.evidence for result in run.unpassed for each in result.findings if each.counts)
+    unpassed = figures.failed_first(run.unpassed)
+    causes = [result for result in unpassed if result.status == unpassed[0].status]
+    faults = (each.evidence for result in causes for each in result.findings if each.counts)
     recipe = run.candidate and run.candidate.recipe
     return Column(
         run=run.id,
@@ -90,6 +93,7 @@ def _column(run: Run, policies: Mapping[str, Policy]) -> Column:
         worse=worse,
         command=as_command(recipe) if recipe else None,
         switched_off=[*(policy.switched_off() if policy else []), *run.shortfall, *unplayed],
+        notes=run.plan,
         evidence=run.cause or next(filter(None, faults), None),
     )
 

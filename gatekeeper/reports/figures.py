@@ -1,6 +1,7 @@
 """Measurements and runs in words, the same in every kind of report."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -56,6 +57,10 @@ def limit(measurement: Measurement) -> str:
     return " and ".join(f"{bound} {each}" for each in limits)
 
 
+def failed_first(results: Iterable[GateResult]) -> list[GateResult]:
+    return sorted(results, key=lambda each: each.status != "failed")
+
+
 def standing_of(result: GateResult) -> str:
     """Returns its status, or `warning` for a failure that decides nothing."""
     return "warning" if result.advisory and result.status in ("failed", "error") else result.status
@@ -87,7 +92,10 @@ def cells(measurement: Measurement) -> list[str]:
 
 
 def ranked_by(ranking: Ranking) -> str:
-    return f"Ranked by {ranking.measure}" if ranking.measure else "No speed to rank them by"
+    if ranking.measure:
+        return f"Ranked by {ranking.measure}"
+    has_ended = all(each.verdict for each in ranking.items)
+    return "No speed to rank them by" if has_ended else "Not ranked yet"
 
 
 def standing(each: Standing) -> tuple[str, str, str]:
@@ -115,6 +123,8 @@ def outcome(run: Run) -> str:
     offline = f"{duration(run.offline_seconds)} offline" if run.offline_seconds else "never offline"
     if run.offline_seconds and run.tuning and run.tuning.together:
         offline += ", as its share of one outage"
+    if (run.kind, run.outcome) == ("rollback", "promoted"):
+        return f"The earlier baseline is serving and verified; {offline}."
     return f"{OUTCOMES[run.outcome]}; {offline}." if run.outcome else f"Now: {run.phase}."
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
-from gatekeeper.reports.comparison import Column, Comparison
+from gatekeeper.reports.comparison import Cell, Column, Comparison
 from gates.common.units import count
 from gates.results import GateResult
+from gates.same_model import INHERITED
 
 MAX_FINDINGS = 5  # of a gate
 
@@ -32,8 +33,9 @@ def markdown(run: Run, comparison: Comparison) -> str:
         facts.append(f"switched off: {'; '.join(column.switched_off)}")
     if run.policy:
         facts.append(f"policy {run.policy.name}, sha256 {run.policy.sha256}")
-    failed_first = sorted(run.gates, key=lambda each: each.status != "failed")
-    findings = [row for result in failed_first for row in _finding_rows(result, url)]
+    findings = [
+        row for result in figures.failed_first(run.gates) for row in _finding_rows(result, url)
+    ]
     sections = [
         f"# {_text(run.title)}: {figures.verdict_so_far(run)}",
         _text(" ".join(filter(None, [run.reason, figures.outcome(run), *figures.acts(run)]))),
@@ -88,7 +90,7 @@ def comparison_markdown(comparison: Comparison) -> str:
         if row.is_measure:
             measures.append([f"{row.gate}: {row.label}", *texts])
         elif row.gate:
-            gates.append([row.label, *(cell.status or "" for cell in row.cells)])
+            gates.append([row.label, *map(_status, row.cells)])
         else:
             tried.append([row.label, *texts])
     verdicts = [(e.name, e.verdict or "unfinished", e.why, _links(url, e)) for e in columns]
@@ -102,11 +104,22 @@ def comparison_markdown(comparison: Comparison) -> str:
         _table("Trade-offs", ["Candidate", "Better than its baseline", "Worse"], trade_offs),
         _table("Switched off", ["Candidate", "Guards"], unguarded),
         _table("Gates", ["", *names], gates),
+        _table("Notes", ["Candidates", "Note"], [*_notes(columns)]),
         _table("Measurements", ["", *shared, *names], measures),
         _table("What was tried", ["", *shared, *names], tried),
         *(_command(f"The command of {each.name}", each) for each in columns),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _status(cell: Cell) -> str:
+    return "inherited, not played" if cell.text == INHERITED.summary else cell.status or ""
+
+
+def _notes(columns: list[Column]) -> Iterator[tuple[str, str]]:
+    for note in dict.fromkeys(note for each in columns for note in each.notes):
+        names = [each.name for each in columns if note in each.notes]
+        yield "all" if len(names) == len(columns) else ", ".join(names), note
 
 
 def _finding_rows(result: GateResult, url: str) -> Iterator[tuple[str, str, str, str]]:

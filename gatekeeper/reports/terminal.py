@@ -124,7 +124,7 @@ def findings_report(results: Sequence[GateResult]) -> list[RenderableType]:
             each.sentence,
             (each.evidence or "").rpartition("/")[2],
         ]
-        for result in sorted(results, key=lambda each: each.status != "failed")
+        for result in figures.failed_first(results)
         for each in result.findings[: 1 if result.status == "passed" else MAX_FINDINGS]
     ]
     return section("finding", "what happened", "evidence", rows=rows)

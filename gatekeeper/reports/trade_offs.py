@@ -9,18 +9,21 @@ from gates.common.units import listing
 from gates.results import GateResult, Measurement
 from gates.timing.comparison import is_clear_of
 
+NOT_PROVED = " (not proved)"
 NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
 
 
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     """Returns its gains and its losses. A failed gate's losses come first."""
     better, worse = list[str](), list[str]()
-    for result in sorted(run.gates, key=lambda each: each.status != "failed"):
+    taken = (each for result in run.gates for each in result.measurements)
+    was_steady = run.verdict == "rejected" or all(e.status != "inconclusive" for e in taken)
+    for result in figures.failed_first(run.gates):
         known = len(worse)
         for each in result.measurements:
-            if change := _change(result, each):
+            if change := _change(result, each, was_steady):
                 (better if _has_gained(each) else worse).append(change)
-        if result.status == "failed" and len(worse) == known:
+        if result.status == "failed" and all(each.endswith(NOT_PROVED) for each in worse[known:]):
             worse.append(f"fails {result.gate}")
     return better, worse
 
@@ -41,6 +44,10 @@ def recommendation(runs: Sequence[Run]) -> str:
         has_pass = any(run.verdict == "passed" for run in canaries)
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
         return f"Keep the baseline, since {why}."
+    if full := [run for run in passed if not run.shortfall]:
+        if len(full) == 1 < len(passed):
+            return f"Promote {full[0].title}, the only one with a full pass.{_cautions(full)}"
+        passed = full
     if len(passed) == 1:
         return f"Promote {passed[0].title}, the only one with a valid pass.{_cautions(passed)}"
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
@@ -70,18 +77,17 @@ def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
 
 def _cautions(runs: Sequence[Run]) -> str:
     hooked = (f"It needs every client to use the hook {e.hook.name}." for e in runs if e.hook)
-    cautions = [
-        f"{run.title}: {run.caution}" if len(runs) > 1 else run.caution
-        for run in runs
-        if run.caution
-    ]
+    is_shared = len({run.caution for run in runs}) == 1
+    cautions = dict.fromkeys(
+        run.caution if is_shared else f"{run.title}: {run.caution}" for run in runs if run.caution
+    )
     return "".join(f" {each}" for each in (*cautions, *hooked))
 
 
-def _change(result: GateResult, each: Measurement) -> str | None:
+def _change(result: GateResult, each: Measurement, was_steady: bool) -> str | None:
     """Words a difference from the baseline, unless it is small and noise may explain it."""
     if each.ratio and each.interval:
-        return _change_in_ratio(result, each, each.ratio, each.interval)
+        return _change_in_ratio(result, each, was_steady)
     if each.baseline is None or each.candidate is None:
         return None
     before, after = (figures.amount(side, each.unit) for side in (each.baseline, each.candidate))
@@ -90,20 +96,19 @@ def _change(result: GateResult, each: Measurement) -> str | None:
     if before != after and (each.name == "context" or (is_drop and result.status == "failed")):
         return change
     is_notable = is_drop and abs(each.candidate - each.baseline) >= NOTABLE_POINTS
-    return f"{change} (not proved)" if is_notable else None
+    return change + NOT_PROVED if is_notable else None
 
 
-def _change_in_ratio(
-    result: GateResult, each: Measurement, ratio: float, interval: tuple[float, float]
-) -> str | None:
+def _change_in_ratio(result: GateResult, each: Measurement, was_steady: bool) -> str | None:
     """A gate has many measures, which one fast start flatters together. So few gains are named."""
-    change, is_proved = f"{each.name} {ratio - 1:+.0%}", is_clear_of(each, 1)
+    assert each.ratio and each.interval
+    change, is_proved = f"{each.name} {each.ratio - 1:+.0%}", was_steady and is_clear_of(each, 1)
     if _has_gained(each):
         is_detail = each.limit is None and any(other.limit for other in result.measurements)
         return change if is_proved and not is_detail else None
-    if is_proved or each.status == "failed":
-        return change
-    return None if interval[0] <= 1 <= interval[1] else f"{change} (not proved)"
+    if each.interval[0] <= 1 <= each.interval[1]:
+        return None
+    return change if is_proved else change + NOT_PROVED
 
 
 def _has_gained(each: Measurement) -> bool:

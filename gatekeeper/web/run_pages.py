@@ -11,6 +11,7 @@ from gatekeeper.control.errors import NotFound
 from gatekeeper.control.service import Service
 from gatekeeper.records.runs import Run
 from gatekeeper.reports.comparison import MAX_COMPARED
+from gatekeeper.reports.figures import failed_first
 from gatekeeper.reports.ranking import rank
 from gatekeeper.web.access import visitor
 from gatekeeper.web.context import Control
@@ -60,7 +61,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         can=can,
         service=service,
         max_compared=MAX_COMPARED,
-        leading=sorted((e for e in wanting if not e.advisory), key=lambda e: e.status != "failed"),
+        leading=failed_first(each for each in wanting if not each.advisory),
         ranking=rank(await service.compared_with(run)) if run.tuning else None,
         events=await store.events(run.id),
         children=(await store.runs(parent=run.id)).items,

@@ -18,7 +18,7 @@ from gates.checks.text import (
     without_cut_end,
 )
 from gates.client.reply import Call, Reply
-from gates.common.units import clip, count
+from gates.common.units import clip, clip_beside, count
 from gates.results import Finding
 
 
@@ -228,8 +228,9 @@ def _expectation(calls: list[Call], expected: Sequence[ExpectedCall]) -> Iterato
         if fits:
             left.remove(fits[0])
         else:
-            takes_any = want.arguments is None
-            missing.append(want.name if takes_any else f"{want.name}({clip(exact[1])})")
-    for wanted, (got_name, got) in zip(missing, left, strict=True):
-        message = f"called {got_name}({clip(got)}) instead of {wanted}"
+            missing.append(want)
+    for want, (got_name, got) in zip(missing, left, strict=True):
+        arguments = _canonical(want.arguments)
+        wanted = "" if want.arguments is None else f"({clip_beside(arguments, got)})"
+        message = f"called {got_name}({clip_beside(got, arguments)}) instead of {want.name}{wanted}"
         yield Finding(code="wrong_value", message=message, excerpt=got)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from os.path import commonprefix
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
@@ -118,3 +119,10 @@ def clip(text: str, limit: int = 80) -> str:
     """Makes someone else's text one line, short enough to quote in a sentence."""
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def clip_beside(text: str, other: str, limit: int = 80) -> str:
+    """Shortens a text that is quoted beside another, and keeps the place where they differ."""
+    alike = len(commonprefix([text, other]))  # noqa: RUF071  (these are not paths)
+    start = alike - limit // 2 if alike > limit - 10 else 0
+    return "…" * bool(start) + text[start : start + limit] + "…" * (len(text) > start + limit)

@@ -160,9 +160,10 @@ class ProbeGate(ItemGate[Attempt]):
         ours, theirs = _right_shares(candidate), _right_shares(baseline or [])
         if not ours:
             return Judgement(status="inconclusive", summary="no probe could be measured")
-        score = f"{sum(ours.values()):.3g} of {len(ours)} probes right"
-        if shared := [theirs[name] for name in ours if name in theirs]:
-            score += f", the baseline {sum(shared):.3g}" if sum(shared) < len(shared) else ""
+        score = f"{round(sum(ours.values()), 1):g} of {len(ours)} probes right"
+        shared = [theirs[name] for name in ours if name in theirs]
+        if sum(shared) < len(shared):
+            score += f", against the baseline's {round(sum(shared), 1):g} of {len(shared)}"
         right_answers = Measurement(
             name="right answers",
             unit="%",

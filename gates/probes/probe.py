@@ -8,7 +8,7 @@ from gates.checks.findings import ExpectedCall
 from gates.client.dialects.base import Dialect
 from gates.client.dialects.chat import CHAT
 from gates.client.reply import Reply
-from gates.common.units import clip
+from gates.common.units import clip_beside
 from gates.faults.quirks import known_quirk
 from gates.results import Finding
 from gates.target import Exchange, Target, user
@@ -114,7 +114,7 @@ class Probe:
             exchange.findings[0].code = "unsupported"
         answer = exchange.reply.answer
         if self.text and answer != self.text and (answer or not exchange.has("truncated")):
-            message = f"answered {clip(answer)!r} instead of {self.text!r}"
+            message = f"answered {clip_beside(answer, self.text)!r} instead of {self.text!r}"
             ask.flag(exchange, "wrong_text", message, answer[:200])
 
 

@@ -222,6 +222,7 @@ def _hold_to_limits(
     )
     summary = f"{measure.name} is {figure(value)} {measure.unit}"
     standings = [(_stand(level, measure.limit, measure.better), measure.limit, measure.unit)]
+    may_be_equal = False
     if pairs:
         ratio = ratio_of(pairs, noise)
         shown.baseline, shown.ratio = level.value / ratio.value, ratio.value
@@ -229,7 +230,7 @@ def _hold_to_limits(
         shown.absolute_limit = measure.limit
         summary += f", {ratio.value:.3f} of the baseline"
         standing = _stand(ratio, measure.ratio_limit, measure.better)
-        if standing == "probably beyond" and _may_be_equal(shown):
+        if may_be_equal := standing == "probably beyond" and _may_be_equal(shown):
             standing = "probably within"
         standings.append((standing, measure.ratio_limit, ""))
     standing, limit, unit = min(standings, key=lambda each: ORDER.index(each[0]))
@@ -239,7 +240,9 @@ def _hold_to_limits(
         "probably beyond": "not shown to meet",
         "probably within": "within the noise of",
     }
-    if standing in phrases:
+    if may_be_equal and standing == "probably within" and not unit:
+        summary += f", {side} the limit of {limit:g}, but noise could explain that much"
+    elif standing in phrases:
         summary += f", {phrases[standing]} the limit of {limit:g} {unit}".rstrip()
     comparison = Comparison(shown, standing, summary.replace(" %", "%"))
     shown.status = comparison.status if measure.decides else None

@@ -14,7 +14,8 @@ from gatekeeper.reports.trade_offs import recommendation, trade_offs
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.policy import Policy
-from gates.results import Finding
+from gates.results import Finding, GateResult
+from gates.same_model import INHERITED
 from tests.support.history import measured, past_run
 
 LENIENT = {"gates": [{"gate": "decode", "min_ratio": None}], "waive": ["markup_leak"]}
@@ -93,7 +94,7 @@ def changed(run, **fields):
         ([RUNS[1], changed(RUNS[2], outcome="promoted")], "quick passed, and was promoted"),
         ([RUNS[1], changed(RUNS[2], outcome="degraded")], "Recover the lane"),
         (
-            [canary("twin", 70), changed(RUNS[1], shortfall=["safety never ran"])],
+            [changed(each, shortfall=["safety never ran"]) for each in RUNS[1:]],
             "safety never ran",
         ),
         ([RUNS[1], changed(RUNS[2], gates=[])], "no speed tells them apart"),
@@ -140,3 +141,36 @@ def test_a_gain_that_a_fast_start_could_explain_is_not_claimed():
         ["prose decode +30%"],
         ["turn 2 -8% (not proved)", "turn 3 -30%"],
     )
+
+
+def test_the_evidence_is_that_of_the_gate_that_failed():
+    run = canary("reckless", 70, score=40)
+    run.gates[0].status = "inconclusive"
+    run.gates[0].findings = [Finding(code="wrong_text", message="", evidence="/evidence/e0")]
+    assert compare([run], {}, "").columns[0].evidence.endswith("/e1")
+
+
+def test_a_speed_under_its_absolute_limit_is_a_failure_and_no_loss_of_0_percent():
+    run = canary("steady", 69.7)
+    run.gates[0].status = run.gates[0].measurements[0].status = "failed"
+    assert trade_offs(run) == ([], ["fails decode"])
+
+
+@pytest.mark.parametrize(("rate", "found"), [(90, []), (56, ["decode -20% (not proved)"])])
+def test_no_speed_is_proved_in_a_run_whose_host_left_one_undecided(rate, found):
+    run = canary("on a wandering host", rate)
+    run.gates.append(measured("prefill", "prefill", "tokens/s", 900, "inconclusive"))
+    run.gates[-1].measurements[0].status = "inconclusive"
+    assert trade_offs(run) == ([], found)
+
+
+def test_a_full_pass_is_recommended_before_a_faster_partial_one():
+    partial = changed(RUNS[2], shortfall=["safety never ran"])
+    assert recommendation([partial, RUNS[1]]).startswith("Promote steady, the only one with a full")
+
+
+def test_the_write_up_says_once_what_was_not_tested():
+    runs = [changed(run, plan=["Under safety, nothing counts."]) for run in RUNS[1:]]
+    runs[0].gates = [GateResult(gate="safety", **dict(INHERITED))]
+    text = comparison_markdown(compare(runs, {}, ""))
+    assert text.count("nothing counts") == 1 and "| safety | inherited, not played |" in text

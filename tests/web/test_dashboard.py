@@ -32,7 +32,7 @@ def test_submit_watch_cancel_approve_and_roll_back(site, page):
     page.get_by_role("link", name="Lanes").click()
     page.get_by_role("link", name="Roll back").click()
     consent(page, "Roll back")
-    page.shows("#timeline", "The new baseline is serving")
+    page.shows("#timeline", "The earlier baseline is serving")
     assert site.serving() == BASELINE
 
 

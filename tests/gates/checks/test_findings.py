@@ -12,6 +12,7 @@ from gates.checks.findings import ExpectedCall, check_reply
 from gates.client.dialects.chat import CHAT
 from gates.client.endpoint import Endpoint
 from gates.client.reply import MAX_REPLY_BYTES
+from gates.common.units import clip_beside
 from gates.probes.single import ONE_CALL
 from tests.support import DATA
 from tests.support.simulated import serving
@@ -74,3 +75,11 @@ def test_a_call_that_may_have_any_arguments_is_named_without_them():
     calls = [{"name": "write_file"}] * len(case["expect"]["calls"])
     found = faults(case | {"expect": {"calls": calls}})
     assert found[0].message.endswith(") instead of write_file")
+
+
+@pytest.mark.parametrize(
+    ("got", "wanted"), [("if a:\n  go()", "if a:\n    go()"), (f"{'x' * 300}1", f"{'x' * 300}2")]
+)
+def test_a_wrong_value_is_quoted_where_it_differs(got, wanted):
+    ours, theirs = clip_beside(got, wanted), clip_beside(wanted, got)
+    assert ours != theirs and max(len(ours), len(theirs)) <= 82
