@@ -35,12 +35,11 @@ if [ -n "${docker:-}" ]; then
   in_containers docker > "$log" 2>&1 &
   containers=$!
 fi
-pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted and not demo" || status=1
+pytest -q -n 2 --dist worksteal -m "$markers and not docker and not scripted" || status=1
 [ -z "${docker:-}" ] || wait "$containers" || status=1
 cat "$log"
 
-# These compare speeds, so each has the machine to itself.
-pytest -q -m demo tests/cli || status=1
+# This tier compares speeds, so it has the machine to itself.
 [ -z "${scripted:-}" ] || in_containers scripted tests/scripted || status=1
 
 skip long "make test-long test-scripted (as for docker, and downloads 3 GB)"

@@ -88,7 +88,7 @@ def docker_site(dockerd, site):
 
 
 SLOW_FIXTURES = {"site", "shared_site", "_dockerd", "postgres", "namespace"}
-SLOW_FILES = {"test_session.py", "test_pairs.py", "test_job_files.py"}
+SLOW_FILES = {"test_session.py", "test_pairs.py", "test_job_files.py", "test_error_budget.py"}
 SLOW_FOLDERS = {"router", "timing", "measuring", "runtimes"}  # they start processes, or wait
 
 

@@ -32,6 +32,7 @@ def sleep_through_three_days(site):
     return {each["name"]: each["last"]["result"] for each in site.get("/schedules")["items"]}
 
 
+@pytest.mark.long
 def test_missed_firings_run_once_if_they_still_may_and_an_unchanged_candidate_is_skipped(site):
     site.start(
         schedules={"check": {"cron": daily(6)}, "late": {"cron": daily(6), "candidate": GOOD}}

@@ -62,7 +62,7 @@ def test_a_taken_address_and_a_missing_controller_are_named(site):
         assert "Address already in use" in site.cli("serve").stderr
 
 
-@pytest.mark.demo
+@pytest.mark.long
 def test_the_demo_judges_each_candidate_for_its_own_reason_and_leaves_nothing(site):
     done = site.cli("demo", "--exit", env=site.env | {"TMPDIR": str(site.folder)})
 

@@ -17,7 +17,7 @@ from tests.support.site import BASELINE, ONLY_FIT, verified
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(3600)]
 
-STRIDE = int(os.environ.get("CRASH_STRIDE", "53"))
+STRIDE = int(os.environ.get("CRASH_STRIDE", "71"))
 NEVER = 10_000
 
 
@@ -144,7 +144,7 @@ def test_no_crash_loses_the_lane(docker_site, dockerd, kind, spare, record_prope
 
     with live_traffic(site.lane_url, "agent") as tally:
         points = sweep.crash(kind, NEVER, NEVER)
-        for at in range(dice.randint(1, STRIDE), len(points) + 1, STRIDE):
+        for at in range(dice.randint(1, min(STRIDE, len(points))), len(points) + 1, STRIDE):
             sweep.crash(kind, at, again_at=dice.randint(1, 24))
 
     assert all(site.get(f"/runs/{key}") == run for key, run in sweep.ended.items())

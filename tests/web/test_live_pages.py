@@ -11,6 +11,7 @@ pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.long
 def test_a_sick_lanes_page_shows_its_figures_and_pins_a_reply(site, blank_page):
     site.settings["router"] |= {"capture": 5, "sample": 1}
     page = sign_in(blank_page, site.start(heartbeat="0.3s"), "/")
