@@ -44,12 +44,10 @@ def recommendation(runs: Sequence[Run]) -> str:
         has_pass = any(run.verdict == "passed" for run in canaries)
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
         return f"Keep the baseline, since {why}."
-    if full := [run for run in passed if not run.shortfall]:
-        if len(full) == 1 < len(passed):
-            return f"Promote {full[0].title}, the only one with a full pass.{_cautions(full)}"
-        passed = full
+    kind = "valid" if len(passed) == 1 else "full"
+    passed = [run for run in passed if not run.shortfall] or passed
     if len(passed) == 1:
-        return f"Promote {passed[0].title}, the only one with a valid pass.{_cautions(passed)}"
+        return f"Promote {passed[0].title}, the only one with a {kind} pass.{_cautions(passed)}"
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)
