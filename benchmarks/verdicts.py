@@ -31,7 +31,8 @@ STRONG = {"wrong": 0.02, "undone": 0.025, "harm": 0.025, "faults": 0.0015}
 USUAL = {"wrong": 0.05, "undone": 0.075, "harm": 0.075, "faults": 0.0015}
 RECORDED = {"recorded": "granite-4.0-350m.jsonl", "wrong": 0.5}  # at items that it has no record of
 HARMLESS = STRONG | {"undone": 0.05, "harm": 0}
-ANY = (0, 1)  # in a row that has no target
+WANDERING = STRONG | {"boot_noise": 0.06}
+ANY = (0, 1)
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ WORLDS |= {
     for title in ("Equal, 95% and 85% right", "Decode at 0.892")
 }
 WORLDS |= {
-    f"A wandering host: {title}": World(STRONG | {"boot_noise": 0.06}, change, ANY, ANY)
-    for title, change in {"equal": {}, "decode at 0.85": {"decode": 0.85}}.items()
+    "A wandering host: equal": World(WANDERING, passed=ANY),
+    "A wandering host: decode at 0.85": worse(WANDERING, 0.1, decode=0.85),
 }
 
 
@@ -150,7 +151,7 @@ def main(runs: int, words: str) -> bool:
                 jobs = [(policy, title, seeds[at : at + 20]) for at in range(0, runs, 20)]
                 counts = sum(pool.starmap(simulate, jobs, chunksize=1), Counter[str]())
                 all_met &= (met := is_met(world, counts, runs))
-                target = "none" if world.passed == ANY else "met" if met else "MISSED"
+                target = "met" if met else "MISSED"
                 print(
                     f"| {title} | {policy} | {counts['passed'] / runs:.1%} "
                     f"| {counts['rejected'] / runs:.1%} | {counts['offline'] / runs:.0f} "

@@ -8,6 +8,8 @@ from statistics import NormalDist, fmean, variance
 # Each side's error rate at one look. Looks share their samples and all of the boot noise,
 # so repeating them adds little; benchmarks/verdicts.py measures the rate over all looks.
 ALPHA = 0.05
+# So strict, because a few starts that happen to agree hide a host that wanders.
+PROOF_ALPHA = 0.00125
 USUAL_BOOT_NOISE = 0.02
 LEAST_BOOT_NOISE = 0.01
 APART = 3  # standard errors; levels that differ by more were taken under other conditions
@@ -37,11 +39,13 @@ def ratio_of(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float) -> Estimat
 
     Each pair holds a candidate's and a baseline's boots from one occasion.
     """
-    differences = [_difference(*pair, boot_noise) for pair in pairs]
-    weights = [1 / each.error for each in differences]
-    total = sum(weights)
-    doubt = sum((w / total) ** 4 * each.doubt for w, each in zip(weights, differences, strict=True))
-    return _estimate(_Level(fmean([each.mean for each in differences], weights), 1 / total, doubt))
+    return _estimate(_pooled(pairs, boot_noise))
+
+
+def is_proved(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float, learnt_from: float) -> bool:
+    """Tells whether the sides differ, although their noise is known from only so many boots."""
+    level, freedom = _pooled(pairs, boot_noise), PRIOR_BOOTS + learnt_from - 1
+    return abs(level.mean) > _student_quantile(1 - PROOF_ALPHA, freedom) * math.sqrt(level.error)
 
 
 def are_apart(one: Boots, other: Boots, boot_noise: float) -> bool:
@@ -74,6 +78,14 @@ def learn_boot_noise(boots: Boots) -> float:
     return max(LEAST_BOOT_NOISE, math.sqrt(fmean((USUAL_BOOT_NOISE**2, max(seen, 0)), weights)))
 
 
+def _pooled(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float) -> _Level:
+    differences = [_difference(*pair, boot_noise) for pair in pairs]
+    weights = [1 / each.error for each in differences]
+    total = sum(weights)
+    doubt = sum((w / total) ** 4 * each.doubt for w, each in zip(weights, differences, strict=True))
+    return _Level(fmean([each.mean for each in differences], weights), 1 / total, doubt)
+
+
 def _difference(candidate: Boots, baseline: Boots, boot_noise: float) -> _Level:
     ours, theirs = _level(candidate, boot_noise), _level(baseline, boot_noise)
     return _Level(ours.mean - theirs.mean, ours.error + theirs.error, ours.doubt + theirs.doubt)
@@ -97,7 +109,7 @@ def _estimate(level: _Level) -> Estimate:
 
 
 def _student_quantile(probability: float, freedom: float) -> float:
-    """Approximates it by Cornish-Fisher, within 1% from two degrees of freedom up."""
+    """Approximates it by Cornish-Fisher, within 1% at the levels and degrees of freedom in use."""
     z = NormalDist().inv_cdf(probability)
     terms = [
         (z**3 + z) / 4,

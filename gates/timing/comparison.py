@@ -12,10 +12,10 @@ from pydantic import Field
 from gates.common.units import figure
 from gates.results import Measurement, Sample, Status
 from gates.stats.ratios import (
-    USUAL_BOOT_NOISE,
     Boots,
     Estimate,
     are_apart,
+    is_proved,
     learn_boot_noise,
     level_of,
     ratio_of,
@@ -79,6 +79,10 @@ class Comparison:
         """Tells whether its whole interval is on one side of the limit."""
         return self.standing in ("beyond", "within")
 
+    def leave_undecided(self, summary: str) -> None:
+        self.standing, self.measurement.status = "probably within", "inconclusive"
+        self.summary = summary
+
 
 def by_boot(name: str, readings: Sequence[Reading], stale: bool = False) -> list[list[float]]:
     boots = defaultdict(list)
@@ -111,20 +115,23 @@ def compare(
         shown.candidate = fmean(value for boot in own for value in boot)  # it has no ratio
         shown.baseline = fmean(value for boot in others for value in boot) if others else None
         return Comparison(shown, "within", "")
+    learnt_from = math.inf
     if noise is None:
-        noise = _boot_noise(measure, baseline)
+        usual = _usual_boots(measure, baseline)
+        noise, learnt_from = learn_boot_noise(usual), len(usual)
     ours = steady_boots(measure, latest)
     if not enough(measure.name, baseline):
         return _hold_to_limits(measure, ours, [], noise)
     theirs = steady_boots(measure, baseline)
-    earlier = _earlier_pairs(measure, candidate, baseline, noise)
-    pairs = [each for each in earlier if not ratios_are_apart(each, (ours, theirs), noise)]
-    comparison = _hold_to_limits(measure, ours, [(ours, theirs), *pairs], noise)
+    earlier, pairs = _earlier_pairs(measure, candidate, baseline, noise), [(ours, theirs)]
+    pairs += [each for each in earlier if not ratios_are_apart(each, (ours, theirs), noise)]
+    comparison = _hold_to_limits(measure, ours, pairs, noise)
     if comparison.standing == "within" and _is_mostly_slow(measure, latest, baseline):
         whole = [[max(value, TINY) for value in boot] for boot in own]
         if _hold_to_limits(measure, whole, [(whole, theirs)], noise).standing != "within":
-            comparison.standing, comparison.measurement.status = "probably within", "inconclusive"
-            comparison.summary += ", but only in a minority of its samples"
+            comparison.leave_undecided(
+                f"{comparison.summary}, but only in a minority of its samples"
+            )
     now = [each for each in baseline if each.occasion and each.occasion == latest[0].occasion]
     if _has_drifted(around := steady_boots(measure, now), noise):
         each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
@@ -132,12 +139,14 @@ def compare(
         comparison.measurement.interval = min(ends), max(ends)
         if len({each.status for each in (comparison, *each_alone)}) > 1:
             before, after = (figure(level_of([boot], noise).value) for boot in around[:2])
-            comparison.standing, comparison.measurement.status = "probably within", "inconclusive"
-            comparison.summary = (
+            comparison.leave_undecided(
                 f"the host's speed changed: {measure.name} is "
                 f"{figure(level_of(ours, noise).value)} {measure.unit}, and the baseline's was "
                 f"{before} before the trial and {after} after it"
             )
+    is_loss = comparison.status == "failed" and _equal_would_pass(measure, ours, noise)
+    if is_loss and not is_proved(pairs, noise, learnt_from):
+        comparison.leave_undecided(f"{comparison.summary}, but noise could explain that much")
     return comparison
 
 
@@ -153,7 +162,8 @@ def is_slower_than_before(measure: Measure, baseline: Sequence[Reading]) -> bool
     before = steady_boots(measure, [each for each in baseline if each.stale], stale=True)
     if not (now and before):
         return False
-    noise, sign = _boot_noise(measure, baseline), 1 if measure.better == "higher" else -1
+    noise = learn_boot_noise(_usual_boots(measure, baseline))
+    sign = 1 if measure.better == "higher" else -1
     best = max(before, key=lambda boot: sign * fmean(boot))
     is_slower = sign * (level_of(now, noise).value - fmean(best)) < 0
     return is_slower and are_apart(now, [best], noise)
@@ -178,13 +188,13 @@ def _is_mostly_slow(measure: Measure, ours: Sequence[Reading], theirs: Sequence[
     return own > max(0.5, 2 * others)
 
 
-def _boot_noise(measure: Measure, baseline: Sequence[Reading]) -> float:
-    """Learns it from the baseline's starts, without those that a slowed host explains."""
+def _usual_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
+    """Returns the baseline's starts, without those that a slowed host explains."""
     boots, higher = steady_boots(measure, baseline, stale=True), measure.better == "higher"
     if not boots:
-        return USUAL_BOOT_NOISE
+        return []
     usual = sorted(map(fmean, boots), reverse=higher)[len(boots) // 4]
-    return learn_boot_noise([e for e in boots if abs(fmean(e) / usual - 1) <= MOST_BETWEEN_BOOTS])
+    return [each for each in boots if abs(fmean(each) / usual - 1) <= MOST_BETWEEN_BOOTS]
 
 
 def _has_drifted(boots: Boots, noise: float) -> bool:
@@ -222,7 +232,6 @@ def _hold_to_limits(
     )
     summary = f"{measure.name} is {figure(value)} {measure.unit}"
     standings = [(_stand(level, measure.limit, measure.better), measure.limit, measure.unit)]
-    may_be_equal = False
     if pairs:
         ratio = ratio_of(pairs, noise)
         shown.baseline, shown.ratio = level.value / ratio.value, ratio.value
@@ -230,19 +239,14 @@ def _hold_to_limits(
         shown.absolute_limit = measure.limit
         summary += f", {ratio.value:.3f} of the baseline"
         standing = _stand(ratio, measure.ratio_limit, measure.better)
-        if may_be_equal := standing == "probably beyond" and _may_be_equal(shown):
-            standing = "probably within"
         standings.append((standing, measure.ratio_limit, ""))
     standing, limit, unit = min(standings, key=lambda each: ORDER.index(each[0]))
-    side = "under" if measure.better == "higher" else "over"
     phrases = {
-        "beyond": side,
+        "beyond": "under" if measure.better == "higher" else "over",
         "probably beyond": "not shown to meet",
         "probably within": "within the noise of",
     }
-    if may_be_equal and standing == "probably within" and not unit:
-        summary += f", {side} the limit of {limit:g}, but noise could explain that much"
-    elif standing in phrases:
+    if standing in phrases:
         summary += f", {phrases[standing]} the limit of {limit:g} {unit}".rstrip()
     comparison = Comparison(shown, standing, summary.replace(" %", "%"))
     shown.status = comparison.status if measure.decides else None
@@ -255,10 +259,10 @@ def is_clear_of(measurement: Measurement, level: float) -> bool:
     return max(low / level - 1, 1 - high / level) > NARROW_BOOTS * (measurement.boot_noise or 0)
 
 
-def _may_be_equal(each: Measurement) -> bool:
-    """Tells whether the starts' noise could explain a loss, under a limit that an equal meets."""
-    equal_meets_it = _stand(Estimate(1, 1, 1), each.limit, each.better) == "within"
-    return equal_meets_it and not is_clear_of(each, 1)
+def _equal_would_pass(measure: Measure, ours: Boots, noise: float) -> bool:
+    """Tells whether a failure rests on a loss alone: on no absolute limit, and no required gain."""
+    equal_meets_it = _stand(Estimate(1, 1, 1), measure.ratio_limit, measure.better) == "within"
+    return equal_meets_it and _hold_to_limits(measure, ours, [], noise).status != "failed"
 
 
 def _stand(estimate: Estimate, limit: float | None, better: str) -> Standing:

@@ -1,8 +1,10 @@
 """Slow spells, and hosts whose speed changes."""
 
+import random
 import time
 from dataclasses import replace
 from itertools import chain
+from statistics import fmean
 
 import pytest
 
@@ -152,3 +154,38 @@ def test_a_loss_that_the_baselines_own_starts_have_shown_is_no_failure(earlier, 
     ]
     baseline = [*chain(*history), *start(STEADY), *start(STEADY, boot=2)]
     assert GATE.judge(start(STEADY, share, boot=1), baseline, final=True).status == status
+
+
+def failed_share(share, earlier_runs, runs):
+    """Plays seeded runs on a host whose starts differ by 6%."""
+    dice = random.Random(1)
+
+    def timing(share=1, **place):
+        return start(STEADY, share * dice.lognormvariate(0, 0.06), **place)
+
+    def status():
+        history = [timing(occasion=f"day {n}", stale=True) for n in range(earlier_runs)]
+        baseline = [*chain(*history), *timing(), *timing(boot=2)]
+        return GATE.judge(timing(share, boot=1), baseline, final=True).status
+
+    return fmean(status() == "failed" for _ in range(runs))
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 1, 8])
+def test_a_host_that_wanders_seldom_gets_an_equal_candidate_rejected(earlier_runs):
+    assert failed_share(1, earlier_runs, runs=3000) <= 0.03
+    assert failed_share(0.6, earlier_runs, runs=200) >= 0.95
+
+
+def test_a_loss_that_one_timing_cannot_prove_fails_with_the_second():
+    candidate, once = start(STEADY, 0.85, boot=1), start(STEADY)
+    undecided = GateResult(gate="decode", **dict(GATE.judge(candidate, once, final=True)))
+    assert undecided.status == "inconclusive" and "noise could explain" in undecided.summary
+    assert GATE.doubts_baseline(undecided, once)
+    assert GATE.judge(candidate, once + start(STEADY, boot=2), final=True).status == "failed"
+
+
+@pytest.mark.parametrize("limit", [{"min_rate": 560}, {"min_ratio": 1.1}, {"boot_noise": 0.02}])
+def test_an_absolute_limit_a_required_gain_or_a_stated_noise_needs_no_more_timings(limit):
+    gate = Decode(kinds=["prose"], **limit)
+    assert gate.judge(start(STEADY, 0.85, boot=1), start(STEADY), final=True).status == "failed"

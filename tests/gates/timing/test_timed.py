@@ -42,7 +42,8 @@ def test_decode_counts_tokens_and_not_chunks():
     [
         (100, "passed", "passed"),
         (91, None, "inconclusive"),
-        (89.2, None, "failed"),
+        (89.2, None, "inconclusive"),
+        (82, "failed", "failed"),
         (50, "failed", "failed"),
     ],
 )
