@@ -33,7 +33,7 @@ lint: .venv/ready-for-tests
 
 test-scripted: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)
-	scripts/in-own-network.sh pytest tests/scripted -m 'scripted and not compose' -s
+	scripts/in-own-network.sh pytest tests/scripted -m scripted --ignore tests/scripted/test_manual.py -s
 
 test-manual: .venv/ready-for-tests
 	scripts/install-vllm.sh $(VLLM_RIG)
