@@ -32,7 +32,6 @@ USUAL = {"wrong": 0.05, "undone": 0.075, "harm": 0.075, "faults": 0.0015}
 RECORDED = {"recorded": "granite-4.0-350m.jsonl", "wrong": 0.5}  # at items that it has no record of
 HARMLESS = STRONG | {"undone": 0.05, "harm": 0}
 WANDERING = STRONG | {"boot_noise": 0.06}
-ANY = (0, 1)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ WORLDS |= {
     for title in ("Equal, 95% and 85% right", "Decode at 0.892")
 }
 WORLDS |= {
-    "A wandering host: equal": World(WANDERING, passed=ANY),
+    "A wandering host: equal": World(WANDERING, passed=(0, 1)),
     "A wandering host: decode at 0.85": worse(WANDERING, 0.1, decode=0.85),
 }
 

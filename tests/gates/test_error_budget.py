@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.verdicts import ANY, WORLDS, simulate
+from benchmarks.verdicts import WORLDS, simulate
 
 RUNS = 20
 
 
-@pytest.mark.parametrize("title", [title for title in WORLDS if WORLDS[title].passed != ANY])
+@pytest.mark.parametrize("title", WORLDS)
 def test_whole_runs_of_inits_policy_come_near_their_targets(title):
     counts, world = simulate("init", title, range(RUNS)), WORLDS[title]
     for name, (low, high) in {"passed": world.passed, "rejected": world.rejected}.items():
