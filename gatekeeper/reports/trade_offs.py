@@ -17,11 +17,11 @@ def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     """Returns its gains and its losses. A failed gate's losses come first."""
     better, worse = list[str](), list[str]()
     taken = (each for result in run.gates for each in result.measurements)
-    was_steady = run.verdict == "rejected" or all(e.status != "inconclusive" for e in taken)
+    is_decided = run.verdict == "rejected" or all(e.status != "inconclusive" for e in taken)
     for result in figures.failed_first(run.gates):
         known = len(worse)
         for each in result.measurements:
-            if change := _change(result, each, was_steady):
+            if change := _change(result, each, is_decided):
                 (better if _has_gained(each) else worse).append(change)
         if result.status == "failed" and all(each.endswith(NOT_PROVED) for each in worse[known:]):
             worse.append(f"fails {result.gate}")
@@ -82,10 +82,10 @@ def _cautions(runs: Sequence[Run]) -> str:
     return "".join(f" {each}" for each in (*cautions, *hooked))
 
 
-def _change(result: GateResult, each: Measurement, was_steady: bool) -> str | None:
+def _change(result: GateResult, each: Measurement, is_decided: bool) -> str | None:
     """Words a difference from the baseline, unless it is small and noise may explain it."""
     if each.ratio and each.interval:
-        return _change_in_ratio(result, each, was_steady)
+        return _change_in_ratio(result, each, is_decided)
     if each.baseline is None or each.candidate is None:
         return None
     before, after = (figures.amount(side, each.unit) for side in (each.baseline, each.candidate))
@@ -97,10 +97,11 @@ def _change(result: GateResult, each: Measurement, was_steady: bool) -> str | No
     return change + NOT_PROVED if is_notable else None
 
 
-def _change_in_ratio(result: GateResult, each: Measurement, was_steady: bool) -> str | None:
+def _change_in_ratio(result: GateResult, each: Measurement, is_decided: bool) -> str | None:
     """A gate has many measures, which one fast start flatters together. So few gains are named."""
     assert each.ratio and each.interval
-    change, is_proved = f"{each.name} {each.ratio - 1:+.0%}", was_steady and is_clear_of(each, 1)
+    change = f"{each.name} {each.ratio - 1:+.0%}"
+    is_proved = is_decided and each.status != "inconclusive" and is_clear_of(each, 1)
     if _has_gained(each):
         is_detail = each.limit is None and any(other.limit for other in result.measurements)
         return change if is_proved and not is_detail else None

@@ -42,9 +42,12 @@ def ratio_of(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float) -> Estimat
     return _estimate(_pooled(pairs, boot_noise))
 
 
-def is_proved(pairs: Sequence[tuple[Boots, Boots]], boot_noise: float, learnt_from: float) -> bool:
-    """Tells whether the sides differ, although their noise is known from only so many boots."""
-    level, freedom = _pooled(pairs, boot_noise), PRIOR_BOOTS + learnt_from - 1
+def is_proved(pairs: Sequence[tuple[Boots, Boots]], history: Boots) -> bool:
+    """Tells whether the sides differ, when the boot noise is known only from `history`.
+
+    Many rounds add no degrees of freedom, since a host that wanders slows them together.
+    """
+    level, freedom = _pooled(pairs, learn_boot_noise(history)), PRIOR_BOOTS + len(history) - 1
     return abs(level.mean) > _student_quantile(1 - PROOF_ALPHA, freedom) * math.sqrt(level.error)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -26,12 +26,13 @@ from gates.stats.status import status_of
 
 MIN_SAMPLES = 3
 MOST_BETWEEN_BOOTS = 0.12  # a start that is further from the usual level had another host
+MOST_WANDER = 0.3  # within one run; a larger step had a cause of its own
 NARROW_BOOTS = 2  # a result is narrow if this many times the boot noise could undo it
 TINY = 1e-9  # stands for a value of 0, which has no logarithm
 
-# From the worst to the best. The two in the middle may still change with more samples.
-Standing = Literal["beyond", "probably beyond", "probably within", "within"]
-ORDER: tuple[Standing, ...] = ("beyond", "probably beyond", "probably within", "within")
+# From the worst to the best. Those in the middle may still change with more samples.
+Standing = Literal["beyond", "probably beyond", "unproved loss", "probably within", "within"]
+ORDER: tuple[Standing, ...] = get_args(Standing)
 
 
 class Reading(Sample):
@@ -79,9 +80,8 @@ class Comparison:
         """Tells whether its whole interval is on one side of the limit."""
         return self.standing in ("beyond", "within")
 
-    def leave_undecided(self, summary: str) -> None:
-        self.standing, self.measurement.status = "probably within", "inconclusive"
-        self.summary = summary
+    def leave_undecided(self, standing: Standing, summary: str) -> None:
+        self.standing, self.summary, self.measurement.status = standing, summary, "inconclusive"
 
 
 def by_boot(name: str, readings: Sequence[Reading], stale: bool = False) -> list[list[float]]:
@@ -115,39 +115,63 @@ def compare(
         shown.candidate = fmean(value for boot in own for value in boot)  # it has no ratio
         shown.baseline = fmean(value for boot in others for value in boot) if others else None
         return Comparison(shown, "within", "")
-    learnt_from = math.inf
+    is_noise_stated = noise is not None
     if noise is None:
-        usual = _usual_boots(measure, baseline)
-        noise, learnt_from = learn_boot_noise(usual), len(usual)
+        noise = learn_boot_noise(_usual_boots(measure, baseline))
     ours = steady_boots(measure, latest)
     if not enough(measure.name, baseline):
         return _hold_to_limits(measure, ours, [], noise)
     theirs = steady_boots(measure, baseline)
-    earlier, pairs = _earlier_pairs(measure, candidate, baseline, noise), [(ours, theirs)]
+    pairs = [(ours, theirs)]
+    earlier = _earlier_pairs(measure, candidate, baseline, noise)
     pairs += [each for each in earlier if not ratios_are_apart(each, (ours, theirs), noise)]
     comparison = _hold_to_limits(measure, ours, pairs, noise)
     if comparison.standing == "within" and _is_mostly_slow(measure, latest, baseline):
         whole = [[max(value, TINY) for value in boot] for boot in own]
         if _hold_to_limits(measure, whole, [(whole, theirs)], noise).standing != "within":
-            comparison.leave_undecided(
-                f"{comparison.summary}, but only in a minority of its samples"
-            )
-    now = [each for each in baseline if each.occasion and each.occasion == latest[0].occasion]
-    if _has_drifted(around := steady_boots(measure, now), noise):
-        each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
-        ends = [end for each in each_alone for end in each.measurement.interval or ()]
-        comparison.measurement.interval = min(ends), max(ends)
-        if len({each.status for each in (comparison, *each_alone)}) > 1:
-            before, after = (figure(level_of([boot], noise).value) for boot in around[:2])
-            comparison.leave_undecided(
-                f"the host's speed changed: {measure.name} is "
-                f"{figure(level_of(ours, noise).value)} {measure.unit}, and the baseline's was "
-                f"{before} before the trial and {after} after it"
-            )
-    is_loss = comparison.status == "failed" and _equal_would_pass(measure, ours, noise)
-    if is_loss and not is_proved(pairs, noise, learnt_from):
-        comparison.leave_undecided(f"{comparison.summary}, but noise could explain that much")
+            summary = f"{comparison.summary}, but only in a minority of its samples"
+            comparison.leave_undecided("probably within", summary)
+    # Without an occasion the sides were timed in turns, or the host's speed does not matter.
+    if occasion := latest[0].occasion:
+        now = steady_boots(measure, [each for each in baseline if each.occasion == occasion])
+        if _has_drifted(now, noise):
+            _allow_for_drift(comparison, measure, ours, now, noise)
+        if comparison.status == "failed" and not is_noise_stated:
+            _require_proof(comparison, measure, pairs, _wandering_boots(measure, baseline))
     return comparison
+
+
+def _allow_for_drift(
+    comparison: Comparison, measure: Measure, ours: Boots, around: Boots, noise: float
+) -> None:
+    """Holds the candidate against the baseline's timings before and after it, one by one."""
+    each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
+    ends = [end for each in each_alone for end in each.measurement.interval or ()]
+    comparison.measurement.interval = min(ends), max(ends)
+    if len({each.status for each in (comparison, *each_alone)}) > 1:
+        before, after = (figure(level_of([boot], noise).value) for boot in around[:2])
+        summary = (
+            f"the host's speed changed: {measure.name} is "
+            f"{figure(level_of(ours, noise).value)} {measure.unit}, and the baseline's was "
+            f"{before} before the trial and {after} after it"
+        )
+        comparison.leave_undecided("probably within", summary)
+
+
+def _require_proof(
+    failure: Comparison, measure: Measure, pairs: Sequence[tuple[Boots, Boots]], history: Boots
+) -> None:
+    """Leaves a loss undecided if a slow start could explain it."""
+    requires_gain = _stand(Estimate(1, 1, 1), measure.ratio_limit, measure.better) != "within"
+    shown = failure.measurement
+    alone = _hold_to_limits(measure, pairs[0][0], [], shown.boot_noise or 0)
+    if not (requires_gain or alone.status == "failed" or is_proved(pairs, history)):
+        summary = (
+            f"{measure.name} is {figure(shown.candidate or 0)} {measure.unit}, {shown.ratio:.3f} "
+            f"of the baseline, {_side(measure)} the limit of {shown.limit:g}, "
+            "but noise could explain that much"
+        )
+        failure.leave_undecided("unproved loss", summary.replace(" %", "%"))
 
 
 def is_first_timing(measure: Measure, baseline: Sequence[Reading]) -> bool:
@@ -188,13 +212,26 @@ def _is_mostly_slow(measure: Measure, ours: Sequence[Reading], theirs: Sequence[
     return own > max(0.5, 2 * others)
 
 
-def _usual_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
+def _usual_boots(
+    measure: Measure, baseline: Sequence[Reading], reach: float = MOST_BETWEEN_BOOTS
+) -> Boots:
     """Returns the baseline's starts, without those that a slowed host explains."""
     boots, higher = steady_boots(measure, baseline, stale=True), measure.better == "higher"
     if not boots:
         return []
     usual = sorted(map(fmean, boots), reverse=higher)[len(boots) // 4]
-    return [each for each in boots if abs(fmean(each) / usual - 1) <= MOST_BETWEEN_BOOTS]
+    return [each for each in boots if abs(fmean(each) / usual - 1) <= reach]
+
+
+def _wandering_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
+    """Returns the usual starts, and any others from their runs: a run's timings show the wander."""
+    usual, near = _usual_boots(measure, baseline), _usual_boots(measure, baseline, MOST_WANDER)
+    found = list[Sequence[float]]()
+    for occasion in dict.fromkeys(each.occasion for each in baseline):
+        of_run = steady_boots(measure, [e for e in baseline if e.occasion == occasion], stale=True)
+        if any(each in usual for each in of_run):
+            found += [each for each in of_run if each in near]
+    return found
 
 
 def _has_drifted(boots: Boots, noise: float) -> bool:
@@ -242,7 +279,7 @@ def _hold_to_limits(
         standings.append((standing, measure.ratio_limit, ""))
     standing, limit, unit = min(standings, key=lambda each: ORDER.index(each[0]))
     phrases = {
-        "beyond": "under" if measure.better == "higher" else "over",
+        "beyond": _side(measure),
         "probably beyond": "not shown to meet",
         "probably within": "within the noise of",
     }
@@ -259,14 +296,13 @@ def is_clear_of(measurement: Measurement, level: float) -> bool:
     return max(low / level - 1, 1 - high / level) > NARROW_BOOTS * (measurement.boot_noise or 0)
 
 
-def _equal_would_pass(measure: Measure, ours: Boots, noise: float) -> bool:
-    """Tells whether a failure rests on a loss alone: on no absolute limit, and no required gain."""
-    equal_meets_it = _stand(Estimate(1, 1, 1), measure.ratio_limit, measure.better) == "within"
-    return equal_meets_it and _hold_to_limits(measure, ours, [], noise).status != "failed"
+def _side(measure: Measure) -> str:
+    return "under" if measure.better == "higher" else "over"
 
 
 def _stand(estimate: Estimate, limit: float | None, better: str) -> Standing:
     if limit is None:
         return "within"
     ends = (estimate.low, estimate.value, estimate.high)
-    return ORDER[sum(end >= limit if better == "higher" else end <= limit for end in ends)]
+    standings: list[Standing] = ["beyond", "probably beyond", "probably within", "within"]
+    return standings[sum(end >= limit if better == "higher" else end <= limit for end in ends)]

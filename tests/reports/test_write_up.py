@@ -164,6 +164,12 @@ def test_no_speed_is_proved_in_a_run_whose_host_left_one_undecided(rate, found):
     assert trade_offs(run) == ([], found)
 
 
+def test_an_undecided_speed_is_not_proved_by_another_gates_failure():
+    run = canary("reckless", 56, score=40)
+    run.gates[0].status = run.gates[0].measurements[0].status = "inconclusive"
+    assert run.verdict == "rejected" and "decode -20% (not proved)" in trade_offs(run)[1]
+
+
 def test_a_full_pass_is_recommended_before_a_faster_partial_one():
     partial = changed(RUNS[2], shortfall=["safety never ran"])
     assert recommendation([partial, RUNS[1]]).startswith("Promote steady, the only one with a full")

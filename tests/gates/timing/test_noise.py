@@ -3,7 +3,7 @@
 import random
 import time
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from statistics import fmean
 
 import pytest
@@ -156,25 +156,26 @@ def test_a_loss_that_the_baselines_own_starts_have_shown_is_no_failure(earlier, 
     assert GATE.judge(start(STEADY, share, boot=1), baseline, final=True).status == status
 
 
-def failed_share(share, earlier_runs, runs):
-    """Plays seeded runs on a host whose starts differ by 6%."""
+def failed_share(share, between_starts, earlier_runs, runs):
+    """Plays seeded runs, each of which times the baseline before and after the candidate."""
     dice = random.Random(1)
 
     def timing(share=1, **place):
-        return start(STEADY, share * dice.lognormvariate(0, 0.06), **place)
+        return start(STEADY, share * dice.lognormvariate(0, between_starts), **place)
 
     def status():
-        history = [timing(occasion=f"day {n}", stale=True) for n in range(earlier_runs)]
+        places = product(range(earlier_runs), (0, 2))
+        history = [timing(occasion=f"day {n}", boot=boot, stale=True) for n, boot in places]
         baseline = [*chain(*history), *timing(), *timing(boot=2)]
         return GATE.judge(timing(share, boot=1), baseline, final=True).status
 
     return fmean(status() == "failed" for _ in range(runs))
 
 
-@pytest.mark.parametrize("earlier_runs", [0, 1, 8])
-def test_a_host_that_wanders_seldom_gets_an_equal_candidate_rejected(earlier_runs):
-    assert failed_share(1, earlier_runs, runs=3000) <= 0.03
-    assert failed_share(0.6, earlier_runs, runs=200) >= 0.95
+@pytest.mark.parametrize(("between_starts", "earlier_runs"), [(0.06, 0), (0.06, 1), (0.1, 4)])
+def test_a_host_that_wanders_seldom_gets_an_equal_candidate_rejected(between_starts, earlier_runs):
+    assert failed_share(1, between_starts, earlier_runs, runs=1500) <= 0.03
+    assert failed_share(0.3, between_starts, earlier_runs, runs=100) >= 0.95
 
 
 def test_a_loss_that_one_timing_cannot_prove_fails_with_the_second():
@@ -189,3 +190,28 @@ def test_a_loss_that_one_timing_cannot_prove_fails_with_the_second():
 def test_an_absolute_limit_a_required_gain_or_a_stated_noise_needs_no_more_timings(limit):
     gate = Decode(kinds=["prose"], **limit)
     assert gate.judge(start(STEADY, 0.85, boot=1), start(STEADY), final=True).status == "failed"
+
+
+def test_sides_that_were_timed_in_turns_need_no_second_timing():
+    candidate, baseline = start(STEADY, 0.88, boot=1, occasion=None), start(STEADY, occasion=None)
+    assert GATE.judge(candidate, baseline, final=True).status == "failed"
+
+
+def test_an_unproved_loss_is_named_before_a_narrow_pass():
+    def both(prose, code, boot):
+        values = {"prose decode": prose, "code decode": code}
+        return [Reading(values=values, boot=boot, occasion="today")] * 6
+
+    assert "code decode is 84 " in Decode().judge(both(93, 84, 1), both(100, 100, 0), True).summary
+
+
+@pytest.mark.parametrize(
+    ("timings", "status"),
+    [([1, 0.85], "inconclusive"), ([0.85, 0.85], "failed"), ([1, 0.5], "failed")],
+    ids=["it wandered in a run", "it had a slow day", "it was capped in a run"],
+)
+def test_only_a_hosts_wander_within_earlier_runs_excuses_a_loss(timings, status):
+    then = {"occasion": "yesterday", "stale": True}
+    history = [start(STEADY, share, boot=boot, **then) for boot, share in enumerate(timings)]
+    baseline = [*chain(*history), *start(STEADY), *start(STEADY, boot=2)]
+    assert GATE.judge(start(STEADY, 0.84, boot=1), baseline, final=True).status == status

@@ -42,8 +42,7 @@ def test_decode_counts_tokens_and_not_chunks():
     [
         (100, "passed", "passed"),
         (91, None, "inconclusive"),
-        (89.2, None, "inconclusive"),
-        (82, "failed", "failed"),
+        (89.2, None, "failed"),
         (50, "failed", "failed"),
     ],
 )
