@@ -8,23 +8,22 @@ Status = Literal["passed", "failed", "inconclusive", "error", "skipped"]
 Verdict = Literal["passed", "rejected", "inconclusive", "aborted", "error"]
 
 # Each of these breaks a client. Other findings only tell of a weaker model.
-PROTOCOL_FAULTS = frozenset(
-    {
-        "bad_arguments",
-        "bad_delta",
-        "crosstalk",
-        "degenerate",
-        "duplicate_call",
-        "empty_reply",
-        "finish_reason",
-        "markup_leak",
-        "schema_violation",
-        "server_error",
-        "swallowed_call",
-        "tool_choice",
-        "unknown_tool",
-    }
-)
+FAULT_MEANINGS = {
+    "bad_arguments": "a call's arguments were not one JSON object",
+    "bad_delta": "clients cannot assemble the stream",
+    "crosstalk": "it held text from another request",
+    "degenerate": "it looped, or had broken characters",
+    "duplicate_call": "it made the same call twice",
+    "empty_reply": "it had no content and no call",
+    "finish_reason": "the stated reason for its end disagreed with what was sent",
+    "markup_leak": "a call or a template token leaked into its content",
+    "schema_violation": "a call's arguments broke the tool's schema",
+    "server_error": "the engine answered with an error",
+    "swallowed_call": "a call stayed in the reasoning",
+    "tool_choice": "it did not obey tool_choice or parallel_tool_calls",
+    "unknown_tool": "it called a tool that the request did not declare",
+}
+PROTOCOL_FAULTS = frozenset(FAULT_MEANINGS)
 
 
 class Finding(BaseModel):

@@ -13,6 +13,7 @@ from gatekeeper.reports.terminal import table, text
 from gates.client.dialects.chat import CHAT
 from gates.client.dialects.known import DIALECTS
 from gates.common.units import clip, duration
+from gates.results import FAULT_MEANINGS
 
 LAST_MESSAGES = 3
 
@@ -75,7 +76,9 @@ def incidents_table(incidents: Sequence[Incident]) -> Table:
 
 
 def findings(reply: Flagged) -> str:
-    return "; ".join(": ".join(filter(None, [e.code, e.message])) for e in reply.findings)
+    """Without capture a finding has no message, since that would quote the reply."""
+    parts = ([each.code, each.message or FAULT_MEANINGS.get(each.code)] for each in reply.findings)
+    return "; ".join(": ".join(filter(None, each)) for each in parts)
 
 
 def flagged_table(replies: Sequence[Flagged]) -> Table:
@@ -98,7 +101,8 @@ def flagged_report(found: FlaggedExchange) -> Group:
     )
     lines: list[RenderableType] = [text(findings(found), "bold"), text(facts), ""]
     if not (found.request and found.reply):
-        return Group(*lines, text("Its request and its reply were not kept. See `router.capture`."))
+        fix = "To keep later ones, set `router.capture` and restart the controller."
+        return Group(*lines, text(f"The request and the reply were not kept. {fix}"))
     for message in DIALECTS[found.path].as_chat(found.request)["messages"][-LAST_MESSAGES:]:
         lines.append(text(f"{message['role']}: {clip(figures.said(message), 400)}", "dim"))
     reply = CHAT.read(200, [(0, json.dumps(found.reply).encode())])

@@ -23,7 +23,7 @@ class SignInNeeded(Exception):
 async def viewer(parts: Wired, bearer: Bearer) -> Caller:
     if caller := bearer and parts.tokens.identify(bearer.credentials):
         return caller
-    hint = "The first is GATEKEEPER_TOKEN, or the file `token` in the state folder."
+    hint = "Use the controller's GATEKEEPER_TOKEN, or the file `token` in its state folder."
     raise HTTPException(401, f"A valid token is needed. {hint}", {"WWW-Authenticate": "Bearer"})
 
 

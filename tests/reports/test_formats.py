@@ -4,8 +4,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
+from gatekeeper.records.health import Flagged
 from gatekeeper.records.runs import EngineSummary, Run
 from gatekeeper.reports.comparison import compare
+from gatekeeper.reports.health import findings
 from gatekeeper.reports.junit import junit
 from gatekeeper.reports.markdown import markdown
 from gatekeeper.reports.terminal import run_report, runs_table
@@ -66,3 +68,9 @@ def test_a_terminal_gets_the_failed_gates_findings_first_and_a_command_in_one_pi
         console.print(run_report(shown), crop=False)
     assert printed.get().index("wrong_text") < printed.get().index("wrong_value")
     assert shown.reason in printed.get()
+
+
+def test_a_live_fault_that_was_not_captured_is_explained():
+    place = {"id": "1", "at": 0, "client": "pi", "path": "/v1/messages", "turn": 1}
+    reply = Flagged(**place, findings=[{"code": "degenerate", "message": ""}])
+    assert findings(reply) == "degenerate: it looped, or had broken characters"

@@ -105,6 +105,8 @@ def test_trends_of_a_young_lane_fill_the_width_and_blame_the_right_measure(site,
     chart = page.locator("#chart").bounding_box()
     marks = [each.bounding_box()["x"] for each in page.locator(".subplot.xy .point").all()]
     assert max(marks) - min(marks) > chart["width"] / 2
+    times = [each.bounding_box()["y"] for each in page.locator("#chart :is(.xtick, .x2tick)").all()]
+    assert min(times) - chart["y"] < 500
     for tick in page.locator("#chart g[class^=y][class$=tick] text").all():
         assert tick.bounding_box()["x"] >= chart["x"] and len(tick.text_content()) <= 7
 

@@ -1,7 +1,7 @@
 // Draws a lane's trends: a row of verdicts, and a row for each measure, on one time axis.
 const chart = document.querySelector("#chart");
 const trends = JSON.parse(chart.dataset.trends);
-const ROW = 150, STRIP = 50, GAP = 46;
+const ROW = 150, STRIP = 50, TIMES = 30, GAP = 46;
 const TONES = { passed: "--good", rejected: "--bad", incident: "--bad", error: "--odd" };
 
 const colour = (name) => getComputedStyle(chart).getPropertyValue(name).trim();
@@ -38,7 +38,7 @@ function tracesOf(series, axis, unscaled) {
 }
 
 function draw() {
-  const height = STRIP + trends.series.length * (ROW + GAP);
+  const height = STRIP + TIMES + trends.series.length * (ROW + GAP);
   const domain = (top, size) => [Math.max(0, 1 - (top + size) / height), 1 - top / height];
   const grid = { gridcolor: colour("--line"), linecolor: colour("--line"), zeroline: false };
   const last = `y${trends.series.length + 1}`.replace(/^y1$/, "y");
@@ -56,8 +56,12 @@ function draw() {
       marker: { symbol: "line-ns", size: verdict === "passed" ? 12 : 24, line: { width: 3, color: colour(TONES[verdict] ?? "--warn") } },
       hovertemplate: `%{x}<br>${verdict}. %{text}<extra></extra>`,
     }));
+  if (trends.series.length > 2) { // the axis at the bottom is then out of sight
+    layout.xaxis2 = { type: "date", matches: "x", overlaying: "x", anchor: "y", showgrid: false };
+    data.push({ x: [], y: [], xaxis: "x2", yaxis: "y" });
+  }
   trends.series.forEach((series, index) => {
-    const rows = domain(STRIP + GAP + index * (ROW + GAP), ROW);
+    const rows = domain(STRIP + TIMES + GAP + index * (ROW + GAP), ROW);
     layout[`yaxis${index + 2}`] = { ...grid, domain: rows, fixedrange: true, nticks: 5, tickformat: ",.6~r", range: series.span, visible: series.points.some((point) => point.value !== null) };
     layout.annotations.push({
       text: plain(`${series.gate && `${series.gate}: `}${series.name}${series.unit && `, ${series.unit}`}`), font: { color: colour("--ink") },
