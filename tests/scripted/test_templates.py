@@ -52,7 +52,8 @@ def test_each_is_rejected_for_the_shapes_that_it_loses(scripted, rehearse):
             assert old in text
             template.write_text(text.replace(old, new))
 
-        _, run = scripted.run("submit", model, "--policy", "shapes.yaml")
+        every_shape = [] if rehearse else ["--all"]  # a trial ends once the loss is obvious
+        _, run = scripted.run("submit", model, "--policy", "shapes.yaml", *every_shape)
 
         assert ending(run) == ("rejected", "untouched" if rehearse else "restored")
         (failed,) = [gate for gate in run["gates"] if gate["status"] == "failed"]
