@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, variance
 # so repeating them adds little; benchmarks/verdicts.py measures the rate over all looks.
 ALPHA = 0.05
 # So strict, because a few starts that happen to agree hide a host that wanders.
-PROOF_ALPHA = 0.00125
+PROOF_ALPHA = 0.0015
 USUAL_BOOT_NOISE = 0.02
 LEAST_BOOT_NOISE = 0.01
 APART = 3  # standard errors; levels that differ by more were taken under other conditions

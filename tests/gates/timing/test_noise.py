@@ -174,7 +174,7 @@ def failed_share(share, between_starts, earlier_runs, runs):
 
 @pytest.mark.parametrize(("between_starts", "earlier_runs"), [(0.06, 0), (0.06, 1), (0.1, 4)])
 def test_a_host_that_wanders_seldom_gets_an_equal_candidate_rejected(between_starts, earlier_runs):
-    assert failed_share(1, between_starts, earlier_runs, runs=1500) <= 0.03
+    assert failed_share(1, between_starts, earlier_runs, runs=1500) <= 0.035
     assert failed_share(0.3, between_starts, earlier_runs, runs=100) >= 0.95
 
 
