@@ -228,10 +228,15 @@ def _wandering_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
     usual, near = _usual_boots(measure, baseline), _usual_boots(measure, baseline, MOST_WANDER)
     found = list[Sequence[float]]()
     for occasion in dict.fromkeys(each.occasion for each in baseline):
-        of_run = steady_boots(measure, [e for e in baseline if e.occasion == occasion], stale=True)
+        of_run = _boots_of_run(measure, baseline, occasion)
         if any(each in usual for each in of_run):
             found += [each for each in of_run if each in near]
     return found
+
+
+def _boots_of_run(measure: Measure, readings: Sequence[Reading], occasion: str | None) -> Boots:
+    of_run = [each for each in readings if each.occasion == occasion]
+    return steady_boots(measure, of_run, stale=True)
 
 
 def _has_drifted(boots: Boots, noise: float) -> bool:
@@ -244,10 +249,7 @@ def _earlier_pairs(
     """Yields both sides' boots from each earlier attempt during which the host kept its speed."""
     for occasion in dict.fromkeys(each.occasion for each in candidate):
         if occasion and occasion != candidate[-1].occasion:
-            ours, theirs = (
-                steady_boots(measure, [e for e in side if e.occasion == occasion], stale=True)
-                for side in (candidate, baseline)
-            )
+            ours, theirs = (_boots_of_run(measure, e, occasion) for e in (candidate, baseline))
             has_samples = min(sum(map(len, ours)), sum(map(len, theirs))) >= MIN_SAMPLES
             if has_samples and not _has_drifted(theirs, noise):
                 yield ours, theirs
