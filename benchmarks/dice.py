@@ -27,8 +27,8 @@ from gates.probes.agent_turns import Fact, LongFile
 from gates.probes.gate import Attempt, ProbeGate
 from gates.results import Finding, Sample
 from gates.target import Target
-from gates.timing.comparison import Reading
 from gates.timing.gate import TimedGate
+from gates.timing.readings import Reading
 
 RECORDED = Path(__file__).parent / "recorded"
 LENGTH_NOISE = 0.6  # of the logarithm of a try's tokens; an assumption

@@ -11,9 +11,9 @@ from gates.results import GateResult, Sample
 from gates.runner import obstacle_for
 from gates.sampling import first_samples
 from gates.target import Target
-from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbance, disturbed
 from gates.timing.gate import PRECISE_ROUNDS
+from gates.timing.readings import Reading
 
 
 async def measure_in_turns(

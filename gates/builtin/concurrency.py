@@ -9,8 +9,8 @@ from pydantic import Field
 from gates.common.units import Timeout, Tokens
 from gates.settings import Ceiling, Floor
 from gates.target import Target
-from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import RateLimit, RatioLimit, TimedGate
+from gates.timing.readings import Measure, Reading
 from gates.timing.streams import generate, task
 
 

@@ -11,8 +11,8 @@ from gates.probes.gate import WRONG, attempt_at
 from gates.results import GateResult, Judgement, Measurement, Sample
 from gates.settings import Floor
 from gates.target import Target
-from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import RatioLimit, TimedGate
+from gates.timing.readings import Measure, Reading
 from gates.timing.streams import generate, task
 
 DECODE = "decode at the end of the trial"

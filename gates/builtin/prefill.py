@@ -9,8 +9,8 @@ from gates.common.prose import prose
 from gates.common.units import Timeout, Tokens, depth
 from gates.settings import Ceiling, Floor
 from gates.target import Target
-from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import RateLimit, RatioLimit, TimedGate
+from gates.timing.readings import Measure, Reading
 from gates.timing.streams import generate, task
 
 TOKENS = 8  # a parser may swallow the first few

@@ -17,8 +17,8 @@ from gates.probes.conversation import code, conversation, opening_depth, repeata
 from gates.results import GateResult, Judgement, Sample
 from gates.settings import Ceiling, Floor
 from gates.target import Target
-from gates.timing.comparison import Measure, Reading
 from gates.timing.gate import RatioLimit, TimedGate
+from gates.timing.readings import Measure, Reading
 from gates.timing.streams import Stream, generate, task
 
 WHOLE = "repeated turns"

@@ -10,8 +10,8 @@ from gates.common.units import Share, Tokens
 from gates.results import Finding, Judgement, Measurement
 from gates.settings import Floor
 from gates.target import Target
-from gates.timing.comparison import Measure, Reading, by_boot
 from gates.timing.gate import RatioLimit, TimedGate
+from gates.timing.readings import Measure, Reading, by_boot
 from gates.timing.streams import TASKS, generate, task
 
 LENGTH, RATE = "accepted length", "acceptance"

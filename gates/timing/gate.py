@@ -17,19 +17,7 @@ from gates.results import Finding, GateResult, Judgement, Status
 from gates.settings import Effort, Neutral
 from gates.stats.ratios import sampling_error
 from gates.target import Target
-from gates.timing.comparison import (
-    MIN_SAMPLES,
-    ORDER,
-    Measure,
-    Reading,
-    compare,
-    enough,
-    is_clear_of,
-    is_first_timing,
-    is_slower_than_before,
-    slow_samples,
-    steady_boots,
-)
+from gates.timing.comparison import ORDER, compare, is_clear_of
 from gates.timing.disturbances import (
     USUAL_CONTENTION,
     SampleContention,
@@ -37,6 +25,8 @@ from gates.timing.disturbances import (
     disturbance,
     disturbed,
 )
+from gates.timing.history import is_first_timing, is_slower_than_before
+from gates.timing.readings import MIN_SAMPLES, Measure, Reading, enough, slow_samples, steady_boots
 
 SAMPLE_SECONDS = 0.3  # at the least; the contention meter cannot see into a shorter one
 PRECISE = 0.007  # the standard error of a level at which more rounds add little to the boot noise

@@ -10,8 +10,8 @@ from gates.builtin.decode import Decode
 from gates.client.endpoint import EndpointError
 from gates.policy import Policy
 from gates.results import Finding
-from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbed
+from gates.timing.readings import Reading
 from tests.support.simulated import engine_app, serving
 
 DECODE = {"gate": "decode", "kinds": ["prose"], "tokens": 16}

@@ -12,9 +12,9 @@ from gates.builtin.decode import Decode
 from gates.builtin.prefill import Prefill
 from gates.results import GateResult
 from gates.runner import measure_all
-from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbed
 from gates.timing.gate import SAMPLE_SECONDS
+from gates.timing.readings import Reading
 from tests.support.simulated import simulated
 
 GATE = Decode(kinds=["prose"])

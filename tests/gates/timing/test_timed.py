@@ -13,8 +13,8 @@ from gates.policy import Policy
 from gates.results import GateResult
 from gates.runner import measure_all
 from gates.target import GpuState
-from gates.timing.comparison import Reading
 from gates.timing.disturbances import disturbed
+from gates.timing.readings import Reading
 from gates.timing.streams import decode_rate
 from tests.support import DATA
 from tests.support.simulated import judged, simulated
