@@ -16,13 +16,14 @@ from gates.common.units import clip, duration
 from gates.results import FAULT_MEANINGS
 
 LAST_MESSAGES = 3
+_MEANINGS = FAULT_MEANINGS | {"stuck_loop": "it repeated a call whose result never changed"}
 
 
 def cells(summary: Summary) -> dict[str, str]:
     """Returns what is known of each measure, by its name."""
     known = {
         "errors": summary.requests and f"{summary.errors:,} of {summary.requests:,}",
-        "faults": summary.checked and f"{summary.faulty:,} of {summary.checked:,}",
+        "flagged": summary.checked and f"{summary.faulty:,} of {summary.checked:,}",
         "first token": summary.first_token and f"{figures.amount(summary.first_token)} s",
         **{
             f"decode at {depth}": (rate := summary.decode.get(depth)) and f"{rate:.0f} tokens/s"
@@ -54,9 +55,7 @@ def health_lines(health: Health) -> list[Text]:
         if said := ", ".join(f"{key} {cell}" for key, cell in cells(summary).items() if cell):
             lines.append(text(f"  {'health' if not lines else '':10}{name}: {said}"))
     if health.recent.faulty:
-        lines.append(
-            text(f"  {'':10}`gatekeeper flagged` lists the replies with a fault", "yellow")
-        )
+        lines.append(text(f"  {'':10}`gatekeeper flagged` lists those replies", "yellow"))
     return lines
 
 
@@ -77,7 +76,7 @@ def incidents_table(incidents: Sequence[Incident]) -> Table:
 
 def findings(reply: Flagged) -> str:
     """Without capture a finding has no message, since that would quote the reply."""
-    parts = ([each.code, each.message or FAULT_MEANINGS.get(each.code)] for each in reply.findings)
+    parts = ([each.code, each.message or _MEANINGS.get(each.code)] for each in reply.findings)
     return "; ".join(": ".join(filter(None, each)) for each in parts)
 
 

@@ -107,7 +107,7 @@ def health_trends(
 
 
 def _measures(summary: Summary) -> Iterator[tuple[str, str, float | None]]:
-    shares = {"errors": summary.error_rate, "faults": summary.fault_rate}
+    shares = {"errors": summary.error_rate, "flagged": summary.fault_rate}
     shares |= {"cache hits": summary.cache_hits, "acceptance": summary.acceptance}
     for depth in DEPTHS:
         yield f"decode at {depth}", "tokens/s", summary.decode.get(depth)

@@ -4,6 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
+from gatekeeper.checker.judge import FAULTS as LIVE_FAULTS
 from gatekeeper.records.health import Flagged
 from gatekeeper.records.runs import EngineSummary, Run
 from gatekeeper.reports.comparison import compare
@@ -74,3 +75,5 @@ def test_a_live_fault_that_was_not_captured_is_explained():
     place = {"id": "1", "at": 0, "client": "pi", "path": "/v1/messages", "turn": 1}
     reply = Flagged(**place, findings=[{"code": "degenerate", "message": ""}])
     assert findings(reply) == "degenerate: it looped, or had broken characters"
+    for code in LIVE_FAULTS - {"hazard"}:  # a hazard always has a message of its own
+        assert findings(Flagged(**place, findings=[{"code": code, "message": ""}])) != code

@@ -26,7 +26,7 @@ def test_a_sick_lanes_page_shows_its_figures_and_pins_a_reply(site, blank_page):
     click(page, "Health", "link")
     page.shows("#incidents", "still open")
     page.shows("#clients", "python-httpx at 127.0.0.1")
-    page.shows("#chart", "faults, %")
+    page.shows("#chart", "flagged, %")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     click(page, "duplicate_call: ", "link")
     page.shows("main", HOSTILE)
