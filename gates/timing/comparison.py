@@ -84,12 +84,19 @@ def compare(
             summary = f"{comparison.summary}, but only in a minority of its samples"
             comparison.leave_undecided("probably within", summary)
     # Without an occasion the sides were timed in turns, or the host's speed does not matter.
-    if occasion := latest[0].occasion:
-        now = steady_boots(measure, [each for each in baseline if each.occasion == occasion])
-        if has_drifted(now, noise):
-            _allow_for_drift(comparison, measure, ours, now, noise)
-        if comparison.status == "failed" and not is_noise_stated:
-            _require_proof(comparison, measure, pairs, wandering_boots(measure, baseline))
+    occasion = latest[0].occasion
+    now = steady_boots(measure, [e for e in baseline if occasion and e.occasion == occasion])
+    if has_drifted(now, noise):
+        _allow_for_drift(comparison, measure, ours, now, noise)
+    if comparison.status != "failed" or not _rests_on_a_loss(measure, ours, noise):
+        return comparison
+    if occasion and not is_noise_stated:
+        # A check has only stored timings, and no retry of it could outweigh a past wander.
+        is_shown = is_proved(pairs, (wandering_boots if now else usual_boots)(measure, baseline))
+    else:
+        is_shown = comparison.is_settled or is_clear_of(comparison.measurement, 1)
+    if not is_shown:
+        comparison.leave_undecided("unproved loss", _unproved(measure, comparison.measurement))
     return comparison
 
 
@@ -110,20 +117,19 @@ def _allow_for_drift(
         comparison.leave_undecided("probably within", summary)
 
 
-def _require_proof(
-    failure: Comparison, measure: Measure, pairs: Sequence[tuple[Boots, Boots]], history: Boots
-) -> None:
-    """Leaves a loss undecided if a slow start could explain it."""
-    requires_gain = _stand(Estimate(1, 1, 1), measure.ratio_limit, measure.better) != "within"
-    shown = failure.measurement
-    alone = _hold_to_limits(measure, pairs[0][0], [], shown.boot_noise or 0)
-    if not (requires_gain or alone.status == "failed" or is_proved(pairs, history)):
-        summary = (
-            f"{measure.name} is {figure(shown.candidate or 0)} {measure.unit}, {shown.ratio:.3f} "
-            f"of the baseline, {_side(measure)} the limit of {shown.limit:g}, "
-            "but noise could explain that much"
-        )
-        failure.leave_undecided("unproved loss", summary.replace(" %", "%"))
+def _rests_on_a_loss(measure: Measure, ours: Boots, noise: float) -> bool:
+    """Tells whether a failure is owed to no absolute limit, and to no required gain."""
+    equal_meets_it = _stand(Estimate(1, 1, 1), measure.ratio_limit, measure.better) == "within"
+    return equal_meets_it and _hold_to_limits(measure, ours, [], noise).status != "failed"
+
+
+def _unproved(measure: Measure, shown: Measurement) -> str:
+    summary = (
+        f"{measure.name} is {figure(shown.candidate or 0)} {measure.unit}, {shown.ratio:.3f} "
+        f"of the baseline, {_side(measure)} the limit of {shown.limit:g}, "
+        "but noise could explain that much"
+    )
+    return summary.replace(" %", "%")
 
 
 def _hold_to_limits(

@@ -215,3 +215,30 @@ def test_only_a_hosts_wander_within_earlier_runs_excuses_a_loss(timings, status)
     history = [start(STEADY, share, boot=boot, **then) for boot, share in enumerate(timings)]
     baseline = [*chain(*history), *start(STEADY), *start(STEADY, boot=2)]
     assert GATE.judge(start(STEADY, 0.84, boot=1), baseline, final=True).status == status
+
+
+@pytest.mark.parametrize("step", [0.85, 0.8, 0.75])
+def test_a_check_fails_a_much_slower_lane_though_the_host_once_wandered(step):
+    """It cannot time the baseline again, so no later check would add to the evidence."""
+    stored = start(STEADY, occasion="a canary") + start(STEADY, step, boot=2, occasion="a canary")
+    assert GATE.judge(start(STEADY, 0.6, boot=3), stored, final=True).status == "failed"
+    assert GATE.judge(start(STEADY, step, boot=3), stored, final=True).status != "failed"
+
+
+@pytest.mark.parametrize(
+    ("settings", "occasion", "share"),
+    [
+        ({"boot_noise": 0.08}, "today", 0.89),
+        ({"min_ratio": 0.95}, None, 0.94),
+        ({"min_ratio": 1}, None, 0.995),
+    ],
+    ids=["a stated noise", "in turns, under a tight limit", "in turns, with no leeway"],
+)
+def test_no_loss_fails_whose_interval_reaches_an_equal_engine(settings, occasion, share):
+    gate, baseline = Decode(kinds=["prose"], **settings), start(STEADY, occasion=occasion)
+
+    def judged(share):
+        return gate.judge(start(STEADY, share, boot=1, occasion=occasion), baseline, final=True)
+
+    assert judged(share).status == "inconclusive" and "noise could" in judged(share).summary
+    assert judged(0.7).status == "failed"
