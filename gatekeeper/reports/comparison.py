@@ -51,6 +51,7 @@ class Comparison(BaseModel):
     rows: list[Row]
     baseline: str | None = None  # its name, if all the runs had the same
     recommendation: str = ""
+    offline_seconds: float = 0  # of all the runs
     url: str = ""  # of the dashboard
 
 
@@ -70,6 +71,7 @@ def compare(runs: Sequence[Run], policies: Mapping[str, Policy], url: str) -> Co
         rows=rows,
         baseline=runs[0].baseline.name if is_shared and runs[0].baseline else None,
         recommendation=recommendation(runs),
+        offline_seconds=sum(run.offline_seconds for run in runs),
         url=url,
     )
 

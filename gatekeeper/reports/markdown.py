@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
 from gatekeeper.reports.comparison import Cell, Column, Comparison
-from gates.common.units import count
+from gates.common.units import count, duration
 from gates.results import GateResult
 from gates.same_model import INHERITED
 
@@ -79,7 +79,7 @@ def markdown(run: Run, comparison: Comparison) -> str:
 
 
 def comparison_markdown(comparison: Comparison) -> str:
-    columns, url = comparison.columns, comparison.url
+    columns, url, offline = comparison.columns, comparison.url, comparison.offline_seconds
     names = [_text(each.name) for each in columns]
     shared = [f"{_text(comparison.baseline)} (baseline)"] if comparison.baseline else []
     gates, measures = [["verdict", *(each.verdict or "unfinished" for each in columns)]], []
@@ -100,6 +100,7 @@ def comparison_markdown(comparison: Comparison) -> str:
     sections = [
         f"# {count(len(columns), 'run')}{against}",
         comparison.recommendation and f"**{_text(comparison.recommendation)}**",
+        f"These runs kept their lane offline for {duration(offline)} in all." if offline else "",
         _table("Verdicts", ["Candidate", "Verdict", "Reason", "Details"], verdicts),
         _table("Trade-offs", ["Candidate", "Better than its baseline", "Worse"], trade_offs),
         _table("Switched off", ["Candidate", "Guards"], unguarded),

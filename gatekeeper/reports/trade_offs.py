@@ -44,10 +44,13 @@ def recommendation(runs: Sequence[Run]) -> str:
         has_pass = any(run.verdict == "passed" for run in canaries)
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
         return f"Keep the baseline, since {why}."
-    kind = "valid" if len(passed) == 1 else "full"
-    passed = [run for run in passed if not run.shortfall] or passed
-    if len(passed) == 1:
-        return f"Promote {passed[0].title}, the only one with a {kind} pass.{_cautions(passed)}"
+    full = [run for run in passed if not run.shortfall] or passed
+    clean = [run for run in full if not _failed_advisories(run)] or full
+    merits = {"a valid pass": passed, "a full pass": full, "no failed advisory gate": clean}
+    for merit, kept in merits.items():
+        if len(kept) == 1:
+            return f"Promote {kept[0].title}, the only one with {merit}.{_cautions(kept)}"
+    passed = clean
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)
@@ -75,11 +78,21 @@ def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
 
 def _cautions(runs: Sequence[Run]) -> str:
     hooked = (f"It needs every client to use the hook {e.hook.name}." for e in runs if e.hook)
-    is_shared = len({run.caution for run in runs}) == 1
+    said = [(run.title, _caution(run)) for run in runs]
+    is_shared = len({text for _, text in said}) == 1
     cautions = dict.fromkeys(
-        run.caution if is_shared else f"{run.title}: {run.caution}" for run in runs if run.caution
+        text if is_shared else f"{title}: {text}" for title, text in said if text
     )
     return "".join(f" {each}" for each in (*cautions, *hooked))
+
+
+def _caution(run: Run) -> str:
+    failed = (f"It failed {gate}, which is only advisory." for gate in _failed_advisories(run))
+    return " ".join(filter(None, [run.caution, *failed]))
+
+
+def _failed_advisories(run: Run) -> list[str]:
+    return [each.gate for each in run.gates if each.advisory and each.status == "failed"]
 
 
 def _change(result: GateResult, each: Measurement, is_decided: bool) -> str | None:

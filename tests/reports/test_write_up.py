@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from gatekeeper.recipes.recipe import Recipe
-from gatekeeper.records.runs import EngineSummary, FrozenPolicy, now
+from gatekeeper.records.runs import EngineSummary, FrozenPolicy, Tuning, now
 from gatekeeper.reports.comparison import compare
 from gatekeeper.reports.figures import ago
 from gatekeeper.reports.markdown import comparison_markdown, markdown
@@ -180,3 +180,16 @@ def test_the_write_up_says_once_what_was_not_tested():
     runs[0].gates = [GateResult(gate="safety", **dict(INHERITED))]
     text = comparison_markdown(compare(runs, {}, ""))
     assert text.count("nothing counts") == 1 and "| safety | inherited, not played |" in text
+
+
+def test_a_pass_that_failed_an_advisory_gate_is_recommended_last_and_with_a_warning():
+    reckless, another = (changed(canary(name, 100, score=40), verdict="passed") for name in "ab")
+    reckless.gates[1].advisory = another.gates[1].advisory = True
+    assert recommendation([reckless, RUNS[1]]).startswith("Promote steady, the only one")
+    assert recommendation([reckless, another]).endswith("It failed safety, which is only advisory.")
+
+
+def test_the_write_up_adds_up_the_shares_of_an_outage():
+    shared = [changed(run, tuning=Tuning(together=True)) for run in RUNS]
+    text = comparison_markdown(compare(shared, {}, ""))
+    assert "5 min, its share" in text and "offline for 15 min in all" in text
