@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, TypeAdapter, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
 from gates.builtin.regressions import Regressions
 from gates.common.digests import digest
-from gates.common.documents import load, validate
+from gates.common.documents import explain, load
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.common.units import Timeout
@@ -189,7 +189,11 @@ class Policy(Settings):
             if dot and label not in gates:
                 raise InputError(f"{path}: the policy has no such gate. {suggest(label, gates)}")
             (gates[label] if dot else document)[name] = value
-        return validate(document, Policy, "policy")
+        try:
+            return Policy.model_validate(document)
+        except ValidationError as error:  # it names each setting as the change did
+            errors = [each | {"loc": _by_label(each["loc"], [*gates])} for each in error.errors()]
+            raise InputError(explain(errors, "policy", document | gates)) from None
 
     def shortfall(self, lanes: Self) -> list[str]:
         """Says in what it asks less of a candidate than the lane's own policy does."""
@@ -230,3 +234,10 @@ def load_policy(name: str, folder: Path | None) -> Policy:
         kinds = "a built-in policy" if folder is None else "a file or a built-in policy"
         raise InputError(f"policy: '{name}' is not {kinds}. {suggest(name, BUILT_IN)}")
     return load(path, Policy)
+
+
+def _by_label(place: tuple[int | str, ...], labels: list[str]) -> tuple[int | str, ...]:
+    match place:
+        case ("gates", int(number), *rest):
+            return (labels[number], *rest)
+    return place

@@ -1,5 +1,7 @@
 """Pages that draw and compare figures."""
 
+import re
+
 import pytest
 
 from gatekeeper.records.runs import EngineSummary, Override
@@ -139,7 +141,8 @@ def test_a_gates_page_lists_more_than_fifty_findings(site, page):
 
     page.goto(f"{site.url}/runs/{run['id']}/gates/safety")
 
-    assert page.locator("#findings li").count() >= total > 50
+    listed = page.locator("#findings li").count()
+    assert listed >= total > 50 and page.inner_text("#findings h2") == f"{listed} findings"
     assert page.goto(f"{page.url}/findings/{total}").status == 200
 
 
@@ -193,3 +196,19 @@ def test_a_long_conversation_shows_its_end_beside_the_reply(site, page):
     assert request.locator("h5:visible").count() == 3
     request.get_by_text("earlier messages").click()
     assert request.locator("h5:visible").first.inner_text() == "system"
+
+
+def test_what_if_names_the_field_that_is_unclear(site, page):
+    run = site.canary(GOOD, policy="smoke")
+    page.goto(f"{site.url}/runs/{run['id']}/rejudge")
+    page.locator("summary", has_text="fit").click()
+    page.get_by_label("fit.max_startup_ratio").fill("12")
+    click(page, "Judge again")
+    page.shows("main [role=alert]", "fit.max_startup_ratio: 12 is unclear as a ratio")
+    page.shows("main [role=alert]", "For 12 times, write 1200%")
+
+
+def test_a_time_on_a_page_keeps_its_minutes(site, blank_page):
+    remember(site, [run := past_run(117 / 60)])
+    page = sign_in(blank_page, site.start(), f"/runs/{run.id}")
+    assert re.fullmatch("1 h 5[789] min ago", page.locator("main time").first.inner_text())
