@@ -219,7 +219,7 @@ class Schedules:
         return ScheduleView(
             **entry.model_dump(include={"lane", "name", "source", "last"}),
             **settings.model_dump(include={"cron", "timezone", "policy", "drain"}),
-            candidate=settings.candidate.name if settings.candidate else None,
+            candidate=(settings.candidate.name or "a candidate") if settings.candidate else None,
             next=settings.upcoming(now(), 3),
             verdicts=[run.verdict for run in await self._runs(entry, RECENT_RUNS) if run.verdict],
             last_success=passed[0].finished_at if passed else None,

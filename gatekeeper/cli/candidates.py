@@ -13,7 +13,7 @@ from gatekeeper.cli.candidate_files import candidates_in
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import Serving, resolve_source
-from gatekeeper.recipes.titles import setting_title
+from gatekeeper.recipes.titles import extended, setting_title
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES
@@ -57,9 +57,11 @@ class CandidateOptions:
     hook: str | None = None
     serving: Serving | None = None
 
-    def candidates(self, sources: list[str] | None) -> list[Candidate]:
-        """With no source, the options are changes to the baseline."""
-        variables = pairs(self.variables)
+    def candidates(
+        self, sources: list[str] | None, varied: dict[str, str] | None = None
+    ) -> list[Candidate]:
+        """With no source, the options are changes to the baseline. `varied` are more variables."""
+        variables, changes = pairs(self.variables) | (varied or {}), self._changes()
         found = [
             each
             for source in sources or []
@@ -67,10 +69,16 @@ class CandidateOptions:
                 source, self.service, self.env_file, variables, self.serving
             )
         ]
-        found = found or [Candidate.model_construct(name=self._title(), variables=variables)]
+        for each in found:
+            each.name = extended(each.name, changes)
+        if not (found or self.name or changes):
+            raise InputError(
+                "Name a candidate: a model, a file, a command, or a change such as --args."
+            )
+        found = found or [Candidate.model_construct(name=changes, variables=variables)]
         return [self._applied(each) for each in found]
 
-    def _title(self) -> str:
+    def _changes(self) -> str:
         flags = flag_changes(split_arguments(self.args)).items()
         variables = (pairs(self.env) | pairs(self.variables)).items()
         toggles = [
@@ -81,11 +89,7 @@ class CandidateOptions:
             self.system_prompt and "a system prompt",
             self.hook and f"the hook {self.hook}",
         ]
-        if title := self.name or clip(", ".join(filter(None, toggles)), 120):
-            return title
-        raise InputError(
-            "Name a candidate: a model, a file, a command, or a change such as --args."
-        )
+        return clip(", ".join(filter(None, toggles)), 120)
 
     def _applied(self, candidate: Candidate) -> Candidate:
         body = candidate.model_dump(mode="json")
@@ -139,12 +143,9 @@ def read_candidates(
         raise InputError("--var is for a Compose file. For the engine's environment, use --env.")
     # A file that someone else wrote could otherwise hand the operator's token to its engine.
     environ = {k: v for k, v in os.environ.items() if not k.startswith("GATEKEEPER_")}
-    resolved = [
+    return [
         resolve_source(each, environ, folder, read_files=True, serving=serving) for each in given
     ]
-    for each in resolved:
-        each.name = each.name or (understood(each).args.model or "candidate")[-120:]
-    return resolved
 
 
 def understood(candidate: Candidate) -> Recipe:

@@ -92,7 +92,8 @@ def _read(candidate: Candidate) -> dict[str, Any]:
         }
     changes = candidate.model_dump(include={"model", "image", "env", "args"}, exclude_defaults=True)
     redactor.learn(Recipe(env={name: value or "" for name, value in candidate.env.items()}))
-    return {"name": candidate.name, **facts, "changes": redactor.settings(changes)}
+    name = candidate.name or facts["model"] or "candidate"
+    return {"name": name, **facts, "changes": redactor.settings(changes)}
 
 
 def _facts(recipe: Recipe) -> dict[str, Any]:

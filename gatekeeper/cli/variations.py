@@ -20,8 +20,7 @@ def varied(
 def _with_values(
     options: CandidateOptions, sources: list[str] | None, values: dict[str, str]
 ) -> list[Candidate]:
-    variables = [f"{name}={value}" for name, value in variables_among(values).items()]
-    options = replace(options, variables=[*(options.variables or []), *variables])
     is_named = bool(sources or options.name)
-    candidates = (options if is_named else replace(options, name="varied")).candidates(sources)
+    options = options if is_named else replace(options, name="varied")
+    candidates = options.candidates(sources, variables_among(values))
     return [with_flags(each, values, is_named, "--vary") for each in candidates]

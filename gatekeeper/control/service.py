@@ -29,8 +29,6 @@ from gatekeeper.control.submitting import NamedPolicy
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
-from gatekeeper.recipes.recipe import differences
-from gatekeeper.recipes.titles import title_of_changes
 from gatekeeper.records.health import HealthHistory, Incident
 from gatekeeper.records.lanes import LaneView
 from gatekeeper.records.runs import (
@@ -127,12 +125,6 @@ class Service:
 
     async def admit(self, name: str, candidate: Candidate) -> Candidate:
         return (await submitting.admit(self._worker(name).lane, candidate))[0]
-
-    async def title_for(self, name: str, candidate: Candidate) -> str:
-        """Names a candidate after what it changes of the baseline."""
-        lane = self._worker(name).lane
-        recipes = lane.journal.baseline.recipe, (await submitting.admit(lane, candidate))[1]
-        return title_of_changes(differences(*map(lane.redactor.recipe, recipes))) or "the baseline"
 
     def candidate_of(self, run: Run) -> Candidate | None:
         """Returns what a finished canary was given, while that is kept."""

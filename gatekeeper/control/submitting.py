@@ -21,7 +21,6 @@ from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.records.runs import EngineSummary, FrozenPolicy, Origin, Override, Run
 from gates.common.errors import InputError
-from gates.common.units import clip
 from gates.policy import Policy, load_policy
 
 NamedPolicy = tuple[str, Policy]
@@ -43,11 +42,7 @@ async def admit(lane: Lane, candidate: Candidate) -> tuple[Candidate, Recipe]:
     find_hook(lane, candidate.hook)
     candidate = await asyncio.to_thread(intake.resolve, lane, candidate)
     recipe, _ = await asyncio.to_thread(intake.preview, lane, candidate)
-    lane.redactor.learn(recipe)
-    name = clip(
-        lane.redactor.text(candidate.name), 120
-    )  # it may be made of the values that it sets
-    return candidate.model_copy(update={"name": name}), recipe
+    return candidate.model_copy(update={"name": intake.name_of(lane, candidate, recipe)}), recipe
 
 
 async def submit_canaries(

@@ -89,7 +89,7 @@ class ComposeSource(Strict):
 class Candidate(Strict):
     """One of `recipe`, `line` and `compose` may stand in for the baseline. The rest are changes."""
 
-    name: str = Field(min_length=1, max_length=120)
+    name: str = Field(max_length=120, description="If empty, it is named after its changes.")
     recipe: WholeRecipe | None = None
     line: Text | None = Field(None, description="A `docker run` or `vllm serve` line.")
     compose: ComposeSource | None = None

@@ -25,9 +25,15 @@ def setting_title(name: str, value: str) -> str:
     return clip(text, len(name) + 1 + MAX_VALUE) if may_show(name, value) else name
 
 
+def extended(name: str, more: str) -> str:
+    """Adds to a name. An empty one stays so, for the controller to make from every change."""
+    return clip(f"{clip(name, 60)}, {more}", 120) if name and more else name
+
+
 def title_of_changes(changes: Iterable[Change]) -> str:
     titles = []
-    for setting, _, after in sorted(changes, key=lambda each: each.setting != "model"):
+    in_order = sorted(changes, key=lambda each: (each.setting != "model", each.after == "-"))
+    for setting, _, after in in_order:
         name = setting.removeprefix("env ")
         if setting in ("model", "image"):
             titles.append(after.removesuffix(" (not fetched)"))

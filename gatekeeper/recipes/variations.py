@@ -7,7 +7,7 @@ from itertools import product
 
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
 from gatekeeper.recipes.flags import canonical
-from gatekeeper.recipes.titles import may_show
+from gatekeeper.recipes.titles import extended, may_show
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.units import clip
@@ -45,7 +45,7 @@ def with_flags(
         for name, value in values.items()
     )
     body = candidate.model_dump(mode="json")
-    body["name"] = clip(f"{clip(candidate.name, 60)}, {label}" if is_named else label, 120)
+    body["name"] = extended(candidate.name, label) if is_named else clip(label, 120)
     for name, value in values.items():
         if not _VARIABLE.fullmatch(name):
             flag = name if name.startswith("-") else f"--{name}"

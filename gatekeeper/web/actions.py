@@ -79,10 +79,7 @@ async def submit(request: Request, lane: str, service: Control, once: FormOnce) 
         return see(once.first)
     try:
         form = await read_form(request, CandidateForm)
-        options, shared = form.options(), form.candidate()
-        if shared.changes_anything and not form.name.strip():
-            shared.name = await service.title_for(lane, shared)
-        candidates, policy = form.variations(shared), form.named_policy()
+        options, candidates, policy = form.options(), form.candidates(), form.named_policy()
         return see((await service.submit(lane, once.origin, candidates, policy, options))[0])
     except REFUSALS as error:
         return await ask_for_candidate(request, service, lane, str(error))

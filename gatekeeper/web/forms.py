@@ -78,8 +78,7 @@ class CandidateForm(TrialForm):
         tuning = Tuning(together=True) if self.vary.strip() else None
         return replace(super().options(), tuning=tuning)
 
-    def candidate(self) -> Candidate:
-        """Returns what all its candidates share, by the name that was typed or else a stand-in."""
+    def _shared(self) -> Candidate:
         words = split_arguments(self.arguments)
         for flag, value in pairwise(split_arguments(re.sub(r", +", ",", self.arguments))):
             if flag.startswith("-") and _SEVERAL.fullmatch(value):
@@ -87,7 +86,7 @@ class CandidateForm(TrialForm):
                 raise InputError(f"{several}. If it is one value, write {flag}={value}.")
         lines = [line.strip().partition("=") for line in _lines(self.variables)]
         document = {
-            "name": self.name.strip() or "candidate",
+            "name": self.name.strip(),
             "line": self.line.strip() or None,
             "model": self.model.strip() or None,
             "image": self.image.strip() or None,
@@ -101,10 +100,11 @@ class CandidateForm(TrialForm):
             )
         return candidate
 
-    def variations(self, shared: Candidate) -> list[Candidate]:
+    def candidates(self) -> list[Candidate]:
+        shared = self._shared()
         if not self.vary.strip():
             return [shared]
-        is_named = bool(self.name.strip()) or shared.changes_anything
+        is_named = bool(shared.name) or shared.changes_anything
         return [
             with_flags(
                 shared.model_copy(update={"variables": variables_among(values)}),

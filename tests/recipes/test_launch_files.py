@@ -100,7 +100,8 @@ def test_a_settings_files_trust_does_not_pass_to_another_model(tmp_path):
     line = "vllm serve other/model --config engine.yaml"
     with pytest.raises(InputError, match="would let other/model run its own code"):
         read(tmp_path, "a.sh", line)
-    assert read(tmp_path, "a.sh", f"{line} --trust-remote-code").name == "other/model"
+    trusting = read(tmp_path, "a.sh", f"{line} --trust-remote-code")
+    assert understood(trusting).args.model == "other/model"
 
 
 @pytest.mark.parametrize(
@@ -176,7 +177,7 @@ spec:
 def test_a_list_as_kubectl_prints_it_is_read(tmp_path):
     pod = '{"kind": "Pod", "spec": {"containers": [{"image": "e:1", "args": ["org/model"]}]}}'
     text = f'{{"apiVersion": "v1", "kind": "List", "items": [{pod}]}}'
-    assert read(tmp_path, "a.json", text).name == "org/model"
+    assert understood(read(tmp_path, "a.json", text)).args.model == "org/model"
 
 
 @pytest.mark.parametrize(

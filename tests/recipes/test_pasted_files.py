@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gatekeeper.cli.candidates import read_candidates
+from gatekeeper.cli.candidates import read_candidates, understood
 from gates.common.errors import InputError
 
 CANDIDATE = "name: a\nenv:\n  MODE: fast\n"
@@ -22,7 +22,8 @@ def test_yaml_from_a_web_page_is_read(tmp_path, text):
 
 
 def test_colour_codes_are_dropped(tmp_path):
-    assert read(tmp_path, "a.txt", "\x1b[32mvllm\x1b[0m serve org/model").name == "org/model"
+    pasted = read(tmp_path, "a.txt", "\x1b[32mvllm\x1b[0m serve org/model")
+    assert understood(pasted).args.model == "org/model"
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from gates.common.errors import InputError
 @pytest.mark.parametrize("line", ["--max-model-len 8k,16k", "--kv-cache-dtype auto, fp8_e5m2"])
 def test_a_list_of_values_is_not_taken_for_one(line):
     with pytest.raises(InputError, match="To try each"):
-        CandidateForm(arguments=line).candidate()
+        CandidateForm(arguments=line).candidates()
 
 
 @pytest.mark.parametrize(
     "line", ["--allowed-methods=GET,POST", """--hf-overrides '{"a": 1, "b": 2}'"""]
 )
 def test_one_value_may_hold_commas(line):
-    assert len(CandidateForm(arguments=line).candidate().args.set) == 1
+    assert len(CandidateForm(arguments=line).candidates()[0].args.set) == 1

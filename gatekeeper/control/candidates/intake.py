@@ -7,11 +7,13 @@ from gatekeeper.control.lane.lane import Lane
 from gatekeeper.recipes.candidate import Candidate, WholeRecipe
 from gatekeeper.recipes.formats.compose import Project, tool_environment
 from gatekeeper.recipes.overlay import Overlay, as_filed
-from gatekeeper.recipes.recipe import Recipe, effective_differences
+from gatekeeper.recipes.recipe import Recipe, differences, effective_differences
 from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.sources import resolve_source
+from gatekeeper.recipes.titles import title_of_changes
 from gates.common.errors import InputError
 from gates.common.files import located
+from gates.common.units import clip
 from gates.engine.registry import VARIABLE_PREFIXES
 
 # Variables that an engine or its libraries may read without the recipe naming them.
@@ -126,3 +128,11 @@ def _require_allowed(lane: Lane, path: Path, also: list[Path]) -> None:
 def _not_allowed(what: str) -> InputError:
     fix = "Add it to `allow_mounts` in the lane's config"
     return InputError(f"The candidate asks for {what}, which the baseline does not have. {fix}.")
+
+
+def name_of(lane: Lane, candidate: Candidate, recipe: Recipe) -> str:
+    """Returns its own name, or else one made of its changes. Neither shows a secret."""
+    lane.redactor.learn(recipe)
+    sides = map(lane.redactor.recipe, (lane.journal.baseline.recipe, recipe))
+    name = candidate.name or title_of_changes(differences(*sides)) or "the baseline"
+    return clip(lane.redactor.text(name), 120)

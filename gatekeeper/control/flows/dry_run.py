@@ -58,7 +58,7 @@ async def dry_run(
     if spare or rolls:
         outage = outage.model_copy(update={"least": 0, "most": 0})
     return Plan(
-        candidate=lane.describe(candidate.name, recipe),
+        candidate=lane.describe(intake.name_of(lane, candidate, recipe), recipe),
         policy=FrozenPolicy(name=policy_name, sha256=policy.sha256),
         changes=differences(lane.redactor.recipe(serving), lane.redactor.recipe(recipe)),
         notes=notes,
