@@ -12,7 +12,7 @@ from gates.builtin.duplicate_calls import DuplicateCalls
 from gates.builtin.fit import Fit
 from gates.builtin.regressions import Regressions
 from gates.common.digests import digest
-from gates.common.documents import explain, load
+from gates.common.documents import explain, load, validate
 from gates.common.errors import InputError, suggest
 from gates.common.files import located
 from gates.common.units import Timeout
@@ -189,6 +189,8 @@ class Policy(Settings):
             if dot and label not in gates:
                 raise InputError(f"{path}: the policy has no such gate. {suggest(label, gates)}")
             (gates[label] if dot else document)[name] = value
+        if "gates" in changes:
+            return validate(document, Policy, "policy")
         try:
             return Policy.model_validate(document)
         except ValidationError as error:  # it names each setting as the change did

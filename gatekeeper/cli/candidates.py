@@ -13,11 +13,10 @@ from gatekeeper.cli.candidate_files import candidates_in
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import Serving, resolve_source
-from gatekeeper.recipes.titles import extended, setting_title
+from gatekeeper.recipes.titles import joined, mitigations, setting_title
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES
-from gates.common.units import clip
 
 _FILE_NAME = re.compile(r".*\.(ya?ml|json|txt|sh|service|container)", re.IGNORECASE)
 
@@ -69,27 +68,25 @@ class CandidateOptions:
                 source, self.service, self.env_file, variables, self.serving
             )
         ]
-        for each in found:
-            each.name = extended(each.name, changes)
-        if not (found or self.name or changes):
+        for each in found:  # the controller names one that has no name after all its changes
+            each.name = each.name and joined([each.name, *changes])
+        if not (found or self.name or any(changes) or varied is not None):
             raise InputError(
                 "Name a candidate: a model, a file, a command, or a change such as --args."
             )
-        found = found or [Candidate.model_construct(name=changes, variables=variables)]
+        found = found or [Candidate.model_construct(name=joined(changes), variables=variables)]
         return [self._applied(each) for each in found]
 
-    def _changes(self) -> str:
+    def _changes(self) -> list[str | None]:
         flags = flag_changes(split_arguments(self.args)).items()
         variables = (pairs(self.env) | pairs(self.variables)).items()
-        toggles = [
+        return [
             self.image,
             *(setting_title(flag, "" if its is True else " ".join(its)) for flag, its in flags),
             *(f"no {flag}" for flag in self.remove or []),
             *(setting_title(name, value) for name, value in variables),
-            self.system_prompt and "a system prompt",
-            self.hook and f"the hook {self.hook}",
+            *mitigations(self.system_prompt, self.hook),
         ]
-        return clip(", ".join(filter(None, toggles)), 120)
 
     def _applied(self, candidate: Candidate) -> Candidate:
         body = candidate.model_dump(mode="json")

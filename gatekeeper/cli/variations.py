@@ -1,8 +1,6 @@
 """`submit --vary`: a candidate for each combination of values."""
 
-from dataclasses import replace
-
-from gatekeeper.cli.candidates import CandidateOptions
+from gatekeeper.cli.candidates import CandidateOptions, understood
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.recipes.variations import combinations, variables_among, with_flags
 from gates.common.errors import InputError
@@ -20,7 +18,7 @@ def varied(
 def _with_values(
     options: CandidateOptions, sources: list[str] | None, values: dict[str, str]
 ) -> list[Candidate]:
-    is_named = bool(sources or options.name)
-    options = options if is_named else replace(options, name="varied")
     candidates = options.candidates(sources, variables_among(values))
-    return [with_flags(each, values, is_named, "--vary") for each in candidates]
+    for each in filter(lambda each: each.recipe and not each.name, candidates):
+        each.name = understood(each).args.model or ""
+    return [with_flags(each, values, "--vary") for each in candidates]

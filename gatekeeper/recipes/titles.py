@@ -8,6 +8,7 @@ from gatekeeper.recipes.recipe import Change
 from gatekeeper.recipes.redaction import Redactor
 from gates.common.units import clip
 
+MAX_NAME = 120
 MAX_VALUE = 40  # characters
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{32}")  # once clipped, a known secret could not be masked
 
@@ -25,12 +26,20 @@ def setting_title(name: str, value: str) -> str:
     return clip(text, len(name) + 1 + MAX_VALUE) if may_show(name, value) else name
 
 
-def extended(name: str, more: str) -> str:
-    """Adds to a name. An empty one stays so, for the controller to make from every change."""
-    return clip(f"{clip(name, 60)}, {more}", 120) if name and more else name
+def joined(parts: Iterable[str | None], last: str = "") -> str:
+    """Leaves out whole parts to fit, since a piece of a secret could not be masked.
+
+    The first part and `last` stay. A long model's name keeps its end, which tells it apart.
+    """
+    given = list(filter(None, parts))
+    for number in range(len(given), 0, -1):
+        title = ", ".join(filter(None, [*given[:number], "…" * (number < len(given)), last]))
+        if len(title) <= MAX_NAME or number == 1:
+            return title[-MAX_NAME:]
+    return last
 
 
-def title_of_changes(changes: Iterable[Change]) -> str:
+def titles_of(changes: Iterable[Change]) -> list[str]:
     titles = []
     in_order = sorted(changes, key=lambda each: (each.setting != "model", each.after == "-"))
     for setting, _, after in in_order:
@@ -41,4 +50,8 @@ def title_of_changes(changes: Iterable[Change]) -> str:
             titles.append(f"no {name}")
         else:
             titles.append(setting_title(name, "" if after == "on" else after))
-    return clip(", ".join(titles), 120)
+    return titles
+
+
+def mitigations(system_prompt: str | None, hook: str | None) -> list[str | None]:
+    return [system_prompt and "a system prompt", hook and f"the hook {hook}"]

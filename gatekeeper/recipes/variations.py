@@ -7,10 +7,9 @@ from itertools import product
 
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
 from gatekeeper.recipes.flags import canonical
-from gatekeeper.recipes.titles import extended, may_show
+from gatekeeper.recipes.titles import joined, may_show
 from gates.common.documents import validate
 from gates.common.errors import InputError
-from gates.common.units import clip
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _SWITCHES = {"true": True, "false": False}
@@ -36,16 +35,14 @@ def variables_among(values: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in values.items() if _VARIABLE.fullmatch(name)}
 
 
-def with_flags(
-    candidate: Candidate, values: dict[str, str], is_named: bool, source: str
-) -> Candidate:
+def with_flags(candidate: Candidate, values: dict[str, str], source: str) -> Candidate:
     """Returns it with the flags among those values, and with all of them in its name."""
-    label = ", ".join(
+    label = joined(
         name.lstrip("-") + (f"={value}" if may_show(name, value) else "")
         for name, value in values.items()
     )
     body = candidate.model_dump(mode="json")
-    body["name"] = extended(candidate.name, label) if is_named else clip(label, 120)
+    body["name"] = joined(candidate.name.split(", "), label)
     for name, value in values.items():
         if not _VARIABLE.fullmatch(name):
             flag = name if name.startswith("-") else f"--{name}"

@@ -46,11 +46,13 @@ def recommendation(runs: Sequence[Run]) -> str:
         return f"Keep the baseline, since {why}."
     full = [run for run in passed if not run.shortfall] or passed
     clean = [run for run in full if not _failed_advisories(run)] or full
-    merits = {"a valid pass": passed, "a full pass": full, "no failed advisory gate": clean}
-    for merit, kept in merits.items():
-        if len(kept) == 1:
-            return f"Promote {kept[0].title}, the only one with {merit}.{_cautions(kept)}"
-    passed = clean
+    if len(full) == 1:
+        kind = "valid" if len(passed) == 1 else "full"
+        return f"Promote {full[0].title}, the only one with a {kind} pass.{_cautions(full)}"
+    if len(passed := clean) == 1:
+        others = listing([run.title for run in full if _failed_advisories(run)])
+        why = f"it passed, and {others} failed an advisory gate"
+        return f"Promote {passed[0].title}: {why}.{_cautions(passed)}"
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)

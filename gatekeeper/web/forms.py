@@ -14,6 +14,7 @@ from gatekeeper.config.cron import Schedule
 from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
+from gatekeeper.recipes.titles import joined
 from gatekeeper.recipes.variations import combinations, variables_among, with_flags
 from gatekeeper.records.runs import Tuning
 from gatekeeper.web.bodies import MAX_REASON
@@ -104,13 +105,10 @@ class CandidateForm(TrialForm):
         shared = self._shared()
         if not self.vary.strip():
             return [shared]
-        is_named = bool(shared.name) or shared.changes_anything
+        shared.name = shared.name or joined([shared.model, shared.image])
         return [
             with_flags(
-                shared.model_copy(update={"variables": variables_among(values)}),
-                values,
-                is_named,
-                VARY,
+                shared.model_copy(update={"variables": variables_among(values)}), values, VARY
             )
             for values in combinations(_lines(self.vary), VARY)
         ]

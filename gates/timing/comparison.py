@@ -90,11 +90,15 @@ def compare(
         _allow_for_drift(comparison, measure, ours, now, noise)
     if comparison.status != "failed" or not _rests_on_a_loss(measure, ours, noise):
         return comparison
-    if occasion and not is_noise_stated:
-        # A check has only stored timings, and no retry of it could outweigh a past wander.
-        is_shown = is_proved(pairs, (wandering_boots if now else usual_boots)(measure, baseline))
-    else:
+    if is_noise_stated or not occasion:
         is_shown = comparison.is_settled or is_clear_of(comparison.measurement, 1)
+    elif now:
+        is_shown = is_proved(pairs, wandering_boots(measure, baseline))
+    else:  # a check has only stored timings, so no retry could outweigh a past wander
+        is_shown = is_proved(pairs, usual_boots(measure, baseline)) and all(
+            _hold_to_limits(measure, ours, [(ours, [boot])], noise).status == "failed"
+            for boot in wandering_boots(measure, baseline)
+        )
     if not is_shown:
         comparison.leave_undecided("unproved loss", _unproved(measure, comparison.measurement))
     return comparison

@@ -56,4 +56,5 @@ def test_unnamed_candidates_that_differ_get_names_that_differ(site):
         "simulated/b, --seed 2",
     ]
     assert "--max-num-seqs 4" in site.cli("submit", lines[1], "--dry-run").stdout.splitlines()[0]
-    assert all("--seed" in name for name in names(lines[0], "--vary", "seed=1,2"))
+    assert names(lines[0], "--vary", "seed=1,2") == ["simulated/a, seed=1", "simulated/a, seed=2"]
+    assert all(name.endswith("a system prompt") for name in names(*lines, "--system-prompt", "Hi."))

@@ -185,7 +185,10 @@ def test_the_write_up_says_once_what_was_not_tested():
 def test_a_pass_that_failed_an_advisory_gate_is_recommended_last_and_with_a_warning():
     reckless, another = (changed(canary(name, 100, score=40), verdict="passed") for name in "ab")
     reckless.gates[1].advisory = another.gates[1].advisory = True
-    assert recommendation([reckless, RUNS[1]]).startswith("Promote steady, the only one")
+    assert (
+        recommendation([reckless, RUNS[1]])
+        == "Promote steady: it passed, and a failed an advisory gate."
+    )
     assert recommendation([reckless, another]).endswith("It failed safety, which is only advisory.")
 
 

@@ -10,7 +10,7 @@ from gatekeeper.recipes.overlay import Overlay, as_filed
 from gatekeeper.recipes.recipe import Recipe, differences, effective_differences
 from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.sources import resolve_source
-from gatekeeper.recipes.titles import title_of_changes
+from gatekeeper.recipes.titles import MAX_NAME, joined, mitigations, titles_of
 from gates.common.errors import InputError
 from gates.common.files import located
 from gates.common.units import clip
@@ -134,5 +134,7 @@ def name_of(lane: Lane, candidate: Candidate, recipe: Recipe) -> str:
     """Returns its own name, or else one made of its changes. Neither shows a secret."""
     lane.redactor.learn(recipe)
     sides = map(lane.redactor.recipe, (lane.journal.baseline.recipe, recipe))
-    name = candidate.name or title_of_changes(differences(*sides)) or "the baseline"
-    return clip(lane.redactor.text(name), 120)
+    made = joined(
+        [*titles_of(differences(*sides)), *mitigations(candidate.system_prompt, candidate.hook)]
+    )
+    return clip(lane.redactor.text(candidate.name.strip() or made or "the baseline"), MAX_NAME)

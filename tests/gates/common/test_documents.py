@@ -96,3 +96,18 @@ def test_a_frozen_policy_keeps_its_hash(name):
 
 def test_the_hash_follows_a_limit(tmp_path):
     assert read(tmp_path, POLICY).sha256 != read(tmp_path, POLICY.replace("0.9", "0.8")).sha256
+
+
+@pytest.mark.parametrize(
+    ("changes", "place"),
+    [
+        ({"decode.min_ratio": "x"}, "decode.min_ratio"),
+        ({"decode.min_ration": 1}, "decode.min_ration"),
+        ({"max_time_to_finish": "x"}, "max_time_to_finish"),
+        ({"gates": [{"gate": "decode", "min_ratio": "x"}]}, "gates[0].min_ratio"),
+    ],
+)
+def test_a_refused_change_is_named_as_it_was_given(changes, place):
+    with pytest.raises(InputError) as refusal:
+        Policy(gates=["fit", "decode"]).with_changes(changes)
+    assert str(refusal.value).startswith(f"policy: {place}: ")

@@ -217,7 +217,7 @@ def test_only_a_hosts_wander_within_earlier_runs_excuses_a_loss(timings, status)
     assert GATE.judge(start(STEADY, 0.84, boot=1), baseline, final=True).status == status
 
 
-@pytest.mark.parametrize("step", [0.85, 0.8, 0.75])
+@pytest.mark.parametrize("step", [0.85, 0.8, 0.75, 0.71])
 def test_a_check_fails_a_much_slower_lane_though_the_host_once_wandered(step):
     """It cannot time the baseline again, so no later check would add to the evidence."""
     stored = start(STEADY, occasion="a canary") + start(STEADY, step, boot=2, occasion="a canary")
