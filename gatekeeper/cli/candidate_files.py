@@ -9,6 +9,7 @@ from pydantic import RootModel
 from gatekeeper.recipes.candidate import Candidate, ComposeSource
 from gatekeeper.recipes.formats.engine_config import is_engine_config, read_engine_config
 from gatekeeper.recipes.formats.manifest import is_manifest, read_manifest
+from gatekeeper.recipes.titles import MAX_NAME
 from gatekeeper.reports.figures import printable
 from gates.common.documents import documents_in, load
 from gates.common.errors import InputError
@@ -77,4 +78,4 @@ def _from_compose(path: Path, service: str | None, env_file: str | None) -> Cand
     if re.fullmatch(r"(docker-)?compose\.ya?ml", name):  # then its folder tells it apart
         name = f"{path.absolute().parent.name}/{name}"
     name = f"{name}: {service}" if service else name
-    return Candidate.model_construct(name=printable(name)[-120:], compose=source)
+    return Candidate.model_construct(name=printable(name)[-MAX_NAME:], compose=source)

@@ -13,7 +13,7 @@ from gatekeeper.cli.candidate_files import candidates_in
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.sources import Serving, resolve_source
-from gatekeeper.recipes.titles import joined, mitigations, setting_title
+from gatekeeper.recipes.titles import MAX_NAME, joined, mitigations, setting_title
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.files import MAX_BYTES
@@ -121,13 +121,13 @@ def read_candidates(
     if source == "-":
         found = [Candidate.model_construct(name="", line=sys.stdin.read(MAX_BYTES))]
     elif path.suffix.lower() == ".gguf" and os.path.isfile(path):  # a model in one file
-        found = [Candidate.model_construct(name=path.name[-120:], model=str(path.absolute()))]
+        found = [Candidate.model_construct(name=path.name[-MAX_NAME:], model=str(path.absolute()))]
     elif os.path.isfile(path) or (_FILE_NAME.fullmatch(source) and " " not in source):
         found, folder = candidates_in(path, service, env_file), path.absolute().parent
     elif len(source.split()) > 1:
         found = [Candidate.model_construct(name="", line=source)]
     else:
-        found = [Candidate.model_construct(name=source[-120:], model=source)]
+        found = [Candidate.model_construct(name=source[-MAX_NAME:], model=source)]
     if (service or env_file) and not any(each.compose for each in found):
         fix = "Name the file."
         raise InputError(

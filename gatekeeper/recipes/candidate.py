@@ -11,6 +11,7 @@ from gatekeeper.recipes.container_settings import ContainerSettings
 from gatekeeper.recipes.engine_args import EngineArgs
 from gatekeeper.recipes.flags import canonical
 from gatekeeper.recipes.launchers import FLAG
+from gatekeeper.recipes.titles import MAX_NAME
 from gatekeeper.recipes.values import Mount, Reference, Text, Variable, Words, as_written
 from gates.common.documents import Strict, pattern
 from gates.common.errors import InputError
@@ -89,7 +90,7 @@ class ComposeSource(Strict):
 class Candidate(Strict):
     """One of `recipe`, `line` and `compose` may stand in for the baseline. The rest are changes."""
 
-    name: str = Field(max_length=120, description="If empty, it is named after its changes.")
+    name: str = Field(max_length=MAX_NAME, description="If empty, it is named after its changes.")
     recipe: WholeRecipe | None = None
     line: Text | None = Field(None, description="A `docker run` or `vllm serve` line.")
     compose: ComposeSource | None = None

@@ -49,10 +49,14 @@ def recommendation(runs: Sequence[Run]) -> str:
     if len(full) == 1:
         kind = "valid" if len(passed) == 1 else "full"
         return f"Promote {full[0].title}, the only one with a {kind} pass.{_cautions(full)}"
-    if len(passed := clean) == 1:
+    if len(clean) == 1:
         others = listing([run.title for run in full if _failed_advisories(run)])
         why = f"it passed, and {others} failed an advisory gate"
-        return f"Promote {passed[0].title}: {why}.{_cautions(passed)}"
+        return f"Promote {clean[0].title}: {why}.{_cautions(clean)}"
+    return _choose_by_speed(clean)
+
+
+def _choose_by_speed(passed: list[Run]) -> str:
     if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)

@@ -14,7 +14,7 @@ from gatekeeper.config.cron import Schedule
 from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
-from gatekeeper.recipes.titles import joined
+from gatekeeper.recipes.titles import MAX_NAME, joined
 from gatekeeper.recipes.variations import combinations, variables_among, with_flags
 from gatekeeper.records.runs import Tuning
 from gatekeeper.web.bodies import MAX_REASON
@@ -135,7 +135,9 @@ class ScheduleForm(BaseModel):
         document = {
             "cron": self.cron,
             "timezone": self.timezone.strip(),
-            "candidate": {"name": ", ".join(tried.values())[-120:], **tried} if tried else None,
+            "candidate": {"name": ", ".join(tried.values())[-MAX_NAME:], **tried}
+            if tried
+            else None,
             "policy": self.policy or None,
             "drain": self.drain,
         }

@@ -95,10 +95,9 @@ def compare(
     elif now:
         is_shown = is_proved(pairs, wandering_boots(measure, baseline))
     else:  # a check has only stored timings, so no retry could outweigh a past wander
-        is_shown = is_proved(pairs, usual_boots(measure, baseline)) and all(
-            _hold_to_limits(measure, ours, [(ours, [boot])], noise).status == "failed"
-            for boot in wandering_boots(measure, baseline)
-        )
+        each_alone = _against_each(measure, ours, wandering_boots(measure, baseline), noise)
+        misses_all = all(each.status == "failed" for each in each_alone)
+        is_shown = misses_all and is_proved(pairs, usual_boots(measure, baseline))
     if not is_shown:
         comparison.leave_undecided("unproved loss", _unproved(measure, comparison.measurement))
     return comparison
@@ -108,7 +107,7 @@ def _allow_for_drift(
     comparison: Comparison, measure: Measure, ours: Boots, around: Boots, noise: float
 ) -> None:
     """Holds the candidate against the baseline's timings before and after it, one by one."""
-    each_alone = [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in around]
+    each_alone = _against_each(measure, ours, around, noise)
     ends = [end for each in each_alone for end in each.measurement.interval or ()]
     comparison.measurement.interval = min(ends), max(ends)
     if len({each.status for each in (comparison, *each_alone)}) > 1:
@@ -119,6 +118,10 @@ def _allow_for_drift(
             f"{before} before the trial and {after} after it"
         )
         comparison.leave_undecided("probably within", summary)
+
+
+def _against_each(measure: Measure, ours: Boots, theirs: Boots, noise: float) -> list[Comparison]:
+    return [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in theirs]
 
 
 def _rests_on_a_loss(measure: Measure, ours: Boots, noise: float) -> bool:

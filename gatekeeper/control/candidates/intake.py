@@ -133,8 +133,8 @@ def _not_allowed(what: str) -> InputError:
 def name_of(lane: Lane, candidate: Candidate, recipe: Recipe) -> str:
     """Returns its own name, or else one made of its changes. Neither shows a secret."""
     lane.redactor.learn(recipe)
-    sides = map(lane.redactor.recipe, (lane.journal.baseline.recipe, recipe))
-    made = joined(
-        [*titles_of(differences(*sides)), *mitigations(candidate.system_prompt, candidate.hook)]
-    )
-    return clip(lane.redactor.text(candidate.name.strip() or made or "the baseline"), MAX_NAME)
+    if not (name := candidate.name.strip()):
+        sides = map(lane.redactor.recipe, (lane.journal.baseline.recipe, recipe))
+        tried = mitigations(candidate.system_prompt, candidate.hook)
+        name = joined([*titles_of(differences(*sides)), *tried]) or "the baseline"
+    return clip(lane.redactor.text(name), MAX_NAME)
