@@ -14,6 +14,7 @@ from gatekeeper.recipes.launchers import is_engine
 from gatekeeper.recipes.recipe import Recipe
 from gatekeeper.recipes.remote_code import HOW_TO_TRUST, TRUST, untrusted_repository
 from gatekeeper.recipes.values import as_text
+from gatekeeper.recipes.variations import require_single_numbers
 from gates.common.errors import InputError, suggest
 from gates.common.units import clip, listing
 from gates.engine.registry import KEY_VARIABLES
@@ -75,6 +76,7 @@ class Overlay:
                 )
         args.fit_model_to_launcher()
         self._edit(args)
+        require_single_numbers(args.settings, self._baseline.args.settings)
         self._withdraw_trust(args)
         self._fit(args, lane_names)
         return draft.with_args(args)

@@ -10,8 +10,12 @@ from gatekeeper.recipes.flags import canonical
 from gatekeeper.recipes.titles import joined, may_show
 from gates.common.documents import validate
 from gates.common.errors import InputError
+from gates.common.units import clip
+from gates.engine.profile import Flags
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+_NUMBERS = re.compile(r"\d[\d.]*[kKmM]?(, ?\d[\d.]*[kKmM]?)+")
+_TAKES_ONE_NUMBER = re.compile(r"--((max|num)-.+|.+-(size|length|utilization|gb)|seed|parallel)")
 _SWITCHES = {"true": True, "false": False}
 
 
@@ -28,6 +32,15 @@ def combinations(entries: Sequence[str], source: str) -> list[dict[str, str]]:
             f"{source} makes {number:,} candidates, and the limit is {MAX_BATCH}. {fix}"
         )
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def require_single_numbers(flags: Flags, baseline: Flags) -> None:
+    """Refuses `--max-num-seqs=1,4`, which would cost an outage for an engine that cannot start."""
+    for flag, values in flags.items():
+        is_list = _NUMBERS.fullmatch(text := " ".join(values))
+        if is_list and _TAKES_ONE_NUMBER.fullmatch(flag) and values != baseline.get(flag):
+            fix = "To try each, use --vary, or 'Values to try' in the dashboard."
+            raise InputError(f"{flag} takes one number, and was given {clip(text)}. {fix}")
 
 
 def variables_among(values: dict[str, str]) -> dict[str, str]:

@@ -85,3 +85,22 @@ def test_a_change_that_cannot_be_honoured_is_refused(changes, message):
     with pytest.raises(InputError) as refusal:
         laid_over(recipe("m --enforce-eager"), **changes)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"args": {"set": {"max-num-seqs": "1,4"}}},
+        {"args": {"set": {"-tp": "1, 2"}}},
+        {"args": {"set": {"max_model_len": "8k,16k"}}},
+        {"recipe": {"command": ["vllm", "serve", "m", "--gpu-memory-utilization=0.8,0.9"]}},
+    ],
+)
+def test_a_list_for_a_flag_that_takes_one_number_is_refused(changes):
+    with pytest.raises(InputError, match="takes one number"):
+        laid_over(recipe("m"), **changes)
+
+
+def test_a_flag_that_takes_a_list_of_numbers_keeps_it():
+    lists = {"--tensor-split": ["1,1"], "--device-ids": ["0,1"], "--cuda-graph-sizes": ["1,2"]}
+    assert lists.items() <= laid_over(recipe("m"), args={"set": lists}).args.flags.items()
