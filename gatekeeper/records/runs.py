@@ -128,7 +128,7 @@ class OtherAttempt(BaseModel):
     verdict: Verdict | None
     reason: str | None
     loosened: list[str]  # from its policy to this run's
-    overrules: bool = False  # it was rejected later, under the same policy
+    overrules: bool = False  # it came later, under the same policy, and spoke against the recipe
     voided: Act | None = Field(None, exclude_if=_is_unset)
 
 
@@ -222,6 +222,21 @@ class Run(BaseModel):
     def unpassed(self) -> list[GateResult]:
         """Returns the deciding gates that it did not pass."""
         return [each for each in self.gates if each.status != "passed" and not each.advisory]
+
+    @property
+    def objections(self) -> list[GateResult]:
+        """Returns the deciding gates that failed it, or that measured it and did not clear it."""
+        if self.verdict == "rejected":
+            return [each for each in self.unpassed if each.status == "failed"]
+        return [
+            each for each in self.unpassed if each.status == "inconclusive" and each.measurements
+        ]
+
+    @property
+    def speaks_against_its_recipe(self) -> bool:
+        """Tells whether it outweighs an earlier pass, whose samples it was judged with."""
+        is_in_doubt = self.verdict == "inconclusive" and bool(self.objections)
+        return not self.voided and (self.verdict == "rejected" or is_in_doubt)
 
     @property
     def caution(self) -> str | None:

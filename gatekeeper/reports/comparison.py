@@ -67,7 +67,7 @@ def compare(runs: Sequence[Run], policies: Mapping[str, Policy], url: str) -> Co
     for name in gate_names(runs):
         rows += _gate_rows(runs, name, is_shared)
     return Comparison(
-        columns=[_column(run, policies) for run in runs],
+        columns=[_column(run, policies) for run in figures.told_apart(runs)],
         rows=rows,
         baseline=runs[0].baseline.name if is_shared and runs[0].baseline else None,
         recommendation=recommendation(runs),

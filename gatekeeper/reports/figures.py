@@ -1,7 +1,8 @@
 """Measurements and runs in words, the same in every kind of report."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -64,6 +65,19 @@ def failed_first(results: Iterable[GateResult]) -> list[GateResult]:
 def standing_of(result: GateResult) -> str:
     """Returns its status, or `warning` for a failure that decides nothing."""
     return "warning" if result.advisory and result.status in ("failed", "error") else result.status
+
+
+def told_apart(runs: Sequence[Run]) -> list[Run]:
+    """Adds its run's id to each candidate's name that another of them has too."""
+    titles = Counter(run.title for run in runs)
+
+    def renamed(run: Run) -> Run:
+        if not run.candidate or titles[run.title] == 1:
+            return run
+        candidate = run.candidate.model_copy(update={"name": f"{run.title} ({run.id})"})
+        return run.model_copy(update={"candidate": candidate})
+
+    return list(map(renamed, runs))
 
 
 def attempt_verdict(attempt: OtherAttempt) -> str:

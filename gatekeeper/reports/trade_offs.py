@@ -1,6 +1,6 @@
 """What a candidate gains and loses against its baseline, and which of several to take."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
@@ -11,6 +11,7 @@ from gates.timing.comparison import is_clear_of
 
 NOT_PROVED = " (not proved)"
 NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
+_UNPASSED = {"failed": "failed", "error": "did not pass", "inconclusive": "did not pass"}
 
 
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
@@ -30,7 +31,7 @@ def trade_offs(run: Run) -> tuple[list[str], list[str]]:
 
 def recommendation(runs: Sequence[Run]) -> str:
     """Says which of several canaries to promote, if they can be compared."""
-    canaries = [run for run in runs if run.kind == "canary"]
+    canaries = figures.told_apart([run for run in runs if run.kind == "canary"])
     if len(canaries) < 2:
         return ""
     if any(not run.verdict for run in canaries):
@@ -45,13 +46,15 @@ def recommendation(runs: Sequence[Run]) -> str:
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
         return f"Keep the baseline, since {why}."
     full = [run for run in passed if not run.shortfall] or passed
-    clean = [run for run in full if not _failed_advisories(run)] or full
+    sound = [run for run in full if not _advisories(run, ["failed"])] or full
+    clean = [run for run in sound if not _advisories(run, _UNPASSED)] or sound
     if len(full) == 1:
         kind = "valid" if len(passed) == 1 else "full"
         return f"Promote {full[0].title}, the only one with a {kind} pass.{_cautions(full)}"
     if len(clean) == 1:
-        others = listing([run.title for run in full if _failed_advisories(run)])
-        why = f"it passed, and {others} failed an advisory gate"
+        others = [run for run in full if run not in clean]
+        verb = "failed" if all(_advisories(run, ["failed"]) for run in others) else "did not pass"
+        why = f"it passed, and {listing([run.title for run in others])} {verb} an advisory gate"
         return f"Promote {clean[0].title}: {why}.{_cautions(clean)}"
     return _choose_by_speed(clean)
 
@@ -71,14 +74,14 @@ def _choose_by_speed(passed: list[Run]) -> str:
 
 
 def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
-    rejected = {
+    doubted = {
         (each.candidate.sha256, each.policy and each.policy.sha256)
         for each in others
-        if each.candidate and each.verdict == "rejected" and not each.voided
+        if each.candidate and each.speaks_against_its_recipe
         if each.created_at >= run.created_at and not (each.system_prompt or each.hook)
     }
     attempt = (run.candidate and run.candidate.sha256, run.policy and run.policy.sha256)
-    is_overruled = bool(attempt[0]) and attempt in rejected
+    is_overruled = bool(attempt[0]) and attempt in doubted
     return run.verdict == "passed" and not (run.voided or run.system_prompt or is_overruled)
 
 
@@ -93,12 +96,15 @@ def _cautions(runs: Sequence[Run]) -> str:
 
 
 def _caution(run: Run) -> str:
-    failed = (f"It failed {gate}, which is only advisory." for gate in _failed_advisories(run))
-    return " ".join(filter(None, [run.caution, *failed]))
+    unpassed = (
+        f"It {_UNPASSED[each.status]} {each.gate}, which is only advisory."
+        for each in _advisories(run, _UNPASSED)
+    )
+    return " ".join(filter(None, [run.caution, *unpassed]))
 
 
-def _failed_advisories(run: Run) -> list[str]:
-    return [each.gate for each in run.gates if each.advisory and each.status == "failed"]
+def _advisories(run: Run, statuses: Container[str]) -> list[GateResult]:
+    return [each for each in run.gates if each.advisory and each.status in statuses]
 
 
 def _change(result: GateResult, each: Measurement, is_decided: bool) -> str | None:

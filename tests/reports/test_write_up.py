@@ -196,3 +196,33 @@ def test_the_write_up_adds_up_the_shares_of_an_outage():
     shared = [changed(run, tuning=Tuning(together=True)) for run in RUNS]
     text = comparison_markdown(compare(shared, {}, ""))
     assert "5 min, its share" in text and "offline for 15 min in all" in text
+
+
+@pytest.mark.parametrize("status", ["error", "inconclusive"])
+def test_an_advisory_gate_that_decided_nothing_stands_between_a_pass_and_a_failure(status):
+    unknown, reckless = canary("unknown", 90), changed(RUNS[0], verdict="passed")
+    reckless.gates = [each.model_copy(update={"advisory": True}) for each in reckless.gates]
+    unknown.gates[1].advisory, unknown.gates[1].status = True, status
+
+    assert recommendation([unknown, RUNS[1]]).startswith("Promote steady")
+    advice = recommendation([unknown, reckless])
+    assert advice.startswith("Promote unknown") and "did not pass safety" in advice
+
+
+def test_a_pass_is_not_recommended_once_a_later_attempt_has_left_it_in_doubt():
+    passed, later = canary("steady", 70), changed(canary("steady", 49), verdict="inconclusive")
+    later.gates[0].status = "inconclusive"
+    assert recommendation([passed, later]).startswith("Keep the baseline")
+
+    later.gates[0].measurements = []  # it was disturbed, and measured nothing
+    assert recommendation([passed, later]).startswith(f"Promote steady ({passed.id})")
+
+
+def test_candidates_of_one_name_are_told_apart_by_their_runs():
+    slow, quick = canary("long command", 70), canary("long command", 80)
+    quick.candidate = engine("long command", "--seed", "1")
+    comparison = compare([slow, quick, RUNS[0]], {}, "")
+
+    names = [f"long command ({slow.id})", f"long command ({quick.id})", "reckless"]
+    assert [each.name for each in comparison.columns] == names
+    assert comparison.recommendation.startswith(f"Promote {names[1]}:")

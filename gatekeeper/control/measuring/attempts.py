@@ -32,7 +32,7 @@ async def other_attempts(store: Store, run: Run) -> list[OtherAttempt]:
 
 
 async def overruled_by(store: Store, run: Run) -> Run | None:
-    """Finds a later rejection of the same recipe under the same policy."""
+    """Finds a later attempt under the same policy that speaks against its recipe."""
     where = {
         "lane": run.lane,
         "kind": "canary",
@@ -45,7 +45,7 @@ async def overruled_by(store: Store, run: Run) -> Run | None:
 
 
 async def _overrules(store: Store, other: Run, run: Run) -> bool:
-    if other.verdict != "rejected" or other.voided or other.created_at <= run.created_at:
+    if not other.speaks_against_its_recipe or other.created_at <= run.created_at:
         return False
     if not (other.policy and run.policy) or other.policy.sha256 != run.policy.sha256:
         return False
@@ -56,11 +56,11 @@ async def _overrules(store: Store, other: Run, run: Run) -> bool:
     return not _a_hook_could_help(other, await store.policy(other.policy.sha256))
 
 
-def _a_hook_could_help(rejected: Run, policy: dict[str, Any] | None) -> bool:
-    """Tells whether it failed only gates that a hook has a part in."""
+def _a_hook_could_help(run: Run, policy: dict[str, Any] | None) -> bool:
+    """Tells whether only gates that a hook has a part in objected to it."""
     gates = Policy.model_validate(policy).gates if policy else []
-    failed = {each.gate for each in rejected.gates if each.status == "failed" and not each.advisory}
-    return bool(failed) and failed <= {gate.label for gate in gates if gate.uses_hook}
+    objecting = {each.gate for each in run.objections}
+    return bool(objecting) and objecting <= {gate.label for gate in gates if gate.uses_hook}
 
 
 def loosened(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:

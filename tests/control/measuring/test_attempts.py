@@ -65,6 +65,23 @@ def test_a_later_rejection_overrules_an_earlier_pass(shared_site):
     assert refusal.status_code == 409 and f"rejected later, in run {rejected['id']}" in refusal.text
 
 
+def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voided(site):
+    (faults := site.folder / "later-faults").write_text("")
+    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    passed = site.start().canary(candidate)
+    faults.write_text("truncated")
+    later = site.canary(candidate)
+    assert (passed["verdict"], later["verdict"]) == ("passed", "inconclusive")
+
+    refusal = site.http.post(f"/runs/{passed['id']}/approve")
+
+    assert (
+        refusal.status_code == 409 and f"inconclusive later, in run {later['id']}" in refusal.text
+    )
+    site.post(f"/runs/{later['id']}/void", {"reason": "a backup"})
+    assert site.http.post(f"/runs/{passed['id']}/approve").is_success
+
+
 def test_other_numbers_of_tries_forget_no_fault(shared_site):
     site = shared_site
     (faults := site.folder / "tried-faults").write_text("duplicate_call")
