@@ -24,7 +24,7 @@ def fit_to_the_cluster(namespace, folder):
     program = Path(sys.executable).with_name("gatekeeper")
     config = "GATEKEEPER_CONFIG=/etc/gatekeeper/gatekeeper.yaml"  # as in deploy/Dockerfile
     path = f"PATH={program.parent}:/usr/bin"
-    namespace.cluster.make_image(f"{REGISTRY}/gatekeeper:0.2.0", [str(program)], env=[config, path])
+    namespace.cluster.make_image(f"{REGISTRY}/gatekeeper:0.3.0", [str(program)], env=[config, path])
     for name, size in (("controller", "5Gi"), ("router", "1Gi")):
         (disk := folder / name).mkdir()
         disk.chmod(0o777)
