@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from gatekeeper.recipes.credentials import is_secret, spans
 from gatekeeper.recipes.recipe import Change
 from gatekeeper.recipes.redaction import Redactor
-from gates.common.units import clip
 
 MAX_NAME = 120
 MAX_VALUE = 40  # characters
-_LONG_WORD = re.compile(r"[A-Za-z0-9]{32}")  # once clipped, a known secret could not be masked
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{32}")  # which is likelier to be a key than a setting
 
 
 def may_show(name: str, value: str) -> bool:
@@ -23,20 +22,20 @@ def may_show(name: str, value: str) -> bool:
 def setting_title(name: str, value: str) -> str:
     """Writes a flag or a variable with its value, if that may be shown."""
     text = f"{name} {value}" if name.startswith("-") else f"{name}={value}"
-    return clip(text, len(name) + 1 + MAX_VALUE) if may_show(name, value) else name
+    return text if len(value) <= MAX_VALUE and may_show(name, value) else name
 
 
 def joined(parts: Iterable[str | None], last: str = "") -> str:
     """Leaves out whole parts to fit, since a piece of a secret could not be masked.
 
-    The first part and `last` stay. A long model's name keeps its end, which tells it apart.
+    `last` stays. A model's name that comes first keeps its end, which tells it apart.
     """
     given = list(filter(None, parts))
     for number in range(len(given), 0, -1):
         title = ", ".join(filter(None, [*given[:number], "…" * (number < len(given)), last]))
-        if len(title) <= MAX_NAME or number == 1:
+        if len(title) <= MAX_NAME or (number == 1 and not re.search(r"[\s=]", given[0])):
             return title[-MAX_NAME:]
-    return last
+    return last or "…" * bool(given)
 
 
 def titles_of(changes: Iterable[Change]) -> list[str]:

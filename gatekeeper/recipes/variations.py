@@ -7,15 +7,17 @@ from itertools import product
 
 from gatekeeper.recipes.candidate import MAX_BATCH, Candidate
 from gatekeeper.recipes.flags import canonical
-from gatekeeper.recipes.titles import joined, may_show
+from gatekeeper.recipes.titles import MAX_NAME, joined, may_show
 from gates.common.documents import validate
 from gates.common.errors import InputError
 from gates.common.units import clip
 from gates.engine.profile import Flags
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
-_NUMBERS = re.compile(r"\d[\d.]*[kKmM]?(, ?\d[\d.]*[kKmM]?)+")
-_TAKES_ONE_NUMBER = re.compile(r"--((max|num)-.+|.+-(size|length|utilization|gb)|seed|parallel)")
+_NUMBERS = re.compile(r"[\d.]+[kKmM]?(, ?[\d.]+[kKmM]?)+")
+_TAKES_ONE_NUMBER = re.compile(
+    r"--((max|num|n|mem)-.+|.+-(size|length|utilization|gb)|seed|parallel|tp)|-(c|np|ngl)"
+)
 _SWITCHES = {"true": True, "false": False}
 
 
@@ -39,7 +41,7 @@ def require_single_numbers(flags: Flags, baseline: Flags) -> None:
     for flag, values in flags.items():
         is_list = _NUMBERS.fullmatch(text := " ".join(values))
         if is_list and _TAKES_ONE_NUMBER.fullmatch(flag) and values != baseline.get(flag):
-            fix = "To try each, use --vary, or 'Values to try' in the dashboard."
+            fix = "Write one with no comma, or try several with --vary ('Values to try' in a form)."
             raise InputError(f"{flag} takes one number, and was given {clip(text)}. {fix}")
 
 
@@ -51,7 +53,7 @@ def variables_among(values: dict[str, str]) -> dict[str, str]:
 def with_flags(candidate: Candidate, values: dict[str, str], source: str) -> Candidate:
     """Returns it with the flags among those values, and with all of them in its name."""
     label = joined(
-        name.lstrip("-") + (f"={value}" if may_show(name, value) else "")
+        name.lstrip("-") + (f"={value}" if _fits(name, value) else "")
         for name, value in values.items()
     )
     body = candidate.model_dump(mode="json")
@@ -61,6 +63,10 @@ def with_flags(candidate: Candidate, values: dict[str, str], source: str) -> Can
             flag = name if name.startswith("-") else f"--{name}"
             body["args"]["set"][flag] = _SWITCHES.get(value, [value])
     return validate(body, Candidate, source)
+
+
+def _fits(name: str, value: str) -> bool:
+    return len(name) + len(value) < MAX_NAME and may_show(name, value)
 
 
 def _values(name: str, text: str, source: str) -> list[str]:

@@ -91,6 +91,8 @@ def test_a_change_that_cannot_be_honoured_is_refused(changes, message):
     "changes",
     [
         {"args": {"set": {"max-num-seqs": "1,4"}}},
+        {"args": {"set": {"-np": "1,2"}}},
+        {"args": {"set": {"mem-fraction-static": ".8,.9"}}},
         {"args": {"set": {"-tp": "1, 2"}}},
         {"args": {"set": {"max_model_len": "8k,16k"}}},
         {"recipe": {"command": ["vllm", "serve", "m", "--gpu-memory-utilization=0.8,0.9"]}},

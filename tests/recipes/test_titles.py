@@ -30,3 +30,12 @@ def test_a_long_name_loses_whole_parts_and_keeps_the_value_that_is_tried():
 def test_long_models_keep_the_ends_that_tell_them_apart(length):
     one, other = (joined(["m" * length + end], "seed=1") for end in (".w4a16", ".w8a8"))
     assert one.endswith(".w4a16, seed=1") and one != other and len(one) <= 120
+
+
+def test_a_value_is_shown_whole_or_not_at_all():
+    """The controller masks the secrets that it knows, and would not know a piece of one."""
+    secret = "correct-horse-battery-staple"
+    assert setting_title("UPSTREAM", f"{secret}-{secret}") == "UPSTREAM"
+    label = "x-" * 50
+    assert joined([f"UPSTREAM={secret}"], label) == label
+    assert with_flags(Candidate(name=""), {"upstream": secret * 5}, "").name == "upstream"
