@@ -224,18 +224,15 @@ class Run(BaseModel):
         return [each for each in self.gates if each.status != "passed" and not each.advisory]
 
     @property
-    def objections(self) -> list[GateResult]:
-        """Returns the deciding gates that failed it, or that measured it and did not clear it."""
-        if self.verdict == "rejected":
-            return [each for each in self.unpassed if each.status == "failed"]
-        return [
-            each for each in self.unpassed if each.status == "inconclusive" and each.measurements
-        ]
+    def objections(self) -> list[str]:
+        """Names the deciding gates that failed it, or else those that left it undecided."""
+        status = "failed" if self.verdict == "rejected" else "inconclusive"
+        return [each.gate for each in self.unpassed if each.status == status]
 
     @property
     def speaks_against_its_recipe(self) -> bool:
         """Tells whether it outweighs an earlier pass, whose samples it was judged with."""
-        is_in_doubt = self.verdict == "inconclusive" and bool(self.objections)
+        is_in_doubt = self.verdict in ("inconclusive", "error") and bool(self.objections)
         return not self.voided and (self.verdict == "rejected" or is_in_doubt)
 
     @property

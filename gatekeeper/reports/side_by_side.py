@@ -73,7 +73,7 @@ def comparison_table(runs: Sequence[Run]) -> Table:
     """Candidates by gates, a candidate to a row."""
     names = list(dict.fromkeys(result.gate for run in runs for result in run.gates))
     rows = []
-    for run in runs:
+    for run in figures.told_apart(runs):
         statuses = {result.gate: figures.standing_of(result) for result in run.gates}
         marks = Text(" ").join(mark(statuses.get(name, "skipped")) for name in names)
         verdict, offline = coloured(figures.verdict_so_far(run)), duration(run.offline_seconds)

@@ -81,7 +81,8 @@ def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
         if each.created_at >= run.created_at and not (each.system_prompt or each.hook)
     }
     attempt = (run.candidate and run.candidate.sha256, run.policy and run.policy.sha256)
-    is_overruled = bool(attempt[0]) and attempt in doubted
+    is_doubted = bool(attempt[0]) and attempt in doubted
+    is_overruled = is_doubted or any(each.overrules for each in run.attempts)
     return run.verdict == "passed" and not (run.voided or run.system_prompt or is_overruled)
 
 

@@ -210,6 +210,7 @@ async def rejudge_run(
 @router.get("/comparison")
 async def compare_runs(parts: Wired, run: Compared) -> Comparison:
     runs = [await parts.service.run(each) for each in dict.fromkeys(run)]
+    runs = [e.model_copy(update={"attempts": await parts.service.attempts(e)}) for e in runs]
     return compare(runs, await parts.service.policies_of(runs), parts.config.dashboard_url)
 
 

@@ -209,12 +209,13 @@ def test_an_advisory_gate_that_decided_nothing_stands_between_a_pass_and_a_failu
     assert advice.startswith("Promote unknown") and "did not pass safety" in advice
 
 
-def test_a_pass_is_not_recommended_once_a_later_attempt_has_left_it_in_doubt():
-    passed, later = canary("steady", 70), changed(canary("steady", 49), verdict="inconclusive")
+@pytest.mark.parametrize("verdict", ["inconclusive", "error"])
+def test_a_pass_is_not_recommended_once_a_later_attempt_has_left_it_in_doubt(verdict):
+    passed, later = canary("steady", 70), changed(canary("steady", 49), verdict=verdict)
     later.gates[0].status = "inconclusive"
     assert recommendation([passed, later]).startswith("Keep the baseline")
 
-    later.gates[0].measurements = []  # it was disturbed, and measured nothing
+    later.gates = []  # it ended before its trial
     assert recommendation([passed, later]).startswith(f"Promote steady ({passed.id})")
 
 

@@ -83,9 +83,12 @@ async def _overtaken(lane: Lane, canary: Run, override: bool) -> str | None:
     if not (recipe := canary.candidate and canary.candidate.sha256):
         return None
     if not override and (other := await overruled_by(lane.store, canary)):
-        fix = "Retry that run, or void it if the host was to blame."
-        said = f"The same recipe was {other.verdict} later, in run {other.id}."
-        return said if other.verdict == "rejected" else f"{said} {fix}"
+        if other.verdict == "rejected":
+            return f"The same recipe was rejected later, in run {other.id}."
+        return (
+            f"The same recipe was left undecided later, in run {other.id}. "
+            "Approve a pass that came after that run, or void it if the host was to blame."
+        )
     for later in (await lane.store.runs(lane=lane.name, kind="rollback", baseline=recipe)).items:
         if later.parent and later.created_at > canary.created_at:
             return f"The watch has rolled this recipe back, in run {later.id}. Submit it again."

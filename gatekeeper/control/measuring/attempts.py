@@ -59,7 +59,7 @@ async def _overrules(store: Store, other: Run, run: Run) -> bool:
 def _a_hook_could_help(run: Run, policy: dict[str, Any] | None) -> bool:
     """Tells whether only gates that a hook has a part in objected to it."""
     gates = Policy.model_validate(policy).gates if policy else []
-    objecting = {each.gate for each in run.objections}
+    objecting = set(run.objections)
     return bool(objecting) and objecting <= {gate.label for gate in gates if gate.uses_hook}
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gatekeeper.control.measuring.attempts import loosened
-from tests.support.site import ending, verified
+from tests.support.site import GOOD, ending, verified
 
 
 def speculation(min_ratio, **more):
@@ -75,9 +75,10 @@ def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voi
 
     refusal = site.http.post(f"/runs/{passed['id']}/approve")
 
-    assert (
-        refusal.status_code == 409 and f"inconclusive later, in run {later['id']}" in refusal.text
-    )
+    assert refusal.status_code == 409 and f"undecided later, in run {later['id']}" in refusal.text
+    other = site.canary(GOOD)
+    advice = site.get("/comparison", run=[passed["id"], other["id"]])["recommendation"]
+    assert advice == "Promote good, the only one with a valid pass."
     site.post(f"/runs/{later['id']}/void", {"reason": "a backup"})
     assert site.http.post(f"/runs/{passed['id']}/approve").is_success
 
