@@ -93,7 +93,8 @@ def compare(
     if is_noise_stated or not occasion:
         is_shown = comparison.is_settled or is_clear_of(comparison.measurement, 1)
     elif now:
-        is_shown = is_proved(pairs, wandering_boots(measure, baseline))
+        loss = abs((comparison.measurement.ratio or 1) - 1)
+        is_shown = is_proved(pairs, wandering_boots(measure, baseline, loss))
     else:  # a check has only stored timings, so no retry could outweigh a past wander
         each_alone = _against_each(measure, ours, wandering_boots(measure, baseline), noise)
         misses_all = all(each.status == "failed" for each in each_alone)

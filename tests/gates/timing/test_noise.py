@@ -12,9 +12,10 @@ from gates.builtin.decode import Decode
 from gates.builtin.prefill import Prefill
 from gates.results import GateResult
 from gates.runner import measure_all
+from gates.timing.comparison import compare
 from gates.timing.disturbances import disturbed
 from gates.timing.gate import SAMPLE_SECONDS
-from gates.timing.readings import Reading
+from gates.timing.readings import Measure, Reading
 from tests.support.simulated import simulated
 
 GATE = Decode(kinds=["prose"])
@@ -215,6 +216,21 @@ def test_only_a_hosts_wander_within_earlier_runs_excuses_a_loss(timings, status)
     history = [start(STEADY, share, boot=boot, **then) for boot, share in enumerate(timings)]
     baseline = [*chain(*history), *start(STEADY), *start(STEADY, boot=2)]
     assert GATE.judge(start(STEADY, 0.84, boot=1), baseline, final=True).status == status
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.634, "inconclusive"), (2.5, "failed")])
+def test_a_large_step_of_the_baselines_own_excuses_a_loss_of_its_size(seconds, status):
+    """The timings are those of an H200's host, where a changed seed took 0.634 s."""
+    runs = {"first": [0.747, 0.632], "second": [0.416, 0.642], "third": [0.697, 0.678]}
+    runs["today"] = [0.456, 0.474]
+
+    def timing(level, boot, occasion):
+        place = {"boot": boot, "occasion": occasion, "stale": occasion != "today"}
+        return [Reading(values={"turns": level * rate / 590}, **place) for rate in STEADY]
+
+    baseline = [timing(e, boot, run) for run in runs for boot, e in enumerate(runs[run])]
+    measure = Measure("turns", "s", "lower", ratio_limit=1.25)
+    assert compare(measure, timing(seconds, 9, "today"), [*chain(*baseline)], None).status == status
 
 
 @pytest.mark.parametrize("step", [0.85, 0.8, 0.75, 0.71])
