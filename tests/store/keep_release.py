@@ -12,7 +12,10 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.support import DATA
+import httpx
+
+from gates.probes.single import ONE_CALL
+from tests.support import DATA, until
 from tests.support.postgres import Postgres
 from tests.support.site import GOOD, PACED, Site, faulty
 
@@ -26,11 +29,32 @@ OUT_OF_REACH = {
         DECODE | {"min_rate": 1e6},
         *({"gate": gate, **FEW} for gate in ("prefill", "repeated_turns", "concurrency")),
         "capabilities",
+        "drift",
+        "session",
         {"gate": "safety", "packs": ["minimality"]},
+        {"gate": "decay", **FEW},
     ]
 }
 FILES = """tokens.json schedules.json session-key lanes/*/journal.json lanes/*/jobs/*
-lanes/*/progress/* lanes/*/policies/* lanes/*/passed/* lanes/*/router/state.json""".split()
+lanes/*/progress/* lanes/*/policies/* lanes/*/passed/* lanes/*/submitted/* lanes/*/pinned/*
+lanes/*/router/state.json""".split()
+
+
+def meet_live_trouble(site):
+    """Leaves an incident that has ended and a pinned reply, and returns the paths to them."""
+    lane = "/lanes/agents"
+
+    def send_until(fault, has_happened):
+        site.fault_file.write_text(fault)
+        with httpx.Client(base_url=site.lane_url, trust_env=False) as http:
+            body = ONE_CALL.body(99)
+            return until(lambda: http.post("/v1/chat/completions", json=body) and has_happened())
+
+    reply = send_until("duplicate_call:20", lambda: site.get(f"{lane}/flagged")["items"])[0]
+    site.http.put(f"{lane}/pins/{reply['id']}").raise_for_status()
+    send_until("server_error:3", lambda: site.lane()["incidents"])
+    send_until("", lambda: not site.lane()["incidents"])
+    return [f"{lane}/incidents", f"{lane}/flagged/{reply['id']}"]
 
 
 def override_a_rejection(site):
@@ -38,7 +62,8 @@ def override_a_rejection(site):
     run = site.canary(GOOD | {"model": "simulated/slow"}, now=True, all=True, policy=OUT_OF_REACH)
     assert run["verdict"] == "rejected", run["reason"]
     site.finish(site.post(f"/runs/{run['id']}/override", {"reason": "a card", "now": True}))
-    return [f"/runs/{run['id']}/samples/{gate['gate']}" for gate in run["gates"]]
+    paths = [f"/runs/{run['id']}/samples/{gate['gate']}" for gate in run["gates"]]
+    return [path for path in paths if site.http.get(path).is_success]  # time_to_finish has none
 
 
 def rank_and_void(site):
@@ -52,9 +77,9 @@ def rank_and_void(site):
 
 def use(site):
     """Leaves those, a promotion, a rejection, a pass, a check, a queued run and a pause."""
-    paths = override_a_rejection(site) + rank_and_void(site)
+    paths = meet_live_trouble(site) + override_a_rejection(site) + rank_and_void(site)
     passed = site.canary(GOOD, now=True, policy=POLICY)
-    site.finish(site.post(f"/runs/{passed['id']}/approve", {"now": True}))
+    site.finish(site.post(f"/runs/{passed['id']}/approve", {"now": True, "partial": True}))
     rejected = site.canary(faulty("eleven_calls"), now=True)
     site.canary(GOOD | {"model": "simulated/next"}, now=True, policy=POLICY)
     site.finish(site.post("/lanes/agents/checks"))
@@ -74,7 +99,8 @@ def keep(kind, postgres):
     with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site:
         site.config["database"] = url = postgres and postgres.new_database()
         site.settings["runtime"]["command"] += PACED
-        kept, state = use(site.start(**SETTINGS)), site.folder / ".gatekeeper"
+        site.settings["router"] |= {"sample": 1, "capture": 5}
+        kept, state = use(site.start(heartbeat="0.3s", **SETTINGS)), site.folder / ".gatekeeper"
         site.process.terminate()
         site.process.wait()
         files = [path for pattern in FILES for path in state.glob(pattern)]
@@ -87,6 +113,7 @@ def keep(kind, postgres):
             with closing(sqlite3.connect(state / "gatekeeper.db")) as database:
                 kept["sql"] = list(database.iterdump())
     text = json.dumps(kept, indent=1).replace(sys.executable, "python3").replace(folder, "/srv")
+    text = text.replace(sys.prefix, "/opt/venv").replace(str(DATA.parents[1]), "/opt/checkout")
     (DATA / "released").mkdir(exist_ok=True)
     (DATA / "released" / f"{version('lane-gatekeeper')}-{kind}.json").write_text(text + "\n")
 

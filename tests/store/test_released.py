@@ -59,6 +59,8 @@ def test_what_a_release_stored_opens_whole(site, release, request):
         now = site.get(path)
         if path == "/runs":
             now["items"] = [run for run in now["items"] if run["id"] != check["id"]]
+        if path.endswith("/incidents"):
+            now["items"] = [each for each in now["items"] if each["kind"] != "changed"]
         assert holds(now, answer), path
         if path.startswith("/policies/"):
             assert holds(Policy(**answer).model_dump(mode="json"), answer)
