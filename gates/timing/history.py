@@ -48,10 +48,10 @@ def wandering_boots(measure: Measure, baseline: Sequence[Reading], loss: float =
     """
     reach = max(MOST_WANDER, 2 * loss)
     usual, near = usual_boots(measure, baseline), usual_boots(measure, baseline, reach)
-    found = list[Sequence[float]]()
+    found, noise = list[Sequence[float]](), learn_boot_noise(usual)
     for occasion in dict.fromkeys(each.occasion for each in baseline):
         of_run = _boots_of_run(measure, baseline, occasion)
-        if any(each in usual for each in of_run) or has_drifted(of_run, learn_boot_noise(usual)):
+        if any(each in usual for each in of_run) or has_drifted(of_run, noise):
             found += [each for each in of_run if each in near]
     return found
 

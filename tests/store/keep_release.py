@@ -62,8 +62,8 @@ def override_a_rejection(site):
     run = site.canary(GOOD | {"model": "simulated/slow"}, now=True, all=True, policy=OUT_OF_REACH)
     assert run["verdict"] == "rejected", run["reason"]
     site.finish(site.post(f"/runs/{run['id']}/override", {"reason": "a card", "now": True}))
-    paths = [f"/runs/{run['id']}/samples/{gate['gate']}" for gate in run["gates"]]
-    return [path for path in paths if site.http.get(path).is_success]  # time_to_finish has none
+    sampled = (each["gate"] for each in run["gates"] if each["gate"] != "time_to_finish")
+    return [f"/runs/{run['id']}/samples/{gate}" for gate in sampled]
 
 
 def rank_and_void(site):

@@ -16,9 +16,14 @@ def accepting(share):
     return {"name": "draft", "args": {"set": {"sim-acceptance": share}}}
 
 
+def flaky(site, file, fault):
+    """Returns a candidate, and the file from which it reads its faults at each request."""
+    (faults := site.folder / file).write_text(fault)
+    return {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}, faults
+
+
 def test_trying_until_lucky_is_useless(site):
-    (faults := site.folder / "candidate-faults").write_text("duplicate_call:stream")
-    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    candidate, faults = flaky(site, "candidate-faults", "duplicate_call:stream")
     first = site.start().canary(candidate)
     faults.write_text("")
 
@@ -54,8 +59,7 @@ def test_must_beat_rejects_a_candidate_that_is_only_no_worse(shared_site):
 
 def test_a_later_rejection_overrules_an_earlier_pass(shared_site):
     site = shared_site
-    (faults := site.folder / "later-faults").write_text("")
-    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    candidate, faults = flaky(site, "later-faults", "")
     passed = site.canary(candidate)
     faults.write_text("duplicate_call:stream")
     rejected = site.canary(candidate)
@@ -66,8 +70,7 @@ def test_a_later_rejection_overrules_an_earlier_pass(shared_site):
 
 
 def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voided(site):
-    (faults := site.folder / "later-faults").write_text("")
-    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    candidate, faults = flaky(site, "later-faults", "")
     passed = site.start().canary(candidate)
     faults.write_text("truncated")
     later = site.canary(candidate)
@@ -85,8 +88,7 @@ def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voi
 
 def test_other_numbers_of_tries_forget_no_fault(shared_site):
     site = shared_site
-    (faults := site.folder / "tried-faults").write_text("duplicate_call")
-    candidate = {"name": "flaky", "args": {"set": {"sim-fault-file": str(faults)}}}
+    candidate, faults = flaky(site, "tried-faults", "duplicate_call")
     site.canary(candidate, policy={"gates": ["duplicate_calls"]})
     faults.write_text("")
 
