@@ -262,5 +262,5 @@ async def _prune(service: Service, age: float | None) -> None:
             await service.workers[name].prune()
         if age:
             with suppress(StoreUnavailable):
-                await service.prune_evidence(age)
+                await service.runs.prune_evidence(age)
         await asyncio.sleep(PRUNE_SECONDS)

@@ -1,56 +1,38 @@
 """What can be asked of the gatekeeper. The API, the dashboard and schedules all come here."""
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
 
 from gatekeeper.config.lane import LaneConfig
 from gatekeeper.control import recovery, review, submitting
 from gatekeeper.control.candidates.fetching import pin_candidate, recall_names
 from gatekeeper.control.candidates.rehearsal_report import rehearse_beside_baseline
 from gatekeeper.control.candidates.trust import require_trusted
-from gatekeeper.control.captured import evidence
 from gatekeeper.control.captured.flagged import FlaggedReplies
 from gatekeeper.control.errors import Conflict, NotFound, Stop
 from gatekeeper.control.flows.dry_run import dry_run, usual_warning
 from gatekeeper.control.jobs.order import RunOptions, require_expected, rollback_order
-from gatekeeper.control.jobs.queue import MAX_QUEUE, Announce, JobQueue
+from gatekeeper.control.jobs.queue import Announce, JobQueue
 from gatekeeper.control.lane.lane import Lane
 from gatekeeper.control.lane.reporter import Reporter
-from gatekeeper.control.measuring.attempts import other_attempts
 from gatekeeper.control.monitor.history import stored_history
 from gatekeeper.control.run.recipes import submitted
-from gatekeeper.control.run.recorder import Recorder
+from gatekeeper.control.runs import Runs
 from gatekeeper.control.submitting import NamedPolicy
 from gatekeeper.control.view import view_lane
 from gatekeeper.control.worker import Worker
 from gatekeeper.recipes.candidate import Candidate
 from gatekeeper.records.health import HealthHistory, Incident
 from gatekeeper.records.lanes import LaneView
-from gatekeeper.records.runs import (
-    Act,
-    Event,
-    Origin,
-    OtherAttempt,
-    Plan,
-    RehearsalReport,
-    Rejudged,
-    Run,
-    now,
-)
+from gatekeeper.records.runs import Act, Origin, Plan, RehearsalReport, Run, now
 from gatekeeper.runtimes.base import RuntimeFailure
 from gatekeeper.store.store import Store
 from gates.common.errors import suggest
-from gates.policy import Policy
-from gates.results import Finding
 
 __all__ = ["NamedPolicy", "RunOptions", "Service"]
 
-POLL_SECONDS = 0.05
 REMIND_FOR = timedelta(days=7)  # a pass that nobody wants must not nag for ever
 
 USUAL = RunOptions()
@@ -66,6 +48,7 @@ class Service:
     ) -> None:
         self.store = store
         self.workers = {lane.name: Worker(lane, announce, announce_incident) for lane in lanes}
+        self.runs = Runs(store, self.workers.values())
         self._voiding = asyncio.Lock()
         self._rehearsing = asyncio.Lock()  # each takes gigabytes of memory
 
@@ -183,10 +166,10 @@ class Service:
 
     async def retry(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues a canary that measures only what an inconclusive one left undecided."""
-        run = await self.run(run_id)
-        policy, first = await self.frozen_policy(run) if run.policy else None, run
+        run = await self.runs.find(run_id)
+        policy, first = await self.runs.frozen_policy(run) if run.policy else None, run
         while first.retry_of:
-            first = await self.run(first.retry_of)
+            first = await self.runs.find(first.retry_of)
         options = replace(options, skip_auto_promotion=bool(first.kept or first.tuning))
         if refusal := self.retry_refusal(run):
             raise Conflict(refusal)
@@ -217,13 +200,13 @@ class Service:
 
     async def approve(self, run_id: str, origin: Origin, options: RunOptions = USUAL) -> Run:
         """Queues the promotion of a canary that passed."""
-        canary = await self.run(run_id)
+        canary = await self.runs.find(run_id)
         queue = self._queue(canary.lane)
         return await submitting.submit_promotion(queue, origin, canary, options, None)
 
     async def override(self, run_id: str, origin: Origin, reason: str, options: RunOptions) -> Run:
         """Queues the promotion of a canary that did not pass, and records who wanted that."""
-        canary = await self.run(run_id)
+        canary = await self.runs.find(run_id)
         queue = self._queue(canary.lane)
         run = await submitting.submit_promotion(queue, origin, canary, options, reason)
         assert run.override
@@ -254,51 +237,33 @@ class Service:
         order = rollback_order(queue.lane, origin, options.force, options.swap)
         return (await queue.submit([order]))[0]
 
-    # Second thoughts.
-
-    async def frozen_policy(self, run: Run) -> Policy:
-        return await review.frozen_policy(self.store, run)
-
-    async def rejudge(
-        self, run_id: str, policy: NamedPolicy | None, changes: Mapping[str, Any]
-    ) -> Rejudged:
-        """Judges a run's samples by another policy, or by its own with some changes."""
-        run = await self.run(run_id)
-        name, rules = policy or (
-            run.policy.name if run.policy else "",
-            await self.frozen_policy(run),
-        )
-        if changes:
-            name, rules = f"{name}, changed", await asyncio.to_thread(rules.with_changes, changes)
-        return await review.judge_again(self.store, run, name, rules)
+    # Mending.
 
     async def void(self, run_id: str, actor: str, reason: str) -> Run:
         async with self._voiding:
-            run = await self.run(run_id)
+            run = await self.runs.find(run_id)
             lane = self._worker(run.lane).lane
             await review.void(lane, run, Act(actor=actor, reason=lane.redactor.text(reason)))
         await self._queue(run.lane).drop_refused()
-        return await self.run(run.id)
+        return await self.runs.find(run.id)
 
     def void_refusal(self, run: Run) -> str | None:
         return review.void_refusal(run)
 
-    # Mending.
-
     async def cancel(self, run_id: str, actor: str) -> Run:
-        run = await self.run(run_id)
-        if not (record := self._live(run.id)):
+        run = await self.runs.find(run_id)
+        if not (record := self.runs.live(run.id)):
             raise Conflict(f"Run {run.id} has already ended.")
         self._queue(run.lane).cancel(record, actor)
         return record.run
 
     def can_cancel(self, run: Run) -> bool:
-        record = self._live(run.id)
+        record = self.runs.live(run.id)
         return record is not None and self._queue(run.lane).can_cancel(record)
 
     def cancelled_with(self, run: Run) -> int:
         """Counts the other runs of its batch that cancelling it would end."""
-        record = self._live(run.id)
+        record = self.runs.live(run.id)
         job = self._queue(run.lane).running if record else None
         if not job or job.under_trial is not record or run.kept:
             return 0
@@ -306,7 +271,7 @@ class Service:
 
     def progress_of(self, run: Run) -> str:
         """Returns its verdict or its phase, or that it waits for its turn in a batch."""
-        record = self._live(run.id)
+        record = self.runs.live(run.id)
         job = self._queue(run.lane).running if record else None
         is_anothers_turn = job and record in job.members and job.under_trial not in (None, record)
         return run.verdict or ("waiting" if is_anothers_turn else run.phase)
@@ -321,87 +286,6 @@ class Service:
     async def pause(self, name: str, paused: bool) -> LaneView:
         await self._worker(name).lane.router.command(paused=paused)
         return await self.lane(name)
-
-    # Looking at runs.
-
-    async def attempts(self, run: Run) -> list[OtherAttempt]:
-        return await other_attempts(self.store, run)
-
-    async def policies_of(self, runs: Sequence[Run]) -> dict[str, Policy]:
-        """Returns their frozen policies by hash, less any that this release cannot read."""
-        policies = {}
-        for sha256, run in {run.policy.sha256: run for run in runs if run.policy}.items():
-            with suppress(Conflict, ValueError):
-                policies[sha256] = await self.frozen_policy(run)
-        return policies
-
-    async def findings(self, run: Run, gate: str) -> list[Finding]:
-        return await review.all_findings(self.store, run, gate)
-
-    async def evidence(self, evidence_id: str, may_read_captured: bool) -> Any:
-        folders = [each.lane.folder for each in self.workers.values()] if may_read_captured else []
-        captured = (evidence.read_evidence(folder, evidence_id) for folder in folders)
-        return next(filter(None, captured), None) or await self.store.evidence(evidence_id)
-
-    async def prune_evidence(self, age: float) -> int:
-        pruned = await self.store.prune_evidence(age)
-        for worker in self.workers.values():
-            pruned += await asyncio.to_thread(evidence.prune_evidence, worker.lane.folder, age)
-        return pruned
-
-    async def run(self, run_id: str) -> Run:
-        """Finds a run by its id, or by a start of it that no other shares."""
-        if record := self._live(run_id):
-            return record.run
-        found = await self.store.find_runs(run_id) if re.fullmatch(r"[0-9a-f]+", run_id) else []
-        if len(found) != 1:
-            cause = "Several runs start with" if found else "There is no run"
-            raise NotFound(f"{cause} '{run_id}'. `gatekeeper runs` lists them.")
-        return record.run if (record := self._live(found[0].id)) else found[0]
-
-    async def compared_with(self, run: Run) -> list[Run]:
-        """Returns the runs that were submitted to be ranked, of which this is one."""
-        if not run.tuning:
-            fix = "Name the runs that you want to compare."
-            raise NotFound(f"The run {run.id} was not submitted to be ranked with others. {fix}")
-        runs = []
-        for run_id in run.tuning.runs:
-            with suppress(NotFound):  # before 0.3.0, a crash could leave part of a batch
-                runs.append(await self.run(run_id))
-        return runs
-
-    async def runs_with_key(self, actor: str, key: str) -> list[Run]:
-        """Finds the runs that an Idempotency-Key started."""
-        # Jobs are read first, since one is removed only once the database has its runs.
-        queued = [run for worker in self.workers.values() for run in worker.queue.files.runs]
-        stored = (await self.store.runs(MAX_QUEUE * 10, idempotency_key=key)).items
-        found = {
-            run.id: run
-            for run in (*queued, *stored)
-            if run.actor == actor and run.receipt and run.receipt.key == key
-        }
-        return sorted(found.values(), key=lambda run: run.created_at)
-
-    async def events(self, run: Run, after: int) -> AsyncIterator[Event | None]:
-        """Follows a run to its end. None, about every 10 s, says that nothing has happened."""
-        while True:
-            record = self._live(run.id)
-            seen = record.events if record else 0
-            for event in await self.store.events(run.id, after):
-                yield event
-                after = event.id
-            if record is None:
-                return
-            for _ in range(round(10 / POLL_SECONDS)):
-                if record.events != seen:
-                    break
-                await asyncio.sleep(POLL_SECONDS)
-            else:
-                yield None
-
-    def _live(self, run_id: str) -> Recorder | None:
-        records = (record for worker in self.workers.values() for record in worker.queue.records)
-        return next((record for record in records if record.run.id == run_id), None)
 
     def _worker(self, name: str) -> Worker:
         self.require_lane(name)

@@ -56,7 +56,7 @@ async def revoke_token(name: Name, parts: Wired, who: Operator) -> None:
 
 @router.post("/evidence/prune")
 async def prune_evidence(body: PruneRequest, service: Control, who: Operator) -> Pruned:
-    return Pruned(pruned=await service.prune_evidence(body.older_than))
+    return Pruned(pruned=await service.runs.prune_evidence(body.older_than))
 
 
 @router.get("/actions")

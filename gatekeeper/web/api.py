@@ -138,17 +138,17 @@ async def list_runs(
 
 @router.get("/runs/{run_id}")
 async def get_run(run_id: str, service: Control) -> Run:
-    return await service.run(run_id)
+    return await service.runs.find(run_id)
 
 
 @router.get("/runs/{run_id}/events")
 async def follow_run(
     run_id: str, service: Control, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> StreamingResponse:
-    run = await service.run(run_id)
+    run = await service.runs.find(run_id)
 
     async def frames() -> AsyncIterator[str]:
-        async for event in service.events(run, last_event_id):
+        async for event in service.runs.events(run, last_event_id):
             if event is None:
                 yield ": waiting\n\n"
             else:
@@ -159,17 +159,18 @@ async def follow_run(
 
 @router.get("/runs/{run_id}/attempts")
 async def list_attempts(run_id: str, service: Control) -> Page[OtherAttempt]:
-    return Page(items=await service.attempts(await service.run(run_id)))
+    return Page(items=await service.runs.attempts(await service.runs.find(run_id)))
 
 
 @router.get("/runs/{run_id}/ranking")
 async def get_ranking(run_id: str, service: Control) -> Ranking:
-    return rank(await service.compared_with(await service.run(run_id)))
+    return rank(await service.runs.compared_with(await service.runs.find(run_id)))
 
 
 @router.get("/runs/{run_id}/samples/{gate}")
 async def get_samples(run_id: str, gate: str, service: Control) -> dict[str, Any]:
-    return _found(await service.store.samples((await service.run(run_id)).id, gate), "samples")
+    run = await service.runs.find(run_id)
+    return _found(await service.store.samples(run.id, gate), "samples")
 
 
 @router.post("/runs/{run_id}/cancel")
@@ -204,14 +205,14 @@ async def void_run(run_id: str, body: VoidRequest, service: Control, who: Operat
 async def rejudge_run(
     run_id: str, body: RejudgeRequest, service: Control, who: Operator
 ) -> Rejudged:
-    return await service.rejudge(run_id, await body.named_policy(), body.changes)
+    return await service.runs.rejudge(run_id, await body.named_policy(), body.changes)
 
 
 @router.get("/comparison")
 async def compare_runs(parts: Wired, run: Compared) -> Comparison:
-    runs = [await parts.service.run(each) for each in dict.fromkeys(run)]
-    runs = [e.model_copy(update={"attempts": await parts.service.attempts(e)}) for e in runs]
-    return compare(runs, await parts.service.policies_of(runs), parts.config.dashboard_url)
+    runs = [await parts.service.runs.find(each) for each in dict.fromkeys(run)]
+    runs = [e.model_copy(update={"attempts": await parts.service.runs.attempts(e)}) for e in runs]
+    return compare(runs, await parts.service.runs.policies_of(runs), parts.config.dashboard_url)
 
 
 @router.get("/policies/{sha256}")
@@ -223,7 +224,7 @@ async def get_policy(sha256: str, service: Control) -> dict[str, Any]:
 async def get_evidence(
     evidence_id: str, service: Control, caller: Annotated[Caller, Depends(viewer)]
 ) -> dict[str, Any]:
-    found = await service.evidence(evidence_id, may_read_captured=caller.role == "operator")
+    found = await service.runs.evidence(evidence_id, may_read_captured=caller.role == "operator")
     return _found(found, "evidence", " It may have been pruned, or be for operators alone.")
 
 

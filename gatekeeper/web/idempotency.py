@@ -64,7 +64,7 @@ async def _form_attempt(
 @asynccontextmanager
 async def _once(parts: Parts, who: str, receipt: Receipt) -> AsyncIterator[Attempt]:
     async with _in_progress.setdefault((who, receipt.key), asyncio.Lock()):
-        earlier = await parts.service.runs_with_key(who, receipt.key)
+        earlier = await parts.service.runs.with_key(who, receipt.key)
         if earlier and earlier[0].receipt != receipt:
             cause = f"This Idempotency-Key started run {earlier[0].id}, with another request"
             raise Conflict(f"{cause}. Use a new key.")

@@ -87,7 +87,7 @@ async def side_by_side(
 
 @router.get("/evidence/{evidence_id}")
 async def evidence(request: Request, evidence_id: str, service: Control) -> Response:
-    stored = await service.evidence(evidence_id, request.state.caller.role == "operator")
+    stored = await service.runs.evidence(evidence_id, request.state.caller.role == "operator")
     if not stored or "request" not in stored:
         raise NotFound("No such reply can be found. It may be pruned, or for operators alone.")
     return render(request, "evidence", id=evidence_id, shown=exhibit(Evidence(**stored), None))

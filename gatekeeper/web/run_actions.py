@@ -24,7 +24,7 @@ router = APIRouter(prefix="/runs/{run_id}", dependencies=[Depends(operating_visi
 
 @router.post("/cancel")
 async def cancel(run_id: str, service: Control, who: FormOperator) -> Response:
-    run = await service.run(run_id)  # whose page shows why, if it is too late
+    run = await service.runs.find(run_id)  # whose page shows why, if it is too late
     return see(await service.cancel(run.id, who) if service.can_cancel(run) else run)
 
 
@@ -60,10 +60,10 @@ async def override(request: Request, run_id: str, service: Control, once: FormOn
 async def _ask_to_promote(
     request: Request, service: Service, run_id: str, override: bool, problem: str | None = None
 ) -> Response:
-    run = await service.run(run_id)
+    run = await service.runs.find(run_id)
     if refusal := await service.promotion_refusal(run, override):
         raise InputError(refusal)
-    run, attempts = await service.with_shortfall(run), await service.attempts(run)
+    run, attempts = await service.with_shortfall(run), await service.runs.attempts(run)
     return await ask(
         request,
         service,
@@ -93,7 +93,7 @@ async def retry(request: Request, run_id: str, service: Control, once: FormOnce)
 async def _ask_to_retry(
     request: Request, service: Service, run_id: str, problem: str | None = None
 ) -> Response:
-    run = await service.run(run_id)
+    run = await service.runs.find(run_id)
     if refusal := service.retry_refusal(run):
         raise InputError(refusal)
     return await ask(request, service, run.lane, "retry", problem, run=run)
@@ -101,7 +101,7 @@ async def _ask_to_retry(
 
 @router.get("/again")
 async def again_form(request: Request, run_id: str, service: Control) -> Response:
-    _candidate_of(service, run := await service.run(run_id))
+    _candidate_of(service, run := await service.runs.find(run_id))
     return await ask_for_candidate(request, service, run.lane, run=run)
 
 
@@ -109,11 +109,11 @@ async def again_form(request: Request, run_id: str, service: Control) -> Respons
 async def again(request: Request, run_id: str, service: Control, once: FormOnce) -> Response:
     if once.first:
         return see(once.first)
-    candidate = _candidate_of(service, run := await service.run(run_id))
+    candidate = _candidate_of(service, run := await service.runs.find(run_id))
     try:
         form = await read_form(request, TrialForm)
         if form.policy == AS_BEFORE and run.policy:
-            policy: NamedPolicy | None = run.policy.name, await service.frozen_policy(run)
+            policy: NamedPolicy | None = run.policy.name, await service.runs.frozen_policy(run)
         else:
             policy = form.named_policy()
         options = replace(form.options(), skip_auto_promotion=True)
@@ -130,7 +130,7 @@ def _candidate_of(service: Service, run: Run) -> Candidate:
 
 @router.get("/void")
 async def void_form(request: Request, run_id: str, service: Control) -> Response:
-    run = await service.run(run_id)
+    run = await service.runs.find(run_id)
     if refusal := service.void_refusal(run):
         raise InputError(refusal)
     return await ask(request, service, run.lane, "void", run=run)
@@ -142,7 +142,7 @@ async def void(request: Request, run_id: str, service: Control, who: FormOperato
         reason = (await read_form(request, ActionForm)).given_reason()
         return see(await service.void(run_id, who, reason))
     except REFUSALS as error:
-        if (run := await service.run(run_id)).voided:  # by the first click of two
+        if (run := await service.runs.find(run_id)).voided:  # by the first click of two
             return see(run)
         return await ask(request, service, run.lane, "void", str(error), run=run)
 
@@ -150,13 +150,13 @@ async def void(request: Request, run_id: str, service: Control, who: FormOperato
 @router.get("/rejudge")
 @router.post("/rejudge", dependencies=[Depends(own_form)])
 async def rejudge(request: Request, run_id: str, service: Control) -> Response:
-    run, form = await service.run(run_id), await request.form()
-    policy, other = await service.frozen_policy(run), str(form.get("policy", ""))
+    run, form = await service.runs.find(run_id), await request.form()
+    policy, other = await service.runs.frozen_policy(run), str(form.get("policy", ""))
     rejudged = problem = None
     try:
         if form:
             named = (other, load_policy(other, None)) if other else None
-            rejudged = await service.rejudge(run.id, named, changed_limits(policy, form))
+            rejudged = await service.runs.rejudge(run.id, named, changed_limits(policy, form))
     except InputError as error:
         problem = str(error)
     values = {"limits": list(limits_of(policy)), "form": form, "policies": sorted(BUILT_IN)}

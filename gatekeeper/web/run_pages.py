@@ -41,7 +41,7 @@ class Readings:
 
 @router.get("")
 async def one_run(request: Request, run_id: str, service: Control) -> Response:
-    live, store = await service.run(run_id), service.store
+    live, store = await service.runs.find(run_id), service.store
     run = live.model_copy(deep=True)  # it goes on changing while this page is put together
     policy = run.policy and await store.policy(run.policy.sha256)
     log = run.engine_log and await store.evidence(run.engine_log.rpartition("/")[2])
@@ -62,7 +62,7 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
         service=service,
         max_compared=MAX_COMPARED,
         leading=failed_first(each for each in wanting if not each.advisory),
-        ranking=rank(await service.compared_with(run)) if run.tuning else None,
+        ranking=rank(await service.runs.compared_with(run)) if run.tuning else None,
         events=await store.events(run.id),
         children=(await store.runs(parent=run.id)).items,
         policy=json.dumps(policy, indent=2, ensure_ascii=False),
@@ -79,9 +79,9 @@ async def one_run(request: Request, run_id: str, service: Control) -> Response:
 
 @router.get("/gates/{gate}")
 async def one_gate(request: Request, run_id: str, gate: str, service: Control) -> Response:
-    run = await service.run(run_id)
+    run = await service.runs.find(run_id)
     result, sides = _result(run, gate), await service.store.samples(run.id, gate) or {}
-    values = {"readings": _readings(sides), "findings": await service.findings(run, gate)}
+    values = {"readings": _readings(sides), "findings": await service.runs.findings(run, gate)}
     return render(request, "samples", run=run, result=result, **values)
 
 
@@ -89,8 +89,8 @@ async def one_gate(request: Request, run_id: str, gate: str, service: Control) -
 async def one_finding(
     request: Request, run_id: str, gate: str, number: int, service: Control
 ) -> Response:
-    run = await service.run(run_id)
-    findings = await service.findings(run, _result(run, gate).gate)
+    run = await service.runs.find(run_id)
+    findings = await service.runs.findings(run, _result(run, gate).gate)
     if not 0 < number <= len(findings):
         raise NotFound(f"The {gate} gate has no finding {number}.")
     shown = await _show(request, service, findings[number - 1])
@@ -118,7 +118,7 @@ def _readings(sides: dict[str, Any]) -> Readings | None:
 async def _show(request: Request, service: Service, finding: Finding) -> Shown:
     async def shown(link: str | None, excerpt: str | None) -> Exhibit | None:
         is_operator = request.state.caller.role == "operator"
-        stored = link and await service.evidence(link.rpartition("/")[2], is_operator)
+        stored = link and await service.runs.evidence(link.rpartition("/")[2], is_operator)
         return exhibit(Evidence(**stored), excerpt) if stored else None
 
     own = await shown(finding.evidence, finding.excerpt)

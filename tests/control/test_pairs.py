@@ -186,7 +186,7 @@ def test_a_crash_while_a_batch_is_queued_leaves_all_of_it(play, together):
         await me.submit_and_die(A, B, C, after=4, together=together)
         await me.rig.revive()
 
-        assert len(await me.service.runs_with_key("me", "key0")) == 3
+        assert len(await me.service.runs.with_key("me", "key0")) == 3
 
     play(scene)
 

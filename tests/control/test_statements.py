@@ -146,7 +146,7 @@ class Machine(RuleBasedStateMachine):
             return None
         world.trouble, world.fuse = strike, pending[0][1] if pending else None
         await self.rig.until(self._is_idle, "the run to end", seconds=120)
-        await self._check(run := await self.service.run(run.id))
+        await self._check(run := await self.service.runs.find(run.id))
         world.fuse, world.sick, world.disk_full = None, False, False
         world.outages = dict.fromkeys(world.outages, 0)
         await self._mend()

@@ -90,7 +90,7 @@ class Operator:
     # Second thoughts.
 
     async def cancel(self, run):
-        verdict = (await self.service.run(run.id)).verdict
+        verdict = (await self.service.runs.find(run.id)).verdict
         await self.service.cancel(run.id, "me")
         if not verdict or run.tuning:
             self.cancelled.add(run.id)
@@ -146,7 +146,7 @@ class Operator:
 
     async def reach(self, run, phase):
         async def is_there():
-            return (await self.service.run(run.id)).phase == phase
+            return (await self.service.runs.find(run.id)).phase == phase
 
         await self.rig.until(is_there, f"the phase {phase}")
 
@@ -192,7 +192,7 @@ class Operator:
             assert run.outcome != "degraded", run.reason
             assert not (run.id in self.cancelled and run.verdict == "passed"), "a cancel was lost"
         for key, size in self.batches.items():
-            assert len(await self.service.runs_with_key("me", key)) in (0, size), "half a batch"
+            assert len(await self.service.runs.with_key("me", key)) in (0, size), "half a batch"
         under_way = [run for run in self.live if run.phase not in ("queued", "done")]
         assert len({run.tuning.runs[0] if run.tuning else run.id for run in under_way}) <= 1
 
