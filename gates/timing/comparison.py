@@ -18,7 +18,13 @@ from gates.stats.ratios import (
     ratios_are_apart,
 )
 from gates.stats.status import status_of
-from gates.timing.history import earlier_pairs, has_drifted, usual_boots, wandering_boots
+from gates.timing.history import (
+    earlier_pairs,
+    earlier_runs,
+    has_drifted,
+    usual_boots,
+    wandering_boots,
+)
 from gates.timing.readings import (
     TINY,
     Measure,
@@ -30,6 +36,7 @@ from gates.timing.readings import (
 )
 
 NARROW_BOOTS = 2  # a result is narrow if this many times the boot noise could undo it
+RECURRING_RUNS = 2  # a host that slowed the baseline in so many runs may have slowed the candidate
 
 # From the worst to the best. Those in the middle may still change with more samples.
 Standing = Literal["beyond", "probably beyond", "unproved loss", "probably within", "within"]
@@ -93,8 +100,8 @@ def compare(
     if is_noise_stated or not occasion:
         is_shown = comparison.is_settled or is_clear_of(comparison.measurement, 1)
     elif now:
-        loss = abs((comparison.measurement.ratio or 1) - 1)
-        is_shown = is_proved(pairs, wandering_boots(measure, baseline, loss))
+        has_recurred = _runs_as_slow(measure, ours, now, baseline, noise) >= RECURRING_RUNS
+        is_shown = not has_recurred and is_proved(pairs, wandering_boots(measure, baseline))
     else:  # a check has only stored timings, so no retry could outweigh a past wander
         each_alone = _against_each(measure, ours, wandering_boots(measure, baseline), noise)
         misses_all = all(each.status == "failed" for each in each_alone)
@@ -123,6 +130,20 @@ def _allow_for_drift(
 
 def _against_each(measure: Measure, ours: Boots, theirs: Boots, noise: float) -> list[Comparison]:
     return [_hold_to_limits(measure, ours, [(ours, [boot])], noise) for boot in theirs]
+
+
+def _runs_as_slow(
+    measure: Measure, ours: Boots, now: Boots, baseline: Sequence[Reading], noise: float
+) -> int:
+    """Counts the earlier runs in which the baseline had a loss like the candidate's, or worse."""
+
+    def misses(boots: Boots, against: Boots) -> bool:
+        return _hold_to_limits(measure, boots, [(boots, against)], noise).status == "failed"
+
+    return sum(
+        any(misses([boot], now) and not misses(ours, [boot]) for boot in run)
+        for run in earlier_runs(measure, baseline)
+    )
 
 
 def _rests_on_a_loss(measure: Measure, ours: Boots, noise: float) -> bool:

@@ -40,20 +40,20 @@ def usual_boots(
     return [each for each in boots if abs(fmean(each) / usual - 1) <= reach]
 
 
-def wandering_boots(measure: Measure, baseline: Sequence[Reading], loss: float = 0) -> Boots:
-    """Returns the starts of each run that had a usual one, or in which the speed changed.
-
-    A run that was slow throughout shows no wander. A step of about the size of a candidate's
-    `loss` counts however large it is, since whatever caused it may have come back.
-    """
-    reach = max(MOST_WANDER, 2 * loss)
-    usual, near = usual_boots(measure, baseline), usual_boots(measure, baseline, reach)
-    found, noise = list[Sequence[float]](), learn_boot_noise(usual)
+def wandering_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
+    """Returns the usual starts, and any others from their runs: a run's timings show the wander."""
+    usual, near = usual_boots(measure, baseline), usual_boots(measure, baseline, MOST_WANDER)
+    found = list[Sequence[float]]()
     for occasion in dict.fromkeys(each.occasion for each in baseline):
         of_run = _boots_of_run(measure, baseline, occasion)
-        if any(each in usual for each in of_run) or has_drifted(of_run, noise):
+        if any(each in usual for each in of_run):
             found += [each for each in of_run if each in near]
     return found
+
+
+def earlier_runs(measure: Measure, baseline: Sequence[Reading]) -> list[Boots]:
+    occasions = {each.occasion for each in baseline if each.stale}
+    return [_boots_of_run(measure, baseline, occasion) for occasion in occasions]
 
 
 def _boots_of_run(measure: Measure, readings: Sequence[Reading], occasion: str | None) -> Boots:

@@ -218,19 +218,46 @@ def test_only_a_hosts_wander_within_earlier_runs_excuses_a_loss(timings, status)
     assert GATE.judge(start(STEADY, 0.84, boot=1), baseline, final=True).status == status
 
 
-@pytest.mark.parametrize(("seconds", "status"), [(0.634, "inconclusive"), (2.5, "failed")])
-def test_a_large_step_of_the_baselines_own_excuses_a_loss_of_its_size(seconds, status):
-    """The timings are those of an H200's host, where a changed seed took 0.634 s."""
-    runs = {"first": [0.747, 0.632], "second": [0.416, 0.642], "third": [0.697, 0.678]}
-    runs["today"] = [0.456, 0.474]
+def turns(seconds, runs):
+    """Judges a candidate's time against each run's timings of the baseline, today's the last."""
 
-    def timing(level, boot, occasion):
-        place = {"boot": boot, "occasion": occasion, "stale": occasion != "today"}
+    def timing(level, boot, run):
+        place = {"boot": boot, "occasion": f"run {run}", "stale": run != len(runs)}
         return [Reading(values={"turns": level * rate / 590}, **place) for rate in STEADY]
 
-    baseline = [timing(e, boot, run) for run in runs for boot, e in enumerate(runs[run])]
+    baseline = [timing(e, boot, n) for n, run in enumerate(runs, 1) for boot, e in enumerate(run)]
     measure = Measure("turns", "s", "lower", ratio_limit=1.25)
-    assert compare(measure, timing(seconds, 9, "today"), [*chain(*baseline)], None).status == status
+    return compare(measure, timing(seconds, 9, len(runs)), [*chain(*baseline)], None).status
+
+
+def test_a_slowness_that_the_baseline_showed_in_two_runs_proves_no_loss():
+    """The timings are those of an H200's host, where a changed seed took 0.634 s."""
+    runs = [[0.747, 0.632], [0.416, 0.642], [0.697, 0.678], [0.456, 0.474]]
+    assert [turns(seconds, runs) for seconds in (0.634, 1.2)] == ["inconclusive", "failed"]
+    assert turns(1.4, [[1.4, 1.4], [1.4, 1.4], [1, 1], [1, 1], [1, 1]]) == "inconclusive"
+
+
+@pytest.mark.parametrize("freak", [[1, 3], [2, 2.5]])
+@pytest.mark.parametrize("seconds", [1.5, 2.1, 3, 7])
+def test_one_slow_run_of_the_baseline_shields_no_candidate(freak, seconds):
+    assert turns(seconds, [[1, 1], freak, [1, 1]]) == "failed"
+
+
+def test_a_slower_candidate_never_gets_a_milder_result():
+    runs = [[1, 1.6], [1, 1], [3, 1], [1, 1]]
+    results = [turns(tenths / 10, runs) for tenths in range(10, 80)]
+    order = ["passed", "inconclusive", "failed"]
+    assert results == sorted(results, key=order.index) and set(results) == set(order)
+
+
+def test_a_check_fails_a_slow_lane_though_one_run_was_unevenly_slow():
+    runs = [[1, 1], [1, 1], [1, 1], [0.84, 0.72], [1, 1]]
+    stored = [
+        start(STEADY, share, boot=boot, occasion=f"canary {number}")
+        for number, run in enumerate(runs)
+        for boot, share in enumerate(run, 2 * number)
+    ]
+    assert GATE.judge(start(STEADY, 0.7, boot=99), [*chain(*stored)], final=True).status == "failed"
 
 
 @pytest.mark.parametrize("step", [0.85, 0.8, 0.75, 0.71])
