@@ -22,7 +22,8 @@ def may_show(name: str, value: str) -> bool:
 def setting_title(name: str, value: str) -> str:
     """Writes a flag or a variable with its value, if that may be shown."""
     text = f"{name} {value}" if name.startswith("-") else f"{name}={value}"
-    return text if len(value) <= MAX_VALUE and may_show(name, value) else name
+    stays_whole = len(value) <= MAX_VALUE and ", " not in value  # where a long name is cut
+    return text if stays_whole and may_show(name, value) else name
 
 
 def joined(parts: Iterable[str | None], last: str = "") -> str:
@@ -35,7 +36,8 @@ def joined(parts: Iterable[str | None], last: str = "") -> str:
         title = ", ".join(filter(None, [*given[:number], "…" * (number < len(given)), last]))
         if len(title) <= MAX_NAME or (number == 1 and not re.search(r"[\s=]", given[0])):
             return title[-MAX_NAME:]
-    return last or "…" * bool(given)
+    title = ", ".join(filter(None, ["…" * bool(given), last]))
+    return title if len(title) <= MAX_NAME else last
 
 
 def titles_of(changes: Iterable[Change]) -> list[str]:

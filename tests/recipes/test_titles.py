@@ -32,10 +32,15 @@ def test_long_models_keep_the_ends_that_tell_them_apart(length):
     assert one.endswith(".w4a16, seed=1") and one != other and len(one) <= 120
 
 
+def test_a_value_is_not_cut_at_its_own_comma():
+    candidate = Candidate(name=setting_title("UPSTREAM", "correct horse, battery staple"))
+    assert "horse" not in with_flags(candidate, {"chat-template": "x-" * 38}, "").name
+
+
 def test_a_value_is_shown_whole_or_not_at_all():
     """The controller masks the secrets that it knows, and would not know a piece of one."""
     secret = "correct-horse-battery-staple"
     assert setting_title("UPSTREAM", f"{secret}-{secret}") == "UPSTREAM"
     label = "x-" * 50
-    assert joined([f"UPSTREAM={secret}"], label) == label
+    assert joined([f"UPSTREAM={secret}"], label) == f"…, {label}"
     assert with_flags(Candidate(name=""), {"upstream": secret * 5}, "").name == "upstream"
