@@ -39,10 +39,13 @@ def combinations(entries: Sequence[str], source: str) -> list[dict[str, str]]:
 def require_single_numbers(flags: Flags, baseline: Flags) -> None:
     """Refuses `--max-num-seqs=1,4`, which would cost an outage for an engine that cannot start."""
     for flag, values in flags.items():
-        is_list = _NUMBERS.fullmatch(text := " ".join(values))
-        if is_list and _TAKES_ONE_NUMBER.fullmatch(flag) and values != baseline.get(flag):
+        if has_too_many_numbers(flag, text := " ".join(values)) and values != baseline.get(flag):
             fix = "Write one with no comma, or try several with --vary ('Values to try' in a form)."
             raise InputError(f"{flag} takes one number, and was given {clip(text)}. {fix}")
+
+
+def has_too_many_numbers(flag: str, value: str) -> bool:
+    return bool(_TAKES_ONE_NUMBER.fullmatch(flag) and _NUMBERS.fullmatch(value))
 
 
 def variables_among(values: dict[str, str]) -> dict[str, str]:

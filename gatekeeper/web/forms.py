@@ -15,7 +15,12 @@ from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
 from gatekeeper.recipes.titles import MAX_NAME, joined
-from gatekeeper.recipes.variations import combinations, variables_among, with_flags
+from gatekeeper.recipes.variations import (
+    combinations,
+    has_too_many_numbers,
+    variables_among,
+    with_flags,
+)
 from gatekeeper.records.runs import Tuning
 from gatekeeper.web.bodies import MAX_REASON
 from gates.common.documents import validate
@@ -83,8 +88,9 @@ class CandidateForm(TrialForm):
         words = split_arguments(self.arguments)
         for flag, value in pairwise(split_arguments(re.sub(r", +", ",", self.arguments))):
             if flag.startswith("-") and _SEVERAL.fullmatch(value):
-                several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'"
-                raise InputError(f"{several}. If it is one value, write {flag}={value}.")
+                several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'."
+                one = f" If it is one value, write {flag}={value}."
+                raise InputError(several if has_too_many_numbers(flag, value) else several + one)
         lines = [line.strip().partition("=") for line in _lines(self.variables)]
         document = {
             "name": self.name.strip(),

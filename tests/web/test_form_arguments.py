@@ -12,6 +12,12 @@ def test_a_list_of_values_is_not_taken_for_one(line):
         CandidateForm(arguments=line).candidates()
 
 
+def test_no_advice_leads_to_another_refusal():
+    with pytest.raises(InputError, match="To try each") as refusal:
+        CandidateForm(arguments="--max-num-seqs 1,4").candidates()
+    assert "--max-num-seqs=1,4" not in str(refusal.value)
+
+
 @pytest.mark.parametrize(
     "line", ["--allowed-methods=GET,POST", """--hf-overrides '{"a": 1, "b": 2}'"""]
 )
