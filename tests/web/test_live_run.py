@@ -47,3 +47,12 @@ def test_a_slow_click_and_a_selection_outlast_its_updates(site, page):
     await_updates()
     page.mouse.up()
     assert site.finish(run)["verdict"] == "aborted"
+
+
+def test_a_selection_outlasts_the_verdict(site, page):
+    run = site.reach(site.submit(SLOW), "gating")
+    page.goto(f"{site.url}/runs/{run['id']}")
+    page.locator("#summary code").select_text()
+    site.post(f"/runs/{run['id']}/cancel")
+    page.locator("#summary .lead").wait_for()
+    assert page.evaluate("getSelection().toString()") == run["id"]

@@ -57,7 +57,7 @@ function draw() {
       hovertemplate: `%{x}<br>${verdict}. %{text}<extra></extra>`,
     }));
   if (trends.series.length > 2) { // the axis at the bottom is then out of sight
-    layout.xaxis2 = { type: "date", matches: "x", overlaying: "x", anchor: "y", showgrid: false };
+    layout.xaxis2 = { type: "date", matches: "x", overlaying: "x", anchor: "y", tickmode: "auto", showgrid: false };
     data.push({ x: [], y: [], xaxis: "x2", yaxis: "y" });
   }
   trends.series.forEach((series, index) => {
