@@ -87,7 +87,7 @@ async def _overtaken(lane: Lane, canary: Run, override: bool) -> str | None:
             return f"The same recipe was rejected later, in run {other.id}."
         return (
             f"The same recipe was left undecided later, in run {other.id}. "
-            "Approve a pass that came after that run, or void it if the host was to blame."
+            f"Submit it again, or void run {other.id} if the host was to blame."
         )
     for later in (await lane.store.runs(lane=lane.name, kind="rollback", baseline=recipe)).items:
         if later.parent and later.created_at > canary.created_at:
