@@ -15,6 +15,7 @@ from gates.stats.ratios import are_apart, level_of
 from gates.target import LONG_ANSWER
 
 NAME = "time_to_finish"
+SECONDS = "time a task"
 FEWEST_TASKS = 10
 
 Task = tuple[list[Usage], list[Usage]]  # the candidate's tries, and the baseline's
@@ -30,7 +31,7 @@ def time_to_finish(
     if len(tasks := [task for run in runs for task in _tasks(run)]) < FEWEST_TASKS:
         return None
     tokens, ratios = _compared("tokens a task", "tokens", tasks, lambda usage: usage.tokens)
-    seconds, _ = _compared("time a task", "s", tasks, lambda usage: usage.seconds)
+    seconds, _ = _compared(SECONDS, "s", tasks, lambda usage: usage.seconds)
     seconds.interval = None  # the two sides ran under different loads, which it would not cover
     result = GateResult(gate=NAME, status="passed", summary="", measurements=[tokens, seconds])
     result.summary = (

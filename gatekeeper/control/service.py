@@ -94,6 +94,12 @@ class Service:
     def serving_sha256(self, name: str) -> str:
         return self._worker(name).lane.journal.baseline.recipe.sha256
 
+    def has_taken_lane(self, run: Run) -> bool:
+        """Tells whether its candidate serves now, in place of the baseline that it had."""
+        if not (run.lane in self.lane_names and run.candidate and run.baseline):
+            return False
+        return self.serving_sha256(run.lane) == run.candidate.sha256 != run.baseline.sha256
+
     def is_degraded(self, name: str) -> bool:
         return self._worker(name).lane.journal.state.degraded is not None
 

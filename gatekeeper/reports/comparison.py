@@ -8,10 +8,11 @@ from pydantic import BaseModel
 from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
-from gatekeeper.reports.trade_offs import recommendation, trade_offs
+from gatekeeper.reports.trade_offs import UNKNOWN, Present, recommendation, trade_offs
 from gates.common.units import duration
 from gates.policy import Policy
 from gates.results import Measurement, Verdict
+from gates.time_to_finish import SECONDS
 
 MAX_COMPARED = 12
 START_NOISE = 1.25  # the ratio between two times that have no interval, and still do not differ
@@ -60,7 +61,9 @@ def gate_names(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(gate.gate for run in longest_first for gate in run.gates))
 
 
-def compare(runs: Sequence[Run], policies: Mapping[str, Policy], url: str) -> Comparison:
+def compare(
+    runs: Sequence[Run], policies: Mapping[str, Policy], url: str, present: Present = UNKNOWN
+) -> Comparison:
     """`policies` are those of the runs, by their hashes."""
     is_shared = len({run.baseline and run.baseline.sha256 for run in runs}) == 1
     rows = _setting_rows(runs, is_shared)
@@ -70,7 +73,7 @@ def compare(runs: Sequence[Run], policies: Mapping[str, Policy], url: str) -> Co
         columns=[_column(run, policies) for run in figures.told_apart(runs)],
         rows=rows,
         baseline=runs[0].baseline.name if is_shared and runs[0].baseline else None,
-        recommendation=recommendation(runs),
+        recommendation=recommendation(runs, present),
         offline_seconds=sum(run.offline_seconds for run in runs),
         url=url,
     )
@@ -143,7 +146,7 @@ def _gate_rows(runs: Sequence[Run], gate: str, is_shared: bool) -> list[Row]:
         found = [each.get(name) for each in taken]
         measured = [each for each in found if each]
         row = Row(
-            label=name,
+            label=f"{name} (varies with the load)" if name == SECONDS else name,
             gate=gate,
             is_measure=True,
             baseline=_of_baseline(measured) if is_shared else "",

@@ -1,6 +1,7 @@
 """What a candidate gains and loses against its baseline, and which of several to take."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
 
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
@@ -12,6 +13,16 @@ from gates.timing.comparison import is_clear_of
 NOT_PROVED = " (not proved)"
 NOTABLE_POINTS = 5  # a drop of so many is shown even where chance may explain it
 _UNPASSED = {"failed": "failed", "error": "did not pass", "inconclusive": "did not pass"}
+
+
+class Present(NamedTuple):
+    """What has become of the runs since their verdicts, by their ids."""
+
+    serving: Container[str]  # their candidates have the lane
+    refusals: Mapping[str, str]  # why they cannot be approved
+
+
+UNKNOWN = Present((), {})
 
 
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
@@ -29,7 +40,7 @@ def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     return better, worse
 
 
-def recommendation(runs: Sequence[Run]) -> str:
+def recommendation(runs: Sequence[Run], present: Present = UNKNOWN) -> str:
     """Says which of several canaries to promote, if they can be compared."""
     canaries = figures.told_apart([run for run in runs if run.kind == "canary"])
     if len(canaries) < 2:
@@ -40,7 +51,12 @@ def recommendation(runs: Sequence[Run]) -> str:
         return "Recover the lane before you promote anything, since a run left it degraded."
     if promoted := [run.title for run in canaries if run.outcome == "promoted"]:
         return f"{listing(promoted)} passed, and was promoted."
-    passed = [run for run in canaries if _could_be_promoted(run, canaries)]
+    if serving := [run.title for run in canaries if run.id in present.serving]:
+        return f"The recipe of {listing(serving)} now serves the lane."
+    valid = [run for run in canaries if _is_valid_pass(run, canaries)]
+    passed = [run for run in valid if run.id not in present.refusals]
+    if valid and not passed:
+        return f"No pass can be promoted now. {present.refusals[valid[-1].id]}"
     if not passed:
         has_pass = any(run.verdict == "passed" for run in canaries)
         why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
@@ -73,7 +89,7 @@ def _choose_by_speed(passed: list[Run]) -> str:
     return f"Promote {' or '.join(run.title for run in best)}: {why}.{_cautions(best)}"
 
 
-def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
+def _is_valid_pass(run: Run, others: Sequence[Run]) -> bool:
     doubted = {
         (each.candidate.sha256, each.policy and each.policy.sha256)
         for each in others
@@ -82,8 +98,7 @@ def _could_be_promoted(run: Run, others: Sequence[Run]) -> bool:
     }
     attempt = (run.candidate and run.candidate.sha256, run.policy and run.policy.sha256)
     is_doubted = bool(attempt[0]) and attempt in doubted
-    is_overruled = is_doubted or any(each.overrules for each in run.attempts)
-    return run.verdict == "passed" and not (run.voided or run.system_prompt or is_overruled)
+    return run.verdict == "passed" and not (run.voided or run.system_prompt or is_doubted)
 
 
 def _cautions(runs: Sequence[Run]) -> str:
@@ -127,12 +142,12 @@ def _change_in_ratio(result: GateResult, each: Measurement, is_decided: bool) ->
     """A gate has many measures, which one fast start flatters together. So few gains are named."""
     assert each.ratio and each.interval
     change = f"{each.name} {each.ratio - 1:+.0%}"
-    is_proved = is_decided and each.status != "inconclusive" and is_clear_of(each, 1)
-    if _has_gained(each):
-        is_detail = each.limit is None and any(other.limit for other in result.measurements)
-        return change if is_proved and not is_detail else None
+    is_detail = each.limit is None and any(other.limit for other in result.measurements)
+    if _has_gained(each) and (is_detail or not is_clear_of(each, 1)):
+        return None
     if each.interval[0] <= 1 <= each.interval[1]:
         return None
+    is_proved = is_decided and each.status != "inconclusive" and is_clear_of(each, 1)
     return change if is_proved else change + NOT_PROVED
 
 

@@ -21,6 +21,7 @@ from gatekeeper.records.runs import (
 )
 from gatekeeper.reports.comparison import MAX_COMPARED, Comparison, compare
 from gatekeeper.reports.ranking import rank
+from gatekeeper.reports.trade_offs import Present
 from gatekeeper.web.access import Operator, viewer
 from gatekeeper.web.bodies import (
     Approval,
@@ -210,9 +211,11 @@ async def rejudge_run(
 
 @router.get("/comparison")
 async def compare_runs(parts: Wired, run: Compared) -> Comparison:
-    runs = [await parts.service.runs.find(each) for each in dict.fromkeys(run)]
-    runs = [e.model_copy(update={"attempts": await parts.service.runs.attempts(e)}) for e in runs]
-    return compare(runs, await parts.service.runs.policies_of(runs), parts.config.dashboard_url)
+    service, url = parts.service, parts.config.dashboard_url
+    runs = [await service.runs.find(each) for each in dict.fromkeys(run)]
+    refusals = {each.id: why for each in runs if (why := await service.promotion_refusal(each))}
+    present = Present({each.id for each in runs if service.has_taken_lane(each)}, refusals)
+    return compare(runs, await service.runs.policies_of(runs), url, present)
 
 
 @router.get("/policies/{sha256}")

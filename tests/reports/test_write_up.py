@@ -109,6 +109,7 @@ def test_a_ratio_with_no_interval_is_no_trade_off():
     run = canary("steady", 70)
     run.gates.append(measured("time_to_finish", "time a task", "s", 2, baseline=1, ratio=2))
     assert trade_offs(run) == ([], [])
+    assert "time a task (varies with the load)" in comparison_markdown(compare([run], {}, ""))
 
 
 def test_a_drop_that_is_not_proved_is_still_a_trade_off():
@@ -156,12 +157,15 @@ def test_a_speed_under_its_absolute_limit_is_a_failure_and_no_loss_of_0_percent(
     assert trade_offs(run) == ([], ["fails decode"])
 
 
-@pytest.mark.parametrize(("rate", "found"), [(90, []), (56, ["decode -20% (not proved)"])])
+@pytest.mark.parametrize(
+    ("rate", "found"),
+    [(90, (["decode +29% (not proved)"], [])), (56, ([], ["decode -20% (not proved)"]))],
+)
 def test_no_speed_is_proved_in_a_run_whose_host_left_one_undecided(rate, found):
     run = canary("on a wandering host", rate)
     run.gates.append(measured("prefill", "prefill", "tokens/s", 900, "inconclusive"))
     run.gates[-1].measurements[0].status = "inconclusive"
-    assert trade_offs(run) == ([], found)
+    assert trade_offs(run) == found
 
 
 def test_an_undecided_speed_is_not_proved_by_another_gates_failure():

@@ -38,7 +38,7 @@ def test_compare_shades_what_differs_and_weighs_more_than_speed(site, blank_page
     assert compared(site, blank_page, *runs) == ["verdict", "context", "safety", "score"]
     blank_page.shows(".compare", "worse: safety: score 100% → 0%")
     blank_page.shows(".compare", "better: fit: context 65,536 tokens → 131,072 tokens")
-    blank_page.shows("#recommendation", "Promote safe")
+    blank_page.shows("#recommendation", "No pass can be promoted now")  # the runs are made up
 
 
 def test_compare_draws_no_ratios_to_different_baselines(site, blank_page):
@@ -109,6 +109,8 @@ def test_trends_of_a_young_lane_fill_the_width_and_blame_the_right_measure(site,
     assert max(marks) - min(marks) > chart["width"] / 2
     times = [each.bounding_box()["y"] for each in page.locator("#chart :is(.xtick, .x2tick)").all()]
     assert min(times) - chart["y"] < 500
+    top, bottom = (page.locator(f"#chart .{e}").all_text_contents() for e in ("x2tick", "xtick"))
+    assert top == bottom
     for tick in page.locator("#chart g[class^=y][class$=tick] text").all():
         assert tick.bounding_box()["x"] >= chart["x"] and len(tick.text_content()) <= 7
 

@@ -86,6 +86,20 @@ def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voi
     assert site.http.post(f"/runs/{passed['id']}/approve").is_success
 
 
+def test_no_pass_is_recommended_once_the_baseline_has_changed(site):
+    first, second = site.start().canary(GOOD), site.canary(flaky(site, "no-faults", "")[0])
+    rejected = site.canary(flaky(site, "many-faults", "duplicate_call")[0])
+
+    def advice(*runs):
+        return site.get("/comparison", run=[run["id"] for run in runs])["recommendation"]
+
+    assert advice(first, rejected).startswith("Promote good")
+    site.finish(site.post(f"/runs/{second['id']}/approve"))
+
+    assert advice(first, rejected).startswith("No pass can be promoted now. The baseline has")
+    assert advice(first, second).endswith("now serves the lane.")
+
+
 def test_other_numbers_of_tries_forget_no_fault(shared_site):
     site = shared_site
     candidate, faults = flaky(site, "tried-faults", "duplicate_call")
