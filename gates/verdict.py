@@ -34,7 +34,9 @@ def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
         results.append(finishing)
     if policy.must_beat:
         results.append(must_beat(policy.must_beat, results[: len(runs)]))
-    verdict, reason = conclude(results)
+    # The reason leads with a gate that measured, since the others may be left out for its sake.
+    unmeasured = {run.gate.label for run in runs if run.obstacle}
+    verdict, reason = conclude(sorted(results, key=lambda each: each.gate in unmeasured))
     if verdict == "passed" and (inherited := listing(inherited_gates(runs))):
         reason += f" It is the same model, so it inherits {inherited} from the baseline."
     return Decision(verdict, reason, results)

@@ -22,7 +22,11 @@ def decided(lane, *arguments):
     """A small model's speed follows the host's CPU, which may leave a timed gate undecided."""
     run = follow(lane, "submit", *arguments)
     for _ in range(RETRIES):
-        undecided = {gate["gate"] for gate in run["gates"] if gate["status"] == "inconclusive"}
+        undecided = {
+            gate["gate"]
+            for gate in run["gates"]
+            if gate["status"] == "inconclusive" and "had seemed to fail" not in gate["summary"]
+        }
         if run["verdict"] == "inconclusive" and undecided <= TIMED:
             run = follow(lane, "retry", run["id"])
     return run
