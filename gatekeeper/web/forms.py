@@ -14,6 +14,7 @@ from gatekeeper.config.cron import Schedule
 from gatekeeper.config.values import Name
 from gatekeeper.control.service import NamedPolicy, RunOptions
 from gatekeeper.recipes.candidate import Candidate, flag_changes, split_arguments
+from gatekeeper.recipes.flags import canonical
 from gatekeeper.recipes.titles import MAX_NAME, joined
 from gatekeeper.recipes.variations import (
     combinations,
@@ -90,7 +91,8 @@ class CandidateForm(TrialForm):
             if flag.startswith("-") and _SEVERAL.fullmatch(value):
                 several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'."
                 one = f" If it is one value, write {flag}={value}."
-                raise InputError(several if has_too_many_numbers(flag, value) else several + one)
+                is_refused = has_too_many_numbers(canonical(flag), value)
+                raise InputError(several if is_refused else several + one)
         lines = [line.strip().partition("=") for line in _lines(self.variables)]
         document = {
             "name": self.name.strip(),

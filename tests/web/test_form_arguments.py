@@ -12,10 +12,11 @@ def test_a_list_of_values_is_not_taken_for_one(line):
         CandidateForm(arguments=line).candidates()
 
 
-def test_no_advice_leads_to_another_refusal():
+@pytest.mark.parametrize("flag", ["--max-num-seqs", "--max_num_seqs", "-tp"])
+def test_no_advice_leads_to_another_refusal(flag):
     with pytest.raises(InputError, match="To try each") as refusal:
-        CandidateForm(arguments="--max-num-seqs 1,4").candidates()
-    assert "--max-num-seqs=1,4" not in str(refusal.value)
+        CandidateForm(arguments=f"{flag} 1,4").candidates()
+    assert f"{flag}=1,4" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
