@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, get_args
 
-from gates.common.units import figure
+from gates.common.units import figure, listing
 from gates.results import Measurement, Status
 from gates.stats.ratios import (
     Boots,
@@ -97,17 +97,20 @@ def compare(
         _allow_for_drift(comparison, measure, ours, now, noise)
     if comparison.status != "failed" or not _rests_on_a_loss(measure, ours, noise):
         return comparison
+    doubt = "noise could explain that much"
     if is_noise_stated or not occasion:
         is_shown = comparison.is_settled or is_clear_of(comparison.measurement, 1)
+    elif now and len(slow := _runs_as_slow(measure, ours, now, baseline, noise)) >= RECURRING_RUNS:
+        is_shown, doubt = False, f"the baseline was as slow in the runs {listing(slow)}"
     elif now:
-        has_recurred = _runs_as_slow(measure, ours, now, baseline, noise) >= RECURRING_RUNS
-        is_shown = not has_recurred and is_proved(pairs, wandering_boots(measure, baseline))
+        is_shown = is_proved(pairs, wandering_boots(measure, baseline))
     else:  # a check has only stored timings, so no retry could outweigh a past wander
         each_alone = _against_each(measure, ours, wandering_boots(measure, baseline), noise)
         misses_all = all(each.status == "failed" for each in each_alone)
         is_shown = misses_all and is_proved(pairs, usual_boots(measure, baseline))
     if not is_shown:
-        comparison.leave_undecided("unproved loss", _unproved(measure, comparison.measurement))
+        loss = _describe_loss(measure, comparison.measurement)
+        comparison.leave_undecided("unproved loss", f"{loss}, but {doubt}")
     return comparison
 
 
@@ -134,16 +137,17 @@ def _against_each(measure: Measure, ours: Boots, theirs: Boots, noise: float) ->
 
 def _runs_as_slow(
     measure: Measure, ours: Boots, now: Boots, baseline: Sequence[Reading], noise: float
-) -> int:
-    """Counts the earlier runs in which the baseline had a loss like the candidate's, or worse."""
+) -> list[str]:
+    """Names the earlier runs in which the baseline had a loss like the candidate's, or worse."""
 
     def misses(boots: Boots, against: Boots) -> bool:
         return _hold_to_limits(measure, boots, [(boots, against)], noise).status == "failed"
 
-    return sum(
-        any(misses([boot], now) and not misses(ours, [boot]) for boot in run)
-        for run in earlier_runs(measure, baseline)
-    )
+    return [
+        run or "(unnamed)"
+        for run, boots in earlier_runs(measure, baseline).items()
+        if any(misses([boot], now) and not misses(ours, [boot]) for boot in boots)
+    ]
 
 
 def _rests_on_a_loss(measure: Measure, ours: Boots, noise: float) -> bool:
@@ -152,11 +156,10 @@ def _rests_on_a_loss(measure: Measure, ours: Boots, noise: float) -> bool:
     return equal_meets_it and _hold_to_limits(measure, ours, [], noise).status != "failed"
 
 
-def _unproved(measure: Measure, shown: Measurement) -> str:
+def _describe_loss(measure: Measure, shown: Measurement) -> str:
     summary = (
         f"{measure.name} is {figure(shown.candidate or 0)} {measure.unit}, {shown.ratio:.3f} "
-        f"of the baseline, {_side(measure)} the limit of {shown.limit:g}, "
-        "but noise could explain that much"
+        f"of the baseline, {_side(measure)} the limit of {shown.limit:g}"
     )
     return summary.replace(" %", "%")
 

@@ -51,9 +51,9 @@ def wandering_boots(measure: Measure, baseline: Sequence[Reading]) -> Boots:
     return found
 
 
-def earlier_runs(measure: Measure, baseline: Sequence[Reading]) -> list[Boots]:
-    occasions = {each.occasion for each in baseline if each.stale}
-    return [_boots_of_run(measure, baseline, occasion) for occasion in occasions]
+def earlier_runs(measure: Measure, baseline: Sequence[Reading]) -> dict[str | None, Boots]:
+    occasions = dict.fromkeys(each.occasion for each in baseline if each.stale)
+    return {occasion: _boots_of_run(measure, baseline, occasion) for occasion in occasions}
 
 
 def _boots_of_run(measure: Measure, readings: Sequence[Reading], occasion: str | None) -> Boots:

@@ -222,30 +222,36 @@ def turns(seconds, runs):
     """Judges a candidate's time against each run's timings of the baseline, today's the last."""
 
     def timing(level, boot, run):
-        place = {"boot": boot, "occasion": f"run {run}", "stale": run != len(runs)}
+        place = {"boot": boot, "occasion": f"#{run}", "stale": run != len(runs)}
         return [Reading(values={"turns": level * rate / 590}, **place) for rate in STEADY]
 
     baseline = [timing(e, boot, n) for n, run in enumerate(runs, 1) for boot, e in enumerate(run)]
     measure = Measure("turns", "s", "lower", ratio_limit=1.25)
-    return compare(measure, timing(seconds, 9, len(runs)), [*chain(*baseline)], None).status
+    return compare(measure, timing(seconds, 9, len(runs)), [*chain(*baseline)], None)
 
 
 def test_a_slowness_that_the_baseline_showed_in_two_runs_proves_no_loss():
     """The timings are those of an H200's host, where a changed seed took 0.634 s."""
     runs = [[0.747, 0.632], [0.416, 0.642], [0.697, 0.678], [0.456, 0.474]]
-    assert [turns(seconds, runs) for seconds in (0.634, 1.2)] == ["inconclusive", "failed"]
-    assert turns(1.4, [[1.4, 1.4], [1.4, 1.4], [1, 1], [1, 1], [1, 1]]) == "inconclusive"
+    assert [turns(seconds, runs).status for seconds in (0.634, 1.2)] == ["inconclusive", "failed"]
+    excused = turns(1.4, [[1.4, 1.4], [1.4, 1.4], [1, 1], [1, 1], [1, 1]])
+    assert excused.status == "inconclusive"
+    assert excused.summary.endswith("but the baseline was as slow in the runs #1 and #2")
+
+
+def test_earlier_timings_that_met_the_limit_excuse_no_loss():
+    assert turns(1.35, [[1, 1.12], [1, 1.12], [1, 1], [1, 1], [1, 1]]).status == "failed"
 
 
 @pytest.mark.parametrize("freak", [[1, 3], [2, 2.5]])
 @pytest.mark.parametrize("seconds", [1.5, 2.1, 3, 7])
 def test_one_slow_run_of_the_baseline_shields_no_candidate(freak, seconds):
-    assert turns(seconds, [[1, 1], freak, [1, 1]]) == "failed"
+    assert turns(seconds, [[1, 1], freak, [1, 1]]).status == "failed"
 
 
 def test_a_slower_candidate_never_gets_a_milder_result():
     runs = [[1, 1.6], [1, 1], [3, 1], [1, 1]]
-    results = [turns(tenths / 10, runs) for tenths in range(10, 80)]
+    results = [turns(tenths / 10, runs).status for tenths in range(10, 80)]
     order = ["passed", "inconclusive", "failed"]
     assert results == sorted(results, key=order.index) and set(results) == set(order)
 
