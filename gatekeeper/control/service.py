@@ -100,6 +100,11 @@ class Service:
             return False
         return self.serving_sha256(run.lane) == run.candidate.sha256 != run.baseline.sha256
 
+    def is_approved(self, run: Run) -> bool:
+        """Tells whether its promotion waits, or is under way."""
+        live = self.live_runs(run.lane) if run.lane in self.lane_names else []
+        return any(each.kind == "promotion" and each.parent == run.id for each in live)
+
     def is_degraded(self, name: str) -> bool:
         return self._worker(name).lane.journal.state.degraded is not None
 

@@ -19,10 +19,11 @@ class Present(NamedTuple):
     """What has become of the runs since their verdicts, by their ids."""
 
     serving: Container[str]  # their candidates have the lane
+    approved: Container[str]  # their promotions wait, or are under way
     refusals: Mapping[str, str]  # why they cannot be approved
 
 
-UNKNOWN = Present((), {})
+UNKNOWN = Present((), (), {})
 
 
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
@@ -45,22 +46,34 @@ def recommendation(runs: Sequence[Run], present: Present = UNKNOWN) -> str:
     canaries = figures.told_apart([run for run in runs if run.kind == "canary"])
     if len(canaries) < 2:
         return ""
-    if any(not run.verdict for run in canaries):
-        return "There is no recommendation until every run has its verdict."
+    if any(run.phase != "done" for run in canaries):
+        return "There is no recommendation until every run has ended."
     if max(reversed(canaries), key=lambda run: run.created_at).outcome == "degraded":
         return "Recover the lane before you promote anything, since a run left it degraded."
-    if promoted := [run.title for run in canaries if run.outcome == "promoted"]:
-        return f"{listing(promoted)} passed, and was promoted."
-    if serving := [run.title for run in canaries if run.id in present.serving]:
-        return f"The recipe of {listing(serving)} now serves the lane."
-    valid = [run for run in canaries if _is_valid_pass(run, canaries)]
-    passed = [run for run in valid if run.id not in present.refusals]
-    if valid and not passed:
+    if approved := [run.title for run in canaries if run.id in present.approved]:
+        return f"{listing(approved)} is approved, and its promotion has not ended."
+    promoted = [run for run in canaries if run.outcome == "promoted"]
+    serving = [run for run in canaries if run.id in present.serving]
+    replaced = {_baseline_of(run) for run in (*promoted, *serving)}
+    valid = [e for e in canaries if _is_valid_pass(e, canaries) and _baseline_of(e) not in replaced]
+    if passed := [run for run in valid if run.id not in present.refusals]:
+        return _choose(passed)
+    if promoted:
+        return f"{listing(run.title for run in promoted)} passed, and was promoted."
+    if serving:
+        return f"The recipe of {listing(run.title for run in serving)} now serves the lane."
+    if valid:
         return f"No pass can be promoted now. {present.refusals[valid[-1].id]}"
-    if not passed:
-        has_pass = any(run.verdict == "passed" for run in canaries)
-        why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
-        return f"Keep the baseline, since {why}."
+    has_pass = any(run.verdict == "passed" for run in canaries)
+    why = "no pass can be promoted as it is" if has_pass else "no candidate passed"
+    return f"Keep the baseline, since {why}."
+
+
+def _baseline_of(run: Run) -> str | None:
+    return run.baseline.sha256 if run.baseline else None
+
+
+def _choose(passed: list[Run]) -> str:
     full = [run for run in passed if not run.shortfall] or passed
     sound = [run for run in full if not _advisories(run, ["failed"])] or full
     clean = [run for run in sound if not _advisories(run, _UNPASSED)] or sound
@@ -76,7 +89,7 @@ def recommendation(runs: Sequence[Run], present: Present = UNKNOWN) -> str:
 
 
 def _choose_by_speed(passed: list[Run]) -> str:
-    if len({run.baseline and run.baseline.sha256 for run in passed}) > 1:
+    if len(set(map(_baseline_of, passed))) > 1:
         return "The candidates that passed had different baselines, so none is recommended."
     ranking = rank(passed)
     if not all(each.places for each in ranking.items):

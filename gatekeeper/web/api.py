@@ -212,9 +212,10 @@ async def rejudge_run(
 @router.get("/comparison")
 async def compare_runs(parts: Wired, run: Compared) -> Comparison:
     service, url = parts.service, parts.config.dashboard_url
-    runs = [await service.runs.find(each) for each in dict.fromkeys(run)]
+    runs = [await service.with_shortfall(await service.runs.find(e)) for e in dict.fromkeys(run)]
     refusals = {each.id: why for each in runs if (why := await service.promotion_refusal(each))}
-    present = Present({each.id for each in runs if service.has_taken_lane(each)}, refusals)
+    serving = {each.id for each in runs if service.has_taken_lane(each)}
+    present = Present(serving, {each.id for each in runs if service.is_approved(each)}, refusals)
     return compare(runs, await service.runs.policies_of(runs), url, present)
 
 

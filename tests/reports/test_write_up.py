@@ -92,6 +92,11 @@ def changed(run, **fields):
         ([RUNS[0], changed(RUNS[1], system_prompt="Be careful.")], "Keep the baseline"),
         ([RUNS[1], changed(RUNS[1], id="later", verdict="rejected")], "Keep the baseline"),
         ([RUNS[1], changed(RUNS[2], outcome="promoted")], "quick passed, and was promoted"),
+        (
+            [changed(RUNS[1], baseline=RUNS[2].candidate), changed(RUNS[2], outcome="promoted")],
+            "Promote steady",
+        ),
+        ([RUNS[1], changed(RUNS[2], phase="restoring")], "until every run has ended"),
         ([RUNS[1], changed(RUNS[2], outcome="degraded")], "Recover the lane"),
         (
             [changed(each, shortfall=["safety never ran"]) for each in RUNS[1:]],

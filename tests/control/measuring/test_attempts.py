@@ -86,18 +86,32 @@ def test_a_later_attempt_that_is_left_undecided_overrules_a_pass_until_it_is_voi
     assert site.http.post(f"/runs/{passed['id']}/approve").is_success
 
 
-def test_no_pass_is_recommended_once_the_baseline_has_changed(site):
+def advice_on(site, *runs):
+    return site.get("/comparison", run=[run["id"] for run in runs])["recommendation"]
+
+
+def test_only_a_pass_against_the_present_baseline_is_recommended(site):
     first, second = site.start().canary(GOOD), site.canary(flaky(site, "no-faults", "")[0])
     rejected = site.canary(flaky(site, "many-faults", "duplicate_call")[0])
 
-    def advice(*runs):
-        return site.get("/comparison", run=[run["id"] for run in runs])["recommendation"]
-
-    assert advice(first, rejected).startswith("Promote good")
+    assert advice_on(site, first, rejected).startswith("Promote good")
     site.finish(site.post(f"/runs/{second['id']}/approve"))
 
-    assert advice(first, rejected).startswith("No pass can be promoted now. The baseline has")
-    assert advice(first, second).endswith("now serves the lane.")
+    assert advice_on(site, first, rejected).startswith("No pass can be promoted now. The baseline")
+    assert advice_on(site, first, second).endswith("now serves the lane.")
+    third = site.canary({"name": "third", "args": {"set": {"max-num-seqs": 5}}})
+    assert advice_on(site, first, second, third).startswith("Promote third")
+
+
+def test_the_recommendation_follows_a_grown_policy_and_an_approval_that_waits(site):
+    site.start(windows=[{"cron": "0 0 29 2 *", "duration": "1m"}])
+    runs = [site.canary(each, now=True) for each in (GOOD, flaky(site, "no-faults", "")[0])]
+    policy = site.folder / "quick.yaml"
+    policy.write_text(policy.read_text().replace("]", ", tool_calls]"))
+    assert "tool_calls never ran" in advice_on(site, *runs)
+
+    site.post(f"/runs/{runs[0]['id']}/approve", {"partial": True})
+    assert advice_on(site, *runs) == "good is approved, and its promotion has not ended."
 
 
 def test_other_numbers_of_tries_forget_no_fault(shared_site):
