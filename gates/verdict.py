@@ -35,11 +35,15 @@ def decide(policy: Policy, runs: Sequence[GateRun]) -> Decision:
     if policy.must_beat:
         results.append(must_beat(policy.must_beat, results[: len(runs)]))
     # The reason leads with a gate that measured, since the others may be left out for its sake.
-    unmeasured = {run.gate.label for run in runs if run.obstacle}
-    verdict, reason = conclude(sorted(results, key=lambda each: each.gate in unmeasured))
+    left_out = {run.gate.label for run in runs if _was_left_out(run)}
+    verdict, reason = conclude(sorted(results, key=lambda each: each.gate in left_out))
     if verdict == "passed" and (inherited := listing(inherited_gates(runs))):
         reason += f" It is the same model, so it inherits {inherited} from the baseline."
     return Decision(verdict, reason, results)
+
+
+def _was_left_out(run: GateRun) -> bool:
+    return run.obstacle is not None and run.obstacle.status in ("inconclusive", "skipped")
 
 
 def conclude(results: Sequence[GateResult]) -> tuple[Verdict, str]:

@@ -7,6 +7,7 @@ import pytest
 from gates.appeal import reopen_skipped
 from gates.judging import GateRun, skipped
 from gates.policy import Policy
+from gates.rejudging import Measured, rejudge
 from gates.runner import measure_all
 from gates.timing.readings import Reading
 from gates.verdict import decide
@@ -41,3 +42,23 @@ async def test_the_reason_names_the_speed_before_the_gates_that_the_trial_left_o
     decision = decide(policy, runs)
     assert decision.verdict == verdict
     assert decision.reason.startswith(start) and decision.reason.endswith(end)
+
+
+async def test_a_rejection_that_is_judged_again_keeps_its_reason():
+    policy = Policy(gates=["fit", {"gate": "decode", "kinds": ["prose"]}], must_beat=["decode"])
+    async with simulated() as engine:
+        fit = await measure_all(policy.gates[0], replace(engine, may_strain=True))
+
+    def stored(**sides):
+        return {side: [each.model_dump() for each in taken] for side, taken in sides.items()}
+
+    steady = timing(100, boot=0) + timing(100, boot=2)
+    samples = {
+        "fit": stored(baseline=fit, candidate=fit),
+        "decode": stored(baseline=steady, candidate=timing(50, boot=1)),
+    }
+    first = decide(policy, Measured(policy, [], samples).runs())
+
+    again = rejudge(Measured(policy, first.results, samples), policy)
+
+    assert first.reason.startswith("The decode gate failed") and again.reason == first.reason
