@@ -89,7 +89,7 @@ class CandidateForm(TrialForm):
         words = split_arguments(self.arguments)
         for flag, value in pairwise(split_arguments(re.sub(r", +", ",", self.arguments))):
             if flag.startswith("-") and _SEVERAL.fullmatch(value):
-                several = f"To try each, put {flag.lstrip('-')}={value} under '{VARY}'."
+                several = f"To try each, put {flag.removeprefix('--')}={value} under '{VARY}'."
                 one = f" If it is one value, write {flag}={value}."
                 is_refused = has_too_many_numbers(canonical(flag), value)
                 raise InputError(several if is_refused else several + one)

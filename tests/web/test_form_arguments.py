@@ -1,5 +1,7 @@
 """What the form makes of the arguments that were typed into it."""
 
+import re
+
 import pytest
 
 from gatekeeper.web.forms import CandidateForm
@@ -16,7 +18,19 @@ def test_a_list_of_values_is_not_taken_for_one(line):
 def test_no_advice_leads_to_another_refusal(flag):
     with pytest.raises(InputError, match="To try each") as refusal:
         CandidateForm(arguments=f"{flag} 1,4").candidates()
-    assert f"{flag}=1,4" not in str(refusal.value)
+    assert "If it is one value" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("flag", ["--max-num-seqs", "-tp", "-np", "-x"])
+def test_the_advice_tries_the_flag_that_was_typed(flag):
+    with pytest.raises(InputError) as refusal:
+        CandidateForm(arguments=f"{flag} 1,4").candidates()
+    advised = re.search(r"put (\S+) under", str(refusal.value))[1]
+
+    assert [each.args.set for each in CandidateForm(vary=advised).candidates()] == [
+        {flag: ["1"]},
+        {flag: ["4"]},
+    ]
 
 
 @pytest.mark.parametrize(
