@@ -137,7 +137,7 @@ async def promotion_refusal(queue: JobQueue, canary: Run, override: bool) -> str
 
 
 async def with_shortfall(lane: Lane, runs: list[Run]) -> list[Run]:
-    """Gives each pass that notes no shortfall the lane's present gates that it never ran."""
+    """Gives each canary's pass that notes no shortfall the present gates that it never ran."""
     deciding: list[str] = []
     if any(run.verdict == "passed" and not run.shortfall for run in runs):
         with suppress(InputError):
@@ -147,7 +147,7 @@ async def with_shortfall(lane: Lane, runs: list[Run]) -> list[Run]:
         # In a pass, only a gate that has abstained is skipped.
         ran = {each.gate for each in run.gates if not each.advisory or each.status == "skipped"}
         missing = [label for label in deciding if label not in ran]
-        if run.shortfall or run.verdict != "passed" or not missing:
+        if run.kind != "canary" or run.shortfall or run.verdict != "passed" or not missing:
             return run
         return run.model_copy(update={"shortfall": [f"{', '.join(missing)} never ran"]})
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from gatekeeper.recipes.formats.export import as_command
 from gatekeeper.records.runs import Run
 from gatekeeper.reports import figures
-from gatekeeper.reports.trade_offs import UNKNOWN, Present, recommendation, trade_offs
+from gatekeeper.reports.trade_offs import Present, recommendation, trade_offs
 from gates.common.units import duration
 from gates.policy import Policy
 from gates.results import Measurement, Verdict
@@ -62,7 +62,7 @@ def gate_names(runs: Sequence[Run]) -> list[str]:
 
 
 def compare(
-    runs: Sequence[Run], policies: Mapping[str, Policy], url: str, present: Present = UNKNOWN
+    runs: Sequence[Run], policies: Mapping[str, Policy], url: str, present: Present | None = None
 ) -> Comparison:
     """`policies` are those of the runs, by their hashes."""
     is_shared = len({run.baseline and run.baseline.sha256 for run in runs}) == 1

@@ -23,9 +23,6 @@ class Present(NamedTuple):
     refusals: Mapping[str, str]  # why they cannot be approved
 
 
-UNKNOWN = Present((), (), {})
-
-
 def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     """Returns its gains and its losses. A failed gate's losses come first."""
     better, worse = list[str](), list[str]()
@@ -41,8 +38,8 @@ def trade_offs(run: Run) -> tuple[list[str], list[str]]:
     return better, worse
 
 
-def recommendation(runs: Sequence[Run], present: Present = UNKNOWN) -> str:
-    """Says which of several canaries to promote, if they can be compared."""
+def recommendation(runs: Sequence[Run], present: Present | None = None) -> str:
+    """Says which of several canaries to promote. With no `present`, they have only just ended."""
     canaries = figures.told_apart([run for run in runs if run.kind == "canary"])
     if len(canaries) < 2:
         return ""
@@ -50,13 +47,14 @@ def recommendation(runs: Sequence[Run], present: Present = UNKNOWN) -> str:
         return "There is no recommendation until every run has ended."
     if max(reversed(canaries), key=lambda run: run.created_at).outcome == "degraded":
         return "Recover the lane before you promote anything, since a run left it degraded."
-    if approved := [run.title for run in canaries if run.id in present.approved]:
-        return f"{listing(approved)} is approved, and its promotion has not ended."
     promoted = [run for run in canaries if run.outcome == "promoted"]
+    present = present or Present(serving={run.id for run in promoted}, approved=(), refusals={})
+    if approved := [run.title for run in canaries if run.id in present.approved]:
+        return f"The promotion of {listing(approved)} has not ended."
     serving = [run for run in canaries if run.id in present.serving]
-    replaced = {_baseline_of(run) for run in (*promoted, *serving)}
+    replaced = set(map(_baseline_of, serving))
     valid = [e for e in canaries if _is_valid_pass(e, canaries) and _baseline_of(e) not in replaced]
-    if passed := [run for run in valid if run.id not in present.refusals]:
+    if passed := [e for e in valid if e.id not in present.refusals and e not in promoted]:
         return _choose(passed)
     if promoted:
         return f"{listing(run.title for run in promoted)} passed, and was promoted."

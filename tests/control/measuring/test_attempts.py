@@ -111,7 +111,25 @@ def test_the_recommendation_follows_a_grown_policy_and_an_approval_that_waits(si
     assert "tool_calls never ran" in advice_on(site, *runs)
 
     site.post(f"/runs/{runs[0]['id']}/approve", {"partial": True})
-    assert advice_on(site, *runs) == "good is approved, and its promotion has not ended."
+    assert advice_on(site, *runs) == "The promotion of good has not ended."
+
+
+def test_a_rival_is_recommended_once_an_automatic_promotion_is_rolled_back(site):
+    site.start(promotion="auto")
+    rival = site.canary(flaky(site, "no-faults", "")[0], skip_auto_promotion=True)
+    promoted = site.canary(GOOD)
+    assert advice_on(site, rival, promoted) == "good passed, and was promoted."
+
+    site.finish(site.post("/lanes/agents/rollback"))
+    assert advice_on(site, rival, promoted) == "Promote flaky, the only one with a valid pass."
+
+
+def test_only_a_canary_is_said_to_lack_the_lanes_gates(site):
+    passed = site.start().canary(GOOD)
+    promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
+
+    assert promotion["verdict"] == "passed"
+    assert site.get("/comparison", run=promotion["id"])["columns"][0]["switched_off"] == []
 
 
 def test_other_numbers_of_tries_forget_no_fault(shared_site):
