@@ -100,13 +100,20 @@ def time_a_process(command: list[str]) -> tuple[float, float]:
     return time.monotonic() - started, boot
 
 
+def taken_while_closed(gate: str, baseline: list[dict]) -> list[dict]:
+    """Leaves out the samples from before the drain, which cost no outage."""
+    if gate == "fit":
+        return baseline[1:]  # the long prompt
+    return [sample for sample in baseline if sample["boot"] != baseline[0]["boot"]]
+
+
 def report(site: Site, stops: list[float], boots: list[float]) -> None:
     """`stops` and `boots` may still be filling as the run goes."""
     run = site.canary({"name": "the same again"}, timeout=3000)
     requests, rates = 0, []
     for gate in run["gates"]:
         sides = site.get(f"/runs/{run['id']}/samples/{gate['gate']}")
-        offline = sides["candidate"] + (sides["baseline"] if gate["gate"] != "fit" else [])
+        offline = sides["candidate"] + taken_while_closed(gate["gate"], sides["baseline"])
         at_once = 2 if gate["gate"] == "concurrency" else 1  # its requests overlap
         requests += sum(sample["usage"]["seconds"] for sample in offline) / at_once
         rates += filter(None, (each.get("values", {}).get("prose decode") for each in offline))
@@ -118,6 +125,8 @@ def report(site: Site, stops: list[float], boots: list[float]) -> None:
     print(f"requests {requests:.1f} s, floor {floor:.1f} s, offline {offline:.1f} s")
     print(f"ratio {offline / floor:.3f}, {offline - floor:.2f} s over")
     print("decode samples:", *(f"{rate:.2f}" for rate in rates), flush=True)
+    if floor > offline:
+        sys.exit("The floor counts work from outside the outage, so this ratio is wrong.")
 
 
 def main(kind: str, site: Site) -> None:
