@@ -23,7 +23,7 @@ from gatekeeper.records.runs import Run
 from gatekeeper.web.charts import timeline
 from tests.support.docker_engine import IMAGE, DockerEngine, host_mounts
 from tests.support.site import SIMULATOR, Site
-from tests.support.vllm import ENVIRONMENT, KEY, rig, start_vllm_lane
+from tests.support.vllm import ENVIRONMENT, KEY, SAMPLING, rig, start_vllm_lane
 
 IDLE_POLL = 1  # seconds between the two idle polls, which are not counted
 LISTENING = (b"Application startup complete", b"Starting the simulated server")
@@ -79,10 +79,12 @@ def start_simulated_lane(dockerd: DockerEngine, site: Site, policy: str) -> None
 
 
 def vllms_own_decode_rate(site: Site) -> float:
+    """Samples as the gate does, since `top_p` slows a CPU."""
     model = rig() / "models" / "granite-4.0-350m"
     flags = f"""--base-url {site.engine_url} --model lane --tokenizer {model} --dataset-name random
         --random-input-len 48 --random-output-len 48 --num-prompts 3 --max-concurrency 1
-        --ignore-eos --temperature 0 --save-result --result-filename bench.json"""
+        --temperature {SAMPLING["temperature"]} --top-p {SAMPLING["top_p"]}
+        --ignore-eos --save-result --result-filename bench.json"""
     command = [rig() / "venv/bin/vllm", "bench", "serve", *flags.split()]
     environment = os.environ | ENVIRONMENT | {"OPENAI_API_KEY": KEY}
     subprocess.run(command, cwd=site.folder, env=environment, check=True, stdout=sys.stderr)

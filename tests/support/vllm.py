@@ -8,6 +8,7 @@ from tests.support.docker_engine import host_mounts
 
 KEY = "key-of-the-lanes-clients"
 MODEL = "/models/granite-4.0-350m"
+SAMPLING = {"temperature": 0.6, "top_p": 0.95}
 ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "4",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -52,7 +53,7 @@ def start_vllm_lane(dockerd, site, policy, context=8192):
         drain={"poll": "1s"},
         startup_timeout="10m",
         policy=policy,
-        client_settings={"temperature": 0.6, "top_p": 0.95},
+        client_settings=SAMPLING,
     )
     site.await_state("serving", timeout=600)
     return site
