@@ -20,6 +20,7 @@ class Present(NamedTuple):
 
     serving: Container[str]  # their candidates have the lane
     approved: Container[str]  # their promotions wait, or are under way
+    rolled_back: Container[str]  # a later rollback took the lane from their recipes
     refusals: Mapping[str, str]  # why they cannot be approved
 
 
@@ -48,16 +49,20 @@ def recommendation(runs: Sequence[Run], present: Present | None = None) -> str:
     if max(reversed(canaries), key=lambda run: run.created_at).outcome == "degraded":
         return "Recover the lane before you promote anything, since a run left it degraded."
     promoted = [run for run in canaries if run.outcome == "promoted"]
-    present = present or Present(serving={run.id for run in promoted}, approved=(), refusals={})
+    present = present or Present({run.id for run in promoted}, (), (), {})
     if approved := [run.title for run in canaries if run.id in present.approved]:
         return f"The promotion of {listing(approved)} has not ended."
     serving = [run for run in canaries if run.id in present.serving]
     replaced = set(map(_baseline_of, serving))
     valid = [e for e in canaries if _is_valid_pass(e, canaries) and _baseline_of(e) not in replaced]
-    if passed := [e for e in valid if e.id not in present.refusals and e not in promoted]:
+    undone = [run for run in canaries if run.id in present.rolled_back]
+    if passed := [e for e in valid if e.id not in present.refusals and e not in promoted + undone]:
         return _choose(passed)
-    if promoted:
-        return f"{listing(run.title for run in promoted)} passed, and was promoted."
+    if undone and not serving:
+        titles = listing(run.title for run in undone)
+        return f"Keep the baseline, since the recipe of {titles} was rolled back."
+    if kept := [run for run in promoted if run not in undone]:
+        return f"{listing(run.title for run in kept)} passed, and was promoted."
     if serving:
         return f"The recipe of {listing(run.title for run in serving)} now serves the lane."
     if valid:

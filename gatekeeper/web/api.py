@@ -215,7 +215,9 @@ async def compare_runs(parts: Wired, run: Compared) -> Comparison:
     runs = [await service.with_shortfall(await service.runs.find(e)) for e in dict.fromkeys(run)]
     refusals = {each.id: why for each in runs if (why := await service.promotion_refusal(each))}
     serving = {each.id for each in runs if service.has_taken_lane(each)}
-    present = Present(serving, {each.id for each in runs if service.is_approved(each)}, refusals)
+    approved = {each.id for each in runs if service.is_approved(each)}
+    rolled_back = {each.id for each in runs if await service.was_rolled_back(each)}
+    present = Present(serving, approved, rolled_back, refusals)
     return compare(runs, await service.runs.policies_of(runs), url, present)
 
 

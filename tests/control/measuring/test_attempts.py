@@ -124,6 +124,23 @@ def test_a_rival_is_recommended_once_an_automatic_promotion_is_rolled_back(site)
     assert advice_on(site, rival, promoted) == "Promote flaky, the only one with a valid pass."
 
 
+@pytest.mark.parametrize("promotion", ["auto", "manual"])
+def test_a_recipe_that_was_rolled_back_is_recommended_only_on_a_later_pass(site, promotion):
+    site.start(promotion=promotion)
+    earlier, promoted = site.canary(GOOD, skip_auto_promotion=True), site.canary(GOOD)
+    if promotion == "manual":
+        site.finish(site.approve(promoted))
+    site.finish(site.post("/lanes/agents/rollback"))
+
+    advice = advice_on(site, earlier, promoted)
+    assert advice.startswith("Keep the baseline, since") and advice.endswith("was rolled back.")
+
+    later = site.canary(GOOD, skip_auto_promotion=True)
+    assert advice_on(site, earlier, promoted, later).startswith(f"Promote good ({later['id']}),")
+    site.finish(site.approve(later))
+    assert "rolled back" not in advice_on(site, earlier, promoted)
+
+
 def test_only_a_canary_is_said_to_lack_the_lanes_gates(site):
     passed = site.start().canary(GOOD)
     promotion = site.finish(site.post(f"/runs/{passed['id']}/approve"))
