@@ -11,7 +11,7 @@ from gatekeeper.cli.options import NO_VERDICT, Failure, err, exit_code, out, pri
 from gatekeeper.cli.patch import offer_patch_after
 from gatekeeper.records.runs import Event, Run
 from gatekeeper.reports import figures, side_by_side, terminal
-from gatekeeper.reports.comparison import MAX_COMPARED
+from gatekeeper.reports.comparison import MAX_COMPARED, Comparison
 from gatekeeper.reports.ranking import rank
 from gatekeeper.reports.trade_offs import recommendation
 
@@ -70,7 +70,7 @@ def report_started(api: Api, runs: Sequence[Run], wait: bool, as_json: bool, con
             hint = f"Follow it with: gatekeeper show {run.id} --wait"
             out.print(terminal.text(f"Queued {run.kind} {run.id} ({run.title}).{start} {hint}"))
     else:
-        _compare(runs)
+        _compare(api, runs)
     if wait and not as_json:
         offer_patch_after(runs[-1], config)
     if wait:
@@ -89,12 +89,19 @@ def _report(run: Run) -> Run:
     return run
 
 
-def _compare(runs: Sequence[Run]) -> None:
+def _compare(api: Api, runs: Sequence[Run]) -> None:
     if len(runs) > 1:
         out.print("", side_by_side.comparison_table(runs), "")
     if runs[0].tuning:
         out.print(side_by_side.ranking_report(rank(runs)))
-    if advice := recommendation(runs):
+    if advice := _advice(api, runs):
         ids = " ".join(run.id for run in runs[:MAX_COMPARED])
         out.print(terminal.text(advice, "bold"), soft_wrap=True)
         out.print(f"For the details: gatekeeper show {ids}", soft_wrap=True)
+
+
+def _advice(api: Api, runs: Sequence[Run]) -> str:
+    """Asks the controller, which knows what has happened to the lane during the wait."""
+    if not 1 < len(runs) <= MAX_COMPARED:
+        return recommendation(runs)
+    return Comparison(**api.get("comparison", run=[run.id for run in runs])).recommendation

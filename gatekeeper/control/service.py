@@ -106,13 +106,13 @@ class Service:
         return any(each.kind == "promotion" and each.parent == run.id for each in live)
 
     async def was_rolled_back(self, run: Run) -> bool:
-        """Tells whether a rollback since this run took the lane from its candidate's recipe."""
-        if not run.candidate or self.has_taken_lane(run):
+        """Tells whether a rollback since this run's start took the lane from its recipe."""
+        if not (run.candidate and run.started_at) or self.has_taken_lane(run):
             return False
         latest = await self.store.runs(
             1, lane=run.lane, kind="rollback", outcome="promoted", baseline=run.candidate.sha256
         )
-        return any(each.created_at > run.created_at for each in latest.items)
+        return any(each.created_at > run.started_at for each in latest.items)
 
     def is_degraded(self, name: str) -> bool:
         return self._worker(name).lane.journal.state.degraded is not None

@@ -1,7 +1,12 @@
+import json
+import signal
+import subprocess
+
 import pytest
 
 from gatekeeper.control.measuring.attempts import loosened
-from tests.support.site import GOOD, ending, verified
+from tests.support import until
+from tests.support.site import GATEKEEPER, GOOD, ending, faulty, verified
 
 
 def speculation(min_ratio, **more):
@@ -139,6 +144,41 @@ def test_a_recipe_that_was_rolled_back_is_recommended_only_on_a_later_pass(site,
     assert advice_on(site, earlier, promoted, later).startswith(f"Promote good ({later['id']}),")
     site.finish(site.approve(later))
     assert "rolled back" not in advice_on(site, earlier, promoted)
+
+
+def test_a_pass_is_recommended_that_was_queued_before_a_rollback_and_ran_after_it(site):
+    site.start(windows=[{"cron": "0 0 29 2 *", "duration": "1m"}])
+    earlier = site.canary(GOOD, now=True)
+    site.finish(site.approve(earlier, now=True))
+    waiting = site.submit(GOOD)
+    site.finish(site.post("/lanes/agents/rollback"))
+
+    site.kill()
+    later = site.start(windows=[]).finish(waiting)
+
+    assert advice_on(site, earlier, later).startswith(f"Promote good ({later['id']}),")
+
+
+def test_submit_knows_of_a_rollback_that_came_while_it_waited(site):
+    site.start()
+    (site.folder / "good.json").write_text(json.dumps(GOOD))
+    (site.folder / "bad.json").write_text(json.dumps(faulty("duplicate_call")))
+    command = [*GATEKEEPER, "submit", "good.json", "bad.json", "--wait"]
+
+    with subprocess.Popen(
+        command, cwd=site.folder, env=site.env, stdout=subprocess.PIPE, text=True
+    ) as submit:
+        try:
+            until(lambda: len(site.get("/runs")["items"]) == 2, "both runs to be queued")
+            submit.send_signal(signal.SIGSTOP)
+            runs = {run["verdict"]: run for run in map(site.finish, site.get("/runs")["items"])}
+            site.finish(site.approve(runs["passed"]))
+            site.finish(site.post("/lanes/agents/rollback"))
+        finally:
+            submit.send_signal(signal.SIGCONT)
+        printed, _ = submit.communicate(timeout=60)
+
+    assert "Keep the baseline, since the recipe of good was rolled back." in printed
 
 
 def test_only_a_canary_is_said_to_lack_the_lanes_gates(site):
